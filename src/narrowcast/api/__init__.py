@@ -1,0 +1,1 @@
+"""The public functions that pick a driver: memory, files or a cluster."""
