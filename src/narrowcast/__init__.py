@@ -10,7 +10,7 @@ _HOMES = {
     "errors": ["Error"],
     "dtypes": ["DType", "dtype"],
     "layout": ["Layout"],
-    "jit.threads": ["get_num_threads", "set_num_threads"],
+    "jit.settings": ["get_num_threads", "set_num_threads"],
     "tensor.tensor": ["Tensor"],
     "casting": ["cast", "dequantize"],
     "quantization": ["quantize"],

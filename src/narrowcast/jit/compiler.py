@@ -1,0 +1,115 @@
+"""From a Python function to the address of native code, in three steps: build, compile, load.
+
+A kernel takes 10 to 200 ms to build and compile, and under 1 ms to load from the cache.
+"""
+
+import functools
+import marshal
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from llvmlite import binding, ir
+
+from narrowcast.jit import cache, loader
+from narrowcast.jit.emitter import builder, emitting
+from narrowcast.jit.memory import Pointer
+from narrowcast.jit.settings import current_target
+from narrowcast.jit.targets import Target
+from narrowcast.jit.vector import I64, Type, Value, Vector, unify
+
+Definition = Callable[..., Value | None]
+
+# LLVM is not thread-safe, and a child must not inherit it in the middle of a step.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Kernel:
+    """A family of native functions: one for each target and each set of options.
+
+    The definition's positional parameters are the function's run-time arguments. Its keyword
+    parameters are options, which are fixed at build time; their `repr` is part of the cache key,
+    so it must say all that matters. The function returns an I64, 0 unless the definition does.
+    """
+
+    def __init__(self, define: Definition, parameters: tuple[Any, ...]) -> None:
+        self._define, self._parameters = define, parameters
+        self._addresses: dict[Hashable, int] = {}
+
+    def address(self, **options: Hashable) -> int:
+        target = current_target()
+        variant = (target, *sorted(options.items()))
+        if variant not in self._addresses:
+            with _lock:
+                if variant not in self._addresses:
+                    self._addresses[variant] = self._load(target, options)
+        return self._addresses[variant]
+
+    def build(self, target: Target, symbol: str, options: dict[str, Hashable]) -> ir.Module:
+        module = ir.Module()
+        module.triple = target.triple
+        types = [each.llvm() if isinstance(each, Type) else each for each in self._parameters]
+        function = ir.Function(module, ir.FunctionType(I64.llvm(), types), symbol)
+        # Without this LLVM turns loops into calls to the C library. llvmlite has no name for it.
+        set.add(function.attributes, '"no-builtins"')
+        function.attributes.add("nounwind")
+        with emitting(function, target):
+            arguments = [
+                Vector(argument, type) if isinstance(type, Type) else Pointer(argument)
+                for argument, type in zip(function.args, self._parameters, strict=True)
+            ]
+            result = self._define(*arguments, **options)
+            builder().ret(unify(0 if result is None else result)[0].to(I64).llvm)
+        return module
+
+    def _load(self, target: Target, options: dict[str, Hashable]) -> int:
+        # Version 2 is the last whose output does not depend on reference counts.
+        definition = marshal.dumps(self._define.__code__, 2)
+        name = cache.key(
+            definition, sorted(options.items()), target, target.triple, binding.llvm_version_info
+        )
+        symbol = f"kernel_{name}"
+        code = cache.read(name)
+        if code is None:
+            code = compile_module(self.build(target, symbol, options), target)
+            cache.write(name, code)
+        return loader.load(code, symbol)
+
+
+def kernel(*parameters: Any) -> Callable[[Definition], Kernel]:
+    """Declare a kernel, with a `Type` or `POINTER` for each run-time argument."""
+    return lambda define: Kernel(define, parameters)
+
+
+def compile_module(module: ir.Module, target: Target) -> bytes:
+    """Optimise a module and return its object code."""
+    machine = target_machine(target)
+    return bytes(machine.emit_object(optimise(module, machine)))
+
+
+def optimise(module: ir.Module, machine: binding.TargetMachine) -> binding.ModuleRef:
+    module.data_layout = str(machine.target_data)
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()  # Bad code would otherwise abort the process.
+    # Kernels arrive vectorised and unrolled, so the passes that do that would only cost time.
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    passes = binding.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(parsed, passes)
+    return parsed
+
+
+@functools.cache
+def target_machine(target: Target) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in target.extras)
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, jit=True
+    )

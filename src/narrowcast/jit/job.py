@@ -1,0 +1,76 @@
+"""A job: a kernel, its parameters, and a number of independent tasks."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from narrowcast.jit.compiler import kernel
+from narrowcast.jit.control import Variable, loop
+from narrowcast.jit.launcher import launcher
+from narrowcast.jit.memory import POINTER, Pointer
+from narrowcast.jit.pool import JobWord, run_task
+from narrowcast.jit.settings import get_num_threads
+from narrowcast.jit.vector import I64, Vector
+
+# The least work that pays for another thread, if that thread is still spinning.
+NANOSECONDS_A_THREAD = 1_200
+# How often a long job lets Python handle Ctrl-C.
+NANOSECONDS_A_TURN = 50_000_000
+
+task_kernel = kernel(POINTER, POINTER, I64, I64)
+"""Declares `define(parameters, buffers, task, thread, **options)`, which runs one task.
+
+`parameters` points to the job's 64-bit words, and `buffers` to the addresses given to `run`.
+`thread` is under `job.threads`, and no two running tasks share it, so it can index scratch.
+"""
+
+
+class Job:
+    """Made once for a plan, and run any number of times, from any threads.
+
+    `run(*buffers)` takes up to 32 plain NumPy arrays (no subclasses) or integers, and returns
+    the OR of the tasks' results. `nanoseconds` is a rough cost of all the tasks on one core.
+    """
+
+    def __init__(
+        self, address: int, parameters: Iterable[int], tasks: int, nanoseconds: float
+    ) -> None:
+        self.tasks, self.nanoseconds = tasks, nanoseconds
+        affordable = int(nanoseconds // NANOSECONDS_A_THREAD)
+        self.threads = max(1, min(get_num_threads(), tasks, affordable))
+        turn = self.threads * max(1, int(tasks * NANOSECONDS_A_TURN / max(nanoseconds, 1)))
+        header = {
+            JobWord.KERNEL: address,
+            JobWord.TASKS: tasks,
+            JobWord.THREADS: self.threads,
+            JobWord.TASKS_A_TURN: min(turn, tasks),
+        }
+        self.words = np.array([*header.values(), *parameters], np.int64)
+        self.run: Callable[..., int] = functools.partial(launcher(), self.words)
+
+
+class Pipeline(Job):
+    """Jobs on the same buffers, cut into `rounds` equal runs of tasks.
+
+    One thread takes a round through every stage, so what the first reads is still in its cache
+    for the last.
+    """
+
+    def __init__(self, stages: Sequence[Job], rounds: int) -> None:
+        self._stages = stages  # Their words must live as long as this job.
+        parameters = [rounds, len(stages), *(stage.words.ctypes.data for stage in stages)]
+        cost = sum(stage.nanoseconds for stage in stages)
+        super().__init__(_run_round.address(), parameters, rounds, cost)
+
+
+@task_kernel
+def _run_round(parameters: Pointer, buffers: Pointer, round: Vector, thread: Vector) -> Vector:
+    words, status = parameters.view(I64), Variable(0)
+    rounds, stages = words[0], words[1]
+    for position in loop(stages):
+        stage = words.pointer(2 + position, I64)
+        share = stage[JobWord.TASKS] // rounds
+        for task in loop(round * share, (round + 1) * share):
+            status.value |= run_task(stage, buffers, task, thread)
+    return status.value

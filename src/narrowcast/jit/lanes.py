@@ -1,0 +1,57 @@
+"""Moving values between lanes, and folding lanes into one."""
+
+from collections.abc import Callable, Sequence
+
+from narrowcast.jit.emitter import builder
+from narrowcast.jit.vector import I32, Type, Vector, constant
+
+
+def lane_numbers(type: Type, lanes: int) -> Vector:
+    """0, 1, 2 and so on."""
+    return constant(range(lanes), type)
+
+
+def shuffle(first: Vector, second: Vector, picked: Sequence[int]) -> Vector:
+    """Pick lanes from two vectors of one size, numbered on from the first into the second."""
+    shuffled = builder().shuffle_vector(first.llvm, second.llvm, constant(picked, I32).llvm)
+    return Vector(shuffled, first.type, len(picked))
+
+
+def concatenate(vectors: Sequence[Vector]) -> Vector:
+    """Join a power of two of vectors of one size."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    first, second = concatenate(vectors[:half]), concatenate(vectors[half:])
+    return shuffle(first, second, range(2 * first.lanes))
+
+
+def split(vector: Vector, lanes: int) -> list[Vector]:
+    return [vector[start : start + lanes] for start in range(0, vector.lanes, lanes)]
+
+
+def interleave(first: Vector, second: Vector) -> Vector:
+    """first[0], second[0], first[1], second[1] and so on."""
+    lanes = first.lanes
+    return shuffle(first, second, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+
+
+def transpose(rows: Sequence[Vector]) -> list[Vector]:
+    """Transpose a square block whose side is a power of two."""
+    side, half = len(rows), len(rows) // 2
+    # Each perfect shuffle rotates the bits of (row, lane) by one place.
+    for _ in range(side.bit_length() - 1):
+        pairs = [interleave(rows[row], rows[row + half]) for row in range(half)]
+        rows = [part for pair in pairs for part in split(pair, side)]
+    return list(rows)
+
+
+def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """Combine the two halves until one lane is left: the same order on every target."""
+    while vector.lanes > 1:
+        vector = combine(*split(vector, vector.lanes // 2))
+    return vector
+
+
+def any_lane(mask: Vector) -> Vector:
+    return mask.view(Type("unsigned", mask.lanes)) != 0

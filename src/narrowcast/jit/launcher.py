@@ -1,0 +1,104 @@
+"""The way from Python into native code: one generated built-in function.
+
+It takes arrays as they are and reads their data pointers itself. That costs 0.1 µs a call, where
+ctypes and `array.ctypes.data` would cost more than the whole of a small cast.
+"""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from narrowcast.jit import pool
+from narrowcast.jit.compiler import kernel
+from narrowcast.jit.control import Variable, loop, loop_while, when
+from narrowcast.jit.memory import CACHE_LINE, POINTER, Pointer, stack
+from narrowcast.jit.pool import JobWord, Shared, call_python
+from narrowcast.jit.processor import default_float_mode
+from narrowcast.jit.vector import I32, I64, Vector, minimum
+
+MAX_BUFFERS = 32
+
+# In words from an object's start: its type ends the header, and an array's data pointer follows.
+_DATA_WORD = object.__basicsize__ // 8
+_TYPE_WORD = _DATA_WORD - 1
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@kernel(POINTER, POINTER, I64)
+def _launch(state_array: Pointer, objects: Pointer, count: Vector) -> Vector:
+    """`launch(job, *buffers)`, where a buffer is a NumPy array or an `int`."""
+    state, job = state_array.pointer(_DATA_WORD, I64), objects.pointer(0).pointer(_DATA_WORD, I64)
+    array_type = state_array.view(I64)[_TYPE_WORD]
+    buffers = stack(I64, MAX_BUFFERS)
+    for position in loop(1, count):
+        argument = objects.pointer(position, I64)
+        is_array = argument[_TYPE_WORD] == array_type
+        with when(is_array):
+            buffers[position - 1] = argument[_DATA_WORD]
+        with when(~is_array):
+            buffers[position - 1] = call_python(state, "PyLong_AsLongLong", argument)
+
+    tasks, start, status = job[JobWord.TASKS], Variable(0), Variable(0)
+    is_interrupted = Variable(tasks < 0)
+    with loop_while(lambda: (start.value < tasks) & ~is_interrupted.value):
+        stop = minimum(start.value + job[JobWord.TASKS_A_TURN], tasks)
+        status.value |= _run_turn(state, job, buffers, start.value, stop)
+        start.value = stop
+        with when(stop < tasks):
+            is_interrupted.value = call_python(state, "PyErr_CheckSignals").to(I32) != 0
+    result = Variable(0)  # A null pointer raises the signal handler's exception.
+    with when(~is_interrupted.value):
+        result.value = call_python(state, "PyLong_FromLongLong", status.value)
+    return result.value
+
+
+def _run_turn(
+    state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector
+) -> Vector:
+    """Run some tasks without the GIL: on the pool, or alone if they are few or it is busy."""
+    is_shared = pool.reserve(state, job[JobWord.THREADS])
+    status = Variable(0)
+    interpreter = call_python(state, "PyEval_SaveThread")
+    with default_float_mode():
+        with when(is_shared):
+            status.value = pool.share(state, job, buffers, start, stop)
+        with when(~is_shared):
+            for task in loop(start, stop):
+                status.value |= pool.run_task(job, buffers, task, 0)
+    call_python(state, "PyEval_RestoreThread", interpreter)
+    return status.value
+
+
+@functools.cache
+def launcher() -> Callable[..., int]:
+    """Make the built-in function, with a pool of its own."""
+    room = np.zeros(pool.STATE_WORDS + CACHE_LINE, np.int64)
+    state = room[-room.ctypes.data % (2 * CACHE_LINE) // room.itemsize :]
+    if ctypes.c_void_p.from_address(id(state) + 8 * _DATA_WORD).value != state.ctypes.data:
+        raise RuntimeError("This NumPy lays out its array objects in a way that is not supported.")
+    state[Shared.WORKER] = pool.worker.address()
+    for position, name in enumerate(pool.PYTHON_FUNCTIONS, Shared.FUNCTIONS):
+        state[position] = ctypes.c_int64.from_buffer(ctypes.pythonapi[name]).value
+    if hasattr(os, "register_at_fork"):
+        # A child has the state but not the workers, so it starts again from an idle pool.
+        os.register_at_fork(after_in_child=functools.partial(np.copyto, state, state.copy()))
+
+    method = _MethodDef(b"launch", _launch.address(), _METH_FASTCALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, state)))  # Workers outlive the modules.
+    new_function = ctypes.pythonapi["PyCFunction_NewEx"]
+    new_function.restype = ctypes.py_object
+    function = new_function(ctypes.byref(method), ctypes.py_object(state), None)
+    return cast(Callable[..., int], function)

@@ -1,0 +1,95 @@
+"""The CPUs that kernels are built for. A CPU is a row; kernels read its fields, never its name."""
+
+import functools
+import platform
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from llvmlite import binding
+
+from narrowcast.errors import Error
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: Literal["x86_64", "aarch64"]
+    cpu: str
+    vector_bytes: int
+    registers: int
+    needs: tuple[str, ...] = ()
+    """LLVM's names for the features without which the target cannot run."""
+    extras: tuple[str, ...] = ()
+    """Features that are used where the host has them. `runnable_targets` drops the others."""
+    masked_bits: tuple[int, ...] = ()
+    """The lane widths that loads and stores can mask."""
+    has_float16: bool = True
+    has_rounding: bool = True
+    has_fma: bool = True
+
+    @property
+    def triple(self) -> str:
+        _, _, system = binding.get_process_triple().partition("-")
+        return f"{self.architecture}-{system}"
+
+
+_AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+TARGETS = (
+    Target(
+        "avx512",
+        "x86_64",
+        "x86-64-v4",
+        vector_bytes=64,
+        registers=32,
+        needs=_AVX512,
+        extras=("avx512vbmi", "avx512vnni", "avx512bf16"),
+        masked_bits=(8, 16, 32, 64),
+    ),
+    Target(
+        "avx2",
+        "x86_64",
+        "x86-64-v3",
+        vector_bytes=32,
+        registers=16,
+        needs=_AVX2,
+        extras=("avxvnni",),
+        masked_bits=(32, 64),
+    ),
+    Target(
+        "baseline",
+        "x86_64",
+        "x86-64",
+        vector_bytes=16,
+        registers=16,
+        has_float16=False,
+        has_rounding=False,
+        has_fma=False,
+    ),
+    Target("neon", "aarch64", "generic", vector_bytes=16, registers=32, extras=("dotprod",)),
+    Target("baseline", "aarch64", "generic", vector_bytes=16, registers=32),
+)
+
+
+@functools.cache
+def runnable_targets() -> dict[str, Target]:
+    """The targets that this machine can run, best first."""
+    machine = platform.machine().lower()
+    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    features = _host_features()
+    runnable = {
+        row.name: replace(row, extras=tuple(filter(features.__contains__, row.extras)))
+        for row in TARGETS
+        if row.architecture == architecture and features.issuperset(row.needs)
+    }
+    if not runnable:
+        raise Error(f"narrowcast runs on x86-64 and AArch64, but this machine is {machine}.")
+    return runnable
+
+
+def _host_features() -> set[str]:
+    try:
+        return {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
+    except RuntimeError:  # LLVM cannot list the features of every ARM system.
+        return set()
