@@ -1,0 +1,1 @@
+"""Benchmarks, surveys, test cases and plots, built on the operations."""
