@@ -12,7 +12,7 @@ _HOMES = {
     "layout": ["Layout"],
     "jit.settings": ["get_num_threads", "set_num_threads"],
     "tensor.tensor": ["Tensor"],
-    "casting": ["cast", "dequantize"],
+    "api.casts": ["cast", "dequantize"],
     "quantization": ["quantize"],
     "sampling": [
         *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),

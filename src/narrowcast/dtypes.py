@@ -27,7 +27,7 @@ class DType:
     """A number format. There is one instance of each, and `dtype` finds it."""
 
     name: str
-    kind: Literal["float", "int", "bool"]
+    kind: Literal["float", "int", "bool", "sign"]
     bits: int
     is_signed: bool
     mantissa_bits: int = 0
@@ -52,8 +52,8 @@ class DType:
 
     @property
     def has_zero(self) -> bool:
-        """False for a bare exponent, which has neither zero nor subnormals."""
-        return not self.is_float or self.mantissa_bits > 0
+        """False for a bare sign, and for a bare exponent, which has no subnormals either."""
+        return self.mantissa_bits > 0 if self.is_float else self.kind != "sign"
 
     @property
     def itemsize(self) -> int:
@@ -86,7 +86,7 @@ class DType:
     @property
     def max_code(self) -> int:
         """The bit pattern of the largest finite value."""
-        if self.kind == "bool":
+        if self.kind in ("bool", "sign"):
             return 1
         reserved = {Specials.IEEE: 1 << self.mantissa_bits, Specials.TOP_NAN: 1}
         return (1 << (self.bits - self.is_signed)) - 1 - reserved.get(self.specials, 0)
@@ -110,6 +110,8 @@ class DType:
         """The lowest finite value: an exact `int` for integer types."""
         if self.is_float:
             return -self.max if self.is_signed else self.smallest_subnormal
+        if self.kind == "sign":
+            return -1
         return -self.max - 1 if self.is_signed else 0
 
     @property
@@ -124,6 +126,8 @@ class DType:
 
     def holds(self, other: DType) -> bool:
         """Whether every finite value of `other` is also a value of this type."""
+        if self.kind == "sign":
+            return other is self
         covers = self.min <= other.min and other.max <= self.max
         if not self.is_float:
             return covers and not other.is_float
@@ -139,11 +143,12 @@ class DType:
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type. This may import ml_dtypes, which is slow: commands use `storage`."""
-        if self.in_numpy:
-            return np.dtype(self.name)
+        if self.in_numpy or self.kind == "sign":
+            return self.storage
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar_type)
 
     @functools.cached_property
     def storage(self) -> np.dtype[Any]:
@@ -178,6 +183,8 @@ _ROWS = (
     DType("bool", "bool", 8, False),
 )
 DTYPES = {row.name: row for row in _ROWS}
+# The codes of the `binary` recipe: 0 is -1 and 1 is +1. Only a `Tensor` can have this type.
+BINARY = DType("binary", "sign", 1, True)
 
 FLOAT64, FLOAT32, FLOAT16 = DTYPES["float64"], DTYPES["float32"], DTYPES["float16"]
 BFLOAT16, E8M0, BOOL = DTYPES["bfloat16"], DTYPES["float8_e8m0fnu"], DTYPES["bool"]
@@ -203,6 +210,7 @@ def _spellings(row: DType) -> list[str]:
 
 
 _BY_SPELLING = {spelling: row for row in _ROWS for spelling in _spellings(row)} | {
+    "binary": BINARY,
     "double": FLOAT64,
     "single": FLOAT32,
     "half": FLOAT16,

@@ -4,6 +4,7 @@ A kernel takes 10 to 200 ms to build and compile, and under 1 ms to load from th
 """
 
 import functools
+import inspect
 import marshal
 import os
 import threading
@@ -69,7 +70,7 @@ class Kernel:
 
     def _load(self, target: Target, options: dict[str, Hashable]) -> int:
         # Version 2 is the last whose output does not depend on reference counts.
-        definition = marshal.dumps(self._define.__code__, 2)
+        definition = marshal.dumps(inspect.unwrap(self._define).__code__, 2)
         name = cache.key(
             definition, sorted(options.items()), target, target.triple, binding.llvm_version_info
         )

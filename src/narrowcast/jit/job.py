@@ -1,17 +1,16 @@
 """A job: a kernel, its parameters, and a number of independent tasks."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from narrowcast.jit.compiler import kernel
-from narrowcast.jit.control import Variable, loop
 from narrowcast.jit.launcher import launcher
-from narrowcast.jit.memory import POINTER, Pointer
-from narrowcast.jit.pool import JobWord, run_task
+from narrowcast.jit.memory import POINTER
+from narrowcast.jit.pool import JobWord
 from narrowcast.jit.settings import get_num_threads
-from narrowcast.jit.vector import I64, Vector
+from narrowcast.jit.vector import I64
 
 # The least work that pays for another thread, if that thread is still spinning.
 NANOSECONDS_A_THREAD = 1_200
@@ -48,29 +47,3 @@ class Job:
         }
         self.words = np.array([*header.values(), *parameters], np.int64)
         self.run: Callable[..., int] = functools.partial(launcher(), self.words)
-
-
-class Pipeline(Job):
-    """Jobs on the same buffers, cut into `rounds` equal runs of tasks.
-
-    One thread takes a round through every stage, so what the first reads is still in its cache
-    for the last.
-    """
-
-    def __init__(self, stages: Sequence[Job], rounds: int) -> None:
-        self._stages = stages  # Their words must live as long as this job.
-        parameters = [rounds, len(stages), *(stage.words.ctypes.data for stage in stages)]
-        cost = sum(stage.nanoseconds for stage in stages)
-        super().__init__(_run_round.address(), parameters, rounds, cost)
-
-
-@task_kernel
-def _run_round(parameters: Pointer, buffers: Pointer, round: Vector, thread: Vector) -> Vector:
-    words, status = parameters.view(I64), Variable(0)
-    rounds, stages = words[0], words[1]
-    for position in loop(stages):
-        stage = words.pointer(2 + position, I64)
-        share = stage[JobWord.TASKS] // rounds
-        for task in loop(round * share, (round + 1) * share):
-            status.value |= run_task(stage, buffers, task, thread)
-    return status.value

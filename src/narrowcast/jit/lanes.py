@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from narrowcast.jit.emitter import builder
-from narrowcast.jit.vector import I32, Type, Vector, constant
+from narrowcast.jit.vector import I32, I64, Type, Vector, constant
 
 
 def lane_numbers(type: Type, lanes: int) -> Vector:
@@ -51,6 +51,10 @@ def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
     while vector.lanes > 1:
         vector = combine(*split(vector, vector.lanes // 2))
     return vector
+
+
+def count_lanes(mask: Vector) -> Vector:
+    return mask.view(Type("unsigned", mask.lanes)).apply("ctpop").to(I64)
 
 
 def any_lane(mask: Vector) -> Vector:

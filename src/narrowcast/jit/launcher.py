@@ -8,7 +8,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,12 +82,17 @@ def _run_turn(
     return status.value
 
 
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """`array.ctypes.data`, several times faster."""
+    return ctypes.c_int64.from_address(id(array) + 8 * _DATA_WORD).value
+
+
 @functools.cache
 def launcher() -> Callable[..., int]:
     """Make the built-in function, with a pool of its own."""
     room = np.zeros(pool.STATE_WORDS + CACHE_LINE, np.int64)
     state = room[-room.ctypes.data % (2 * CACHE_LINE) // room.itemsize :]
-    if ctypes.c_void_p.from_address(id(state) + 8 * _DATA_WORD).value != state.ctypes.data:
+    if address_of(state) != state.ctypes.data:
         raise RuntimeError("This NumPy lays out its array objects in a way that is not supported.")
     state[Shared.WORKER] = pool.worker.address()
     for position, name in enumerate(pool.PYTHON_FUNCTIONS, Shared.FUNCTIONS):

@@ -1,0 +1,66 @@
+"""`cast` and `dequantize`."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from narrowcast.api.shortcuts import Shortcuts, signature, transfer_shortcut
+from narrowcast.casting import Cast
+from narrowcast.elementwise.encoder import Overflow
+from narrowcast.elementwise.philox import Seed
+from narrowcast.elementwise.rounding import Rounding
+from narrowcast.elementwise.transfer import decoding_overflow
+from narrowcast.tensor import as_operand
+
+_shortcuts = Shortcuts()
+_NUMBERS = {int, float, type(None)}
+
+
+def cast(
+    x: Any,
+    dtype: object,
+    *,
+    bias: Any = None,
+    scale: Any = None,
+    rounding: Rounding = "nearest_even",
+    overflow: Overflow = "auto",
+    nan: float | None = None,
+    seed: Seed = None,
+    out: Any = None,
+) -> Any:
+    """Round `x`, or `(x - bias) * scale`, into `dtype`: once, from the exact value.
+
+    `overflow="auto"` gives infinity where the type has one, and saturates elsewhere. NaN stays
+    NaN; where the type has none it is refused, unless `nan` gives a value to store.
+
+    >>> cast([3.7, 300, float("-inf")], "int8")
+    array([   4,  127, -128], dtype=int8)
+    >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
+    array([-1.,  1.,  3.], dtype=float32)
+    """
+    numbers = "" if bias is scale is nan is seed is None else _spell(bias, scale, nan, seed)
+    key = signature(x), dtype, rounding, overflow, numbers, out is None or signature(out)
+    if (shortcut := _shortcuts.find(key)) and (result := shortcut(x, out)) is not None:
+        return result
+
+    job = Cast(
+        dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
+    )
+    result = job(x, out)
+    if rounding != "stochastic":
+        _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))
+    return result
+
+
+def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
+    """The real values of a quantized `Tensor`. No finite code decodes to infinity.
+
+    >>> from narrowcast import Tensor
+    >>> dequantize(Tensor.from_codes([1, 2], "int4", scale=0.5))
+    array([0.5, 1. ], dtype=float32)
+    """
+    return cast(t, dtype, overflow=decoding_overflow(as_operand(t, "t").form), out=out)
+
+
+def _spell(*options: object) -> Hashable:
+    """Plain numbers as text, which tells 0.0 from -0.0. An array could change between calls."""
+    return repr(options) if _NUMBERS.issuperset(map(type, options)) else None

@@ -1,0 +1,106 @@
+"""A cast: its checked options, and how they apply to an array or to any chunk of one."""
+
+from typing import Any
+
+import numpy as np
+
+from narrowcast import dtypes
+from narrowcast.dtypes import BINARY
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.encoder import OVERFLOWS, Overflow
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.philox import Seed
+from narrowcast.elementwise.rounding import Rounding
+from narrowcast.elementwise.tally import RefusedValueError, Tally
+from narrowcast.elementwise.transfer import Extras, noise_key, real_values, transfer
+from narrowcast.elementwise.transfer_kernel import Rules
+from narrowcast.elementwise.views import view
+from narrowcast.errors import Error, check_choice
+from narrowcast.tensor import as_operand, as_target, new_array
+from narrowcast.tensor.inputs import check_broadcast
+
+
+class Cast:
+    """The options of `narrowcast.cast`. It pickles, so that other processes can run its chunks.
+
+    With `is_exact` it refuses a value that would change, and with `is_counted` it tallies.
+    """
+
+    def __init__(
+        self,
+        dtype: object,
+        *,
+        bias: Any = None,
+        scale: Any = None,
+        rounding: Rounding = "nearest_even",
+        overflow: Overflow = "auto",
+        nan: float | None = None,
+        seed: Seed = None,
+        is_exact: bool = False,
+        is_counted: bool = False,
+    ) -> None:
+        self.dtype = dtypes.dtype(dtype)
+        if self.dtype is BINARY:
+            raise Error('binary is a recipe, not a type: use quantize(x, "binary").')
+        self.rules = Rules(
+            rounding, check_choice("overflow", overflow, OVERFLOWS), is_exact, is_counted
+        )
+        self.extras = Extras(
+            bias=None if bias is None else _factor("bias", bias),
+            scale=None if scale is None else _factor("scale", scale),
+            nan=None if nan is None else self._stand_in(nan),
+            key=noise_key(rounding, seed),
+        )
+
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        """Cast a whole array in memory."""
+        source = as_operand(x)
+        if out is None:
+            result, target = new_array(x, self.dtype, source.shape, source.form.order)
+        else:
+            result, target = out, as_target(out, dtype=self.dtype, shape=source.shape)
+        self.run(source, target, is_fresh=out is None)
+        return result
+
+    def run(
+        self,
+        source: Operand,
+        target: Operand,
+        chunk: Chunk | None = None,
+        *,
+        is_fresh: bool = False,
+    ) -> Tally:
+        """Cast one chunk. An array of biases or scales broadcasts against the whole tensor."""
+        extras = self.extras
+        for name, factor in (("bias", extras.bias), ("scale", extras.scale)):
+            if factor and factor.shape:
+                check_broadcast(name, factor.shape, chunk.whole if chunk else source.shape)
+                if chunk:
+                    extras = extras._replace(**{name: _crop(factor, chunk)})
+        return transfer(source, target, self.rules, extras, chunk, is_fresh=is_fresh)
+
+    def _stand_in(self, nan: float) -> Operand:
+        value, code = as_operand(nan, "nan"), Operand.empty(Form.dense(self.dtype, ()))
+        if value.shape:
+            raise Error(f"nan must be one number, but has the shape {value.shape}.")
+        try:
+            transfer(value, code, Rules(overflow="raise", is_exact=not self.dtype.is_float))
+        except RefusedValueError:
+            raise Error(f"nan must be a value that {self.dtype} holds, but is {nan!r}.") from None
+        return code
+
+
+def _factor(name: str, given: Any) -> Operand:
+    factor = as_operand(float(given) if type(given) is int else given, name)
+    if factor.scaling:
+        factor = Operand.of(real_values(factor))
+    if not factor.shape and not np.isfinite(real_values(factor)):
+        raise Error(f"{name} must be finite, but is {given!r}.")
+    return factor
+
+
+def _crop(factor: Operand, chunk: Chunk) -> Operand:
+    """The part of a broadcast operand that lies over a chunk."""
+    axes = zip(factor.shape, chunk.ranges[-len(factor.shape) :], strict=True)
+    return view(factor, [picked if size > 1 else range(size) for size, picked in axes])

@@ -1,0 +1,231 @@
+"""Move real values from one operand to another: any formats, strides and scales, in one pass."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import FLOAT32, INT8, INT64, UINT64, DType
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.decoder import float_format
+from narrowcast.elementwise.encoder import Overflow
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.philox import Seed, seed_key
+from narrowcast.elementwise.rounding import ROUNDINGS, Rounding
+from narrowcast.elementwise.space import Use
+from narrowcast.elementwise.tally import Reason, RefusedValueError, Tally
+from narrowcast.elementwise.tile import work_type
+from narrowcast.elementwise.transfer_kernel import REASONS, Rules, find_refused, move_values
+from narrowcast.elementwise.views import share_blocks, view
+from narrowcast.elementwise.walk import Walk
+from narrowcast.errors import check_choice
+from narrowcast.jit import plan_cache
+from narrowcast.jit.memory import STREAM_ALIGNMENT
+from narrowcast.layout import MAX_SIZE, Shape, unravel
+
+# An output this large would only push everything else out of the caches.
+STREAMED_BYTES = 8 << 20
+
+
+class Extras(NamedTuple):
+    """The optional operands. The value moved is `(source - bias) * scale`."""
+
+    bias: Operand | None = None
+    scale: Operand | None = None
+    nan: Operand | None = None
+    """The code that stands in for NaN."""
+    key: Operand | None = None
+    """The generator's key, which stochastic rounding needs."""
+
+    def by_name(self) -> dict[str, Operand]:
+        return {name: each for name, each in zip(self._fields, self, strict=True) if each}
+
+
+_PLAIN, _NO_EXTRAS, _NO_TALLY = Rules(), Extras(), Tally()
+_REPORT = Use(Form(INT64, (), ()))
+
+
+def transfer(
+    source: Operand,
+    target: Operand,
+    rules: Rules = _PLAIN,
+    extras: Extras = _NO_EXTRAS,
+    chunk: Chunk | None = None,
+    *,
+    is_fresh: bool = False,
+) -> Tally:
+    """Fill `target` from `source`, which broadcasts to it, or raise `RefusedValueError`.
+
+    Inputs may overlap the target, unless it `is_fresh`: new memory, as yet untouched.
+    """
+    if source.scaling and target.scaling:
+        source, target = share_blocks([source, target])
+    inputs = {"source": source} | extras.by_name()
+    if not is_fresh and any(map(target.overlaps, inputs.values())):
+        inputs = {name: _set_aside(each, target) for name, each in inputs.items()}
+        if any(map(target.overlaps, inputs.values())):
+            # The offending value would be gone by the time that it was looked for.
+            _raise_if_refused(inputs, target, rules, chunk)
+
+    addresses: list[object] = [at for each in (*inputs.values(), target) for at in each.addresses]
+    index = None
+    if extras.key:
+        chunk = chunk or Chunk.of(target.shape)
+        index = Use.of_index(target.shape, chunk.whole, chunk.position)
+        addresses.append(chunk.position)
+    counts = np.zeros(len(_NO_TALLY), np.int64) if rules.is_counted else None
+    may_stream = not is_fresh and target.address % STREAM_ALIGNMENT == 0
+    forms = tuple([(name, each.form) for name, each in inputs.items()])
+    walk = plan_transfer(forms, target.form, rules, index, may_stream)
+    if walk.run(*addresses) if counts is None else walk.run(*addresses, counts):
+        _raise_if_refused(inputs, target, rules, chunk)
+    return _NO_TALLY if counts is None else Tally(*counts.tolist())
+
+
+def copy(source: Operand, form: Form) -> Operand:
+    """The real values of `source`, in new memory of a dense form."""
+    target = Operand.empty(form)
+    transfer(source, target, is_fresh=True)
+    return target
+
+
+def check_transfer(source: Operand, target: Operand, rules: Rules) -> None:
+    """Raise what `transfer` would, but write nothing."""
+    source, target = share_blocks([source, target])
+    _raise_if_refused({"source": source}, target, rules, None)
+
+
+def real_values(source: Operand) -> NDArray[Any]:
+    """The real values in one of NumPy's own types: a view if they are that already."""
+    dtype = real_dtype(source.form)
+    if dtype is source.dtype and not source.scaling:
+        return source.to_numpy()
+    values = Operand.empty(Form.dense(dtype, source.shape, source.form.order))
+    transfer(source, values, Rules(overflow=decoding_overflow(source.form)), is_fresh=True)
+    return values.to_numpy()
+
+
+def decoding_overflow(source: Form) -> Overflow:
+    """The rule under which no finite code decodes to infinity."""
+    return "auto" if source.dtype.has_infinity else "saturate"
+
+
+def real_dtype(form: Form) -> DType:
+    """The narrowest of NumPy's own types that holds an operand's real values."""
+    if form.scaling:
+        return float_format(work_type(*(part.dtype for part in form.parts)))
+    if form.dtype.in_numpy:
+        return form.dtype
+    return FLOAT32 if form.dtype.is_float else INT8
+
+
+def key_operand(key: int) -> Operand:
+    return Operand.of(np.array(key, np.uint64), UINT64)
+
+
+def noise_key(rounding: Rounding, seed: Seed) -> Operand | None:
+    """The `key` of `Extras` for a caller's options, which are checked."""
+    is_noisy = check_choice("rounding", rounding, ROUNDINGS) == "stochastic"
+    key = seed_key(seed) if is_noisy or seed is not None else 0
+    return key_operand(key) if is_noisy else None
+
+
+@plan_cache
+def plan_transfer(
+    inputs: tuple[tuple[str, Form], ...],
+    target: Form,
+    rules: Rules,
+    index: Use | None = None,
+    may_stream: bool = False,
+) -> Walk:
+    """The walk takes the addresses of the inputs and target, then any origin, then any counts."""
+    is_streamed = may_stream and target.size * target.width >= 8 * STREAMED_BYTES
+    operands = {name: Use(form) for name, form in inputs}
+    operands["target"] = Use(target, "stream" if is_streamed else "write")
+    if index:
+        operands["index"] = index
+    if rules.is_counted:
+        operands["report"] = _REPORT
+    source = operands["source"].form
+    if (
+        len(inputs) == 1
+        and not (source.scaling or target.scaling)
+        and target.dtype.holds(source.dtype)
+    ):
+        rules = rules._replace(rounding="nearest_even")  # Nothing rounds, so one kernel will do.
+    cost = _nanoseconds(source.dtype, target.dtype) + (0.3 if index else 0)
+    return Walk(move_values, target.shape, operands, {"rules": rules}, nanoseconds=cost)
+
+
+def _nanoseconds(source: DType, target: DType) -> float:
+    """An element's cost in cache: its bytes at the speed of L2, or else its arithmetic."""
+    return max((source.itemsize + target.itemsize) / 64, 0.08)
+
+
+def _set_aside(source: Operand, target: Operand) -> Operand:
+    """Copy an input that the target overlaps, unless each element just replaces itself."""
+    if not source.overlaps(target) or _places(source) == _places(target):
+        return source
+    form = Form.dense(source.dtype, source.shape, source.form.order)
+    return copy(source.scaled(None), form).scaled(source.scaling)
+
+
+def _places(operand: Operand) -> tuple[object, ...]:
+    form = operand.form
+    return operand.address, form.phase, form.width, form.shape, form.strides
+
+
+def _raise_if_refused(
+    inputs: dict[str, Operand], target: Operand, rules: Rules, chunk: Chunk | None
+) -> None:
+    chunk = chunk or Chunk.of(target.shape)
+    firsts = np.full(len(REASONS), MAX_SIZE, np.int64)
+    # The target lends only its format and scales, so it stands still.
+    unwritten = target.form._replace(shape=(), strides=(), is_packed=False, is_swapped=False)
+    uses = {name: Use(each.form) for name, each in inputs.items()} | {
+        "target": Use(unwritten),
+        "index": Use.of_index(target.shape, chunk.whole, chunk.position),
+        "report": _REPORT,
+    }
+    addresses = [at for each in (*inputs.values(), target) for at in each.addresses]
+    _plan_search(target.shape, tuple(uses.items()), rules).run(*addresses, chunk.position, firsts)
+    position = int(firsts.min())
+    if position < MAX_SIZE:
+        index = unravel(position, chunk.whole)
+        within = [at - origin for at, origin in zip(index, chunk.origin, strict=True)]
+        value = _value_at(inputs["source"], within)
+        reason = REASONS[int(firsts.argmin())]
+        is_computed = "bias" in inputs or "scale" in inputs
+        message = _explain(reason, index, value, target.dtype, is_computed)
+        raise RefusedValueError(message, reason, index, value)
+
+
+@plan_cache
+def _plan_search(shape: Shape, uses: tuple[tuple[str, Use], ...], rules: Rules) -> Walk:
+    return Walk(find_refused, shape, dict(uses), {"rules": rules._replace(is_counted=False)})
+
+
+def _value_at(source: Operand, index: list[int]) -> float:
+    """One real value, for a message."""
+    trailing = index[len(index) - len(source.shape) :]
+    element = view(source, [at % size for at, size in zip(trailing, source.shape, strict=True)])
+    value: float = real_values(element).item()
+    return value
+
+
+def _explain(reason: Reason, index: Shape, value: float, dtype: DType, is_computed: bool) -> str:
+    place = f"{value!r} at index {index[0] if len(index) == 1 else index}"
+    if reason == "too_wide":
+        return (
+            f"Bias and scale work in float64, which cannot hold {place}. Cast it to float64 first."
+        )
+    place += " (before bias and scale)" if is_computed else ""
+    if reason == "nan":
+        return f"{dtype} has no NaN, so it cannot take {place}. Give nan= a value to store instead."
+    if reason == "overflow":
+        limits = f"{dtype} holds {dtype.min} to {dtype.max}"
+        return f'{limits}, so {place} overflows. Use overflow="saturate" or a wider type.'
+    return f"{dtype} cannot hold {place} exactly."

@@ -1,0 +1,147 @@
+"""The kernel that moves real values from one operand to another: every cast and every copy."""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from narrowcast.dtypes import FLOAT64
+from narrowcast.elementwise.decoder import decode, float_format
+from narrowcast.elementwise.encoder import Overflow
+from narrowcast.elementwise.philox import Purpose, random_words
+from narrowcast.elementwise.rounding import Rounder, Rounding, is_same_number
+from narrowcast.elementwise.tally import Reason, Tally
+from narrowcast.elementwise.tile import Port, Span, Tile, body, work_type
+from narrowcast.elementwise.writing import encode_real
+from narrowcast.jit import F64, I64, MASK, U64, Variable, Vector, constant, minimum, select
+from narrowcast.jit.lanes import any_lane, count_lanes, fold
+from narrowcast.layout import MAX_SIZE
+
+REASONS: tuple[Reason, ...] = ("too_wide", "nan", "overflow", "inexact")
+
+
+class Rules(NamedTuple):
+    rounding: Rounding = "nearest_even"
+    overflow: Overflow = "auto"
+    is_exact: bool = False
+    """Refuse a value that does not survive unchanged."""
+    is_counted: bool = False
+    """Return a `Tally`."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    source: Port
+    target: Port
+    bias: Port | None = None
+    scale: Port | None = None
+    nan: Port | None = None
+    key: Port | None = None
+    index: Port | None = None
+    report: Port | None = None
+
+
+class _Outcome(NamedTuple):
+    codes: Vector
+    refused: dict[Reason, Vector]
+    events: list[Vector]
+    """A mask for each field of `Tally`."""
+
+
+@body
+def move_values(tile: Tile, *, rules: Rules, **operands: Port) -> Vector:
+    """Write the target, add to the counts at `report`, and return whether anything was refused."""
+    ports = Ports(**operands)
+    refused = Variable(constant(0, MASK))
+    counts = [Variable(0) for _ in Tally._fields]
+    for span in tile.spans():
+        outcome = _convert(span, ports, rules)
+        span.store(ports.target, outcome.codes)
+        if outcome.refused:
+            is_refused = functools.reduce(operator.or_, outcome.refused.values())
+            refused.value |= any_lane(is_refused & span.is_live)
+        if rules.is_counted:
+            for count, event in zip(counts, outcome.events, strict=True):
+                count.value += count_lanes(event & span.is_live)
+    if ports.report is not None:
+        for field, count in enumerate(counts):
+            (tile.pointer(ports.report).view(I64) + field).atomic("add", count.value)
+    return refused.value
+
+
+@body
+def find_refused(tile: Tile, *, rules: Rules, **operands: Port) -> None:
+    """Write nothing, but lower each reason's word at `report` to the first position it refuses."""
+    ports = Ports(**operands)
+    assert ports.index is not None
+    assert ports.report is not None
+    firsts = {reason: Variable(constant(MAX_SIZE, U64, tile.lanes)) for reason in REASONS}
+    for span in tile.spans():
+        positions = span.positions(ports.index).indices
+        for reason, is_refused in _convert(span, ports, rules).refused.items():
+            found = select(is_refused & span.is_live, positions, MAX_SIZE)
+            firsts[reason].value = minimum(firsts[reason].value, found)
+    for field, first in enumerate(firsts.values()):
+        word = tile.pointer(ports.report).view(I64) + field
+        word.atomic("min", fold(first.value, minimum).to(I64))
+
+
+def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
+    source, target = ports.source, ports.target
+    refused: dict[Reason, Vector] = {}
+    real = span.real(source, target.dtype)
+    real_format = float_format(real.type) if source.scaling else source.dtype
+    shifted = value = real
+    is_computed = bool(ports.bias or ports.scale)
+    if is_computed:
+        work = work_type(real_format, target.dtype)
+        if not FLOAT64.holds(real_format):
+            refused["too_wide"] = ~is_same_number(real, real.to(F64))
+        shifted = real.to(work) - span.value(ports.bias).to(work) if ports.bias else real.to(work)
+        value = shifted * span.value(ports.scale).to(work) if ports.scale else shifted
+    is_nan = value.is_nan()
+    if value.type.is_float and (is_computed or source.scaling):
+        # Processors disagree on the sign of a NaN that arithmetic makes.
+        value = select(is_nan, float("nan"), value)
+
+    codes, overflowed = encode_real(
+        span, value, target, _rounder(span, ports, rules), rules.overflow, real_format
+    )
+    stored = decode(codes, target.dtype)
+    if is_computed:
+        overflowed |= (abs(value) == float("inf")) & real.is_finite()
+    if _is_copy(ports, rules):
+        codes = span.load(source)
+    if ports.nan:
+        codes = select(is_nan, span.load(ports.nan), codes)
+    elif value.type.is_float and not target.dtype.has_nan and target.dtype.kind != "bool":
+        refused["nan"] = is_nan
+    if rules.overflow == "raise":
+        refused["overflow"] = overflowed
+    if rules.is_exact:
+        refused["inexact"] = ~(is_same_number(value, stored) | is_nan | overflowed)
+
+    is_nonzero = (shifted != 0) & value.is_finite()
+    is_flushed = is_nonzero & ~overflowed & _stands_for_zero(span, stored, target)
+    return _Outcome(codes, refused, [overflowed, is_flushed, ~real.is_finite(), is_nonzero])
+
+
+def _rounder(span: Span, ports: Ports, rules: Rules) -> Rounder:
+    if ports.key is None or ports.index is None:
+        return Rounder(rules.rounding)
+    noise = random_words(span.load(ports.key), span.positions(ports.index), Purpose.ROUNDING)
+    return Rounder(rules.rounding, noise)
+
+
+def _is_copy(ports: Ports, rules: Rules) -> bool:
+    """Whether the bits can move as they are, NaN payloads included."""
+    source, target = ports.source, ports.target
+    is_changed = ports.bias or ports.scale or source.scaling or target.scaling
+    clamps = rules.overflow == "saturate" and target.dtype.has_infinity
+    return source.dtype is target.dtype and not is_changed and not clamps
+
+
+def _stands_for_zero(span: Span, stored: Vector, target: Port) -> Vector:
+    if target.scaling is None or target.scaling.zero_point is None:
+        return stored == 0
+    return is_same_number(stored, span.value(target.scaling.zero_point))

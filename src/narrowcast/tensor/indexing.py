@@ -1,0 +1,33 @@
+"""What a subscript such as `[2, ..., ::2]` picks along each axis."""
+
+import operator
+from typing import Any
+
+from narrowcast.errors import Error
+from narrowcast.layout import BoundsError, Layout
+
+
+def picks(subscript: object, layout: Layout) -> list[int | range]:
+    """An index in bounds, or a range, for every axis."""
+    items = list(subscript) if isinstance(subscript, tuple) else [subscript]
+    gap = next((at for at, item in enumerate(items) if item is ...), len(items))
+    named = len(items) - (gap < len(items))
+    if named > layout.ndim:
+        raise BoundsError(f"The shape {layout.shape} takes {layout.ndim} indices, but got {named}.")
+    items[gap : gap + 1] = [slice(None)] * (layout.ndim - named)
+    return [_pick(item, axis, layout) for axis, item in enumerate(items)]
+
+
+def _pick(item: Any, axis: int, layout: Layout) -> int | range:
+    try:
+        if isinstance(item, slice):
+            return range(layout.shape[axis])[item]
+        if isinstance(item, bool):
+            raise TypeError
+        index = operator.index(item)
+    except (TypeError, ValueError):
+        raise Error(
+            f"A Tensor takes whole numbers, slices and one ... as indices, but got {item!r}. "
+            "For anything else, index np.asarray(tensor)."
+        ) from None
+    return layout.place(axis, index)

@@ -1,0 +1,82 @@
+"""Any array that a caller may pass, as an `Operand`. What would lose meaning is refused by name."""
+
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from narrowcast.elementwise.operand import Operand
+from narrowcast.errors import Error
+from narrowcast.layout import Shape
+from narrowcast.tensor.dlpack import dlpack_operand
+from narrowcast.tensor.pytorch import is_torch, torch_operand
+
+
+class HasOperand:
+    """A narrowcast object that stands for an array."""
+
+    __slots__ = ("operand",)
+    operand: Operand
+
+
+def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand:
+    """`name` is what the caller knows the argument as. A caller that copies it `allows_grad`."""
+    if isinstance(x, HasOperand):
+        return x.operand
+    if is_torch(x):
+        return torch_operand(x, name, allows_grad=allows_grad)
+    if type(x) is not np.ndarray:
+        _refuse_lossy(x, name)
+        if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
+            return dlpack_operand(x, name)
+        x = _as_array(x, name)
+    if x.dtype.kind == "c":
+        raise Error(f"{name} is complex. Pass its .real and .imag parts one at a time.")
+    if x.dtype.kind in "OSUT":
+        raise Error(
+            f"{name} must hold floats, booleans or integers of at most 64 bits, "
+            f"but holds {', '.join(map(repr, x.flat[:3].tolist())) or x.dtype:.80}."
+        )
+    return Operand.of(x)
+
+
+def is_untyped(x: object) -> bool:
+    """Whether `x` is a Python number or list, whose format the caller has not chosen."""
+    return type(x) in (bool, int, float, list, tuple, range)
+
+
+def check_broadcast(name: str, shape: Shape, whole: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(whole), strict=False)
+    if len(shape) > len(whole) or any(size not in (1, full) for size, full in pairs):
+        raise Error(f"{name} must broadcast to the shape {whole}, but has the shape {shape}.")
+
+
+def _refuse_lossy(x: object, name: str) -> None:
+    if isinstance(x, bytes | bytearray | mmap.mmap):
+        raise Error(
+            f"{name} is untyped {type(x).__name__}. Give it a type and a shape with "
+            "Tensor.from_bytes or np.frombuffer."
+        )
+    if isinstance(x, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise Error(f"{name} is a masked array, whose mask would be lost. Use .filled(value).")
+    if hasattr(x, "todense"):
+        raise Error(f"{name} is a sparse array. Make it dense first.")
+    if hasattr(x, "__cuda_array_interface__"):
+        raise Error(f"{name} is on a GPU, but narrowcast works on the CPU. Copy it there first.")
+
+
+def _as_array(x: Any, name: str) -> np.ndarray[Any, Any]:
+    try:
+        array = np.asarray(x)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{name} is not an array of numbers with rows of one length: {error}") from None
+    # NumPy makes floats of a list with integers on both sides of 2^63, or beside floats.
+    if is_untyped(x) and array.dtype == np.float64 and (abs(array) >= 2**53).any():
+        items = np.asarray(x, object)
+        if all(isinstance(item, int) and item >= 0 for item in items.flat):
+            return items.astype(np.uint64)
+        for item in items.flat:
+            if isinstance(item, int) and float(item) != item:
+                raise Error(f"No one type holds {item} and the rest of {name}. Pass an array.")
+    return array

@@ -1,0 +1,51 @@
+"""Where results go: a new array of the caller's own kind, or the `out` that the caller gave."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from narrowcast.dtypes import DType
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.errors import Error
+from narrowcast.layout import Shape
+from narrowcast.tensor.inputs import as_operand, is_untyped
+from narrowcast.tensor.pytorch import is_torch, mark_written, torch_allocator
+from narrowcast.tensor.tensor import Tensor
+
+
+def as_target(
+    out: Any, name: str = "out", *, dtype: DType | None = None, shape: Shape | None = None
+) -> Operand:
+    """An array that is about to be written, which must have any `dtype` and `shape` given."""
+    target = as_operand(out, name)
+    if is_untyped(out) or isinstance(out, np.generic):
+        raise Error(f"{name} must be an array to write into, but is a {type(out).__name__}.")
+    target.check_writable(name)
+    if dtype is not None and target.dtype is not dtype:
+        raise Error(f"{name} must have the result's type, {dtype}, but has {target.dtype}.")
+    if shape is not None and target.shape != shape:
+        raise Error(f"{name} must have the result's shape, {shape}, but has {target.shape}.")
+    if is_torch(out):
+        mark_written(out)
+    return target
+
+
+def new_array(
+    like: object, dtype: DType, shape: Shape, order: Sequence[int] | None = None
+) -> tuple[Any, Operand]:
+    """An uninitialised result of the kind that `like` calls for, and its operand."""
+    result = allocator(like, Form.dense(dtype, shape, order))()
+    return result, as_operand(result)
+
+
+def allocator(like: object, form: Form) -> Callable[[], Any]:
+    """PyTorch in gives PyTorch out (a `Tensor` for a type that it lacks). Else NumPy."""
+    if not is_torch(like):
+        strides = tuple(stride // 8 for stride in form.strides)
+        new: Callable[..., Any] = np.ndarray
+        return functools.partial(new, form.shape, form.dtype.numpy, None, 0, strides)
+    packed = Form.dense(form.dtype, form.shape, form.order, packs=True)
+    return torch_allocator(form) or (lambda: Tensor(Operand.empty(packed)))

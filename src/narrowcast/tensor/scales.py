@@ -1,0 +1,144 @@
+"""From a caller's `axis`, `block`, `scale` and `zero_point` to a checked `Scaling`, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import FLOAT32, FLOAT64, INT8, UINT8, DType
+from narrowcast.elementwise.form import Block, Form, Scaling, grid_shape
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.transfer import copy, real_values
+from narrowcast.errors import Error
+from narrowcast.layout import Shape, as_axis, as_integers, unravel
+from narrowcast.tensor.inputs import as_operand, is_untyped
+
+BlockLike = int | Sequence[int | None] | None
+
+
+class Granularity(NamedTuple):
+    """Which values share a scale, as callers say it."""
+
+    axis: int | None = None
+    block: BlockLike = None
+
+    @classmethod
+    def of(cls, sides: Block) -> "Granularity":
+        cut = [axis for axis, side in enumerate(sides) if side is not None]
+        long = [axis for axis, side in enumerate(sides) if side != 1]
+        if not cut:
+            return cls()
+        if len(cut) == 1 and sides[cut[0]] == 1:
+            return cls(cut[0])
+        return cls(long[0], sides[long[0]]) if len(long) == 1 else cls(None, sides)
+
+    def sides(self, ndim: int) -> Block:
+        if self.block is None:
+            axis = None if self.axis is None else as_axis(self.axis, ndim)
+            return tuple(1 if each == axis else None for each in range(ndim))
+        if isinstance(self.block, SupportsIndex) and np.ndim(self.block) == 0:
+            axis = as_axis(-1 if self.axis is None else self.axis, ndim)
+            return tuple(_side(self.block) if each == axis else 1 for each in range(ndim))
+        if np.ndim(self.block) != 1 or len(tile := list(self.block)) > ndim:  # type: ignore[arg-type]
+            raise Error(f"block must be a size, or at most {ndim} sizes, but is {self.block!r}.")
+        if self.axis is not None:
+            raise Error(f"The tile {self.block} covers the last axes, so leave out axis.")
+        return (1,) * (ndim - len(tile)) + tuple(None if n is None else _side(n) for n in tile)
+
+
+def _side(size: Any) -> int:
+    (side,) = as_integers("A block's sizes", size)
+    if side < 1:
+        raise Error(f"A block's size must be at least 1, but is {side}.")
+    return side
+
+
+def public_shape(shape: Shape, sides: Block) -> Shape:
+    """The shape in which callers see scales: one value, one for each index, or the whole grid."""
+    axis, block = Granularity.of(sides)
+    if block is not None:
+        return grid_shape(shape, sides)
+    return () if axis is None else (shape[axis],)
+
+
+def scale_type(*formats: DType) -> DType:
+    """float32, unless one of the formats has values that need float64."""
+    return FLOAT32 if all(map(FLOAT32.holds, formats)) else FLOAT64
+
+
+def whole_zero_point_type(codes: DType) -> DType:
+    return (INT8 if codes.is_signed else UINT8) if codes.is_packed else codes
+
+
+def make_scaling(
+    codes: Form,
+    granularity: Granularity,
+    scale: Any,
+    zero_point: Any = None,
+    global_scale: Any = None,
+) -> Scaling[Operand] | None:
+    """Check and copy scales. Arrays keep their float types; Python's numbers take the usual one."""
+    if scale is None:
+        if any(option is not None for option in (zero_point, global_scale, *granularity)):
+            raise Error("zero_point, global_scale, axis and block go with a scale. Give scale too.")
+        return None
+    if not (codes.dtype.is_float or codes.dtype.is_integer):
+        raise Error(f"Codes of the type {codes.dtype} cannot have scales.")
+    sides, usual = granularity.sides(len(codes.shape)), scale_type(codes.dtype)
+    # Under a global scale, a block's own may have been rounded to zero.
+    scales = _read_scale("scale", scale, usual, may_be_zero=global_scale is not None)
+    scaling = Scaling(sides, _on_grid("scale", scales, codes.shape, sides))
+    if zero_point is not None:
+        points = _read_zero_point(zero_point, codes.dtype)
+        scaling = scaling._replace(zero_point=_on_grid("zero_point", points, codes.shape, sides))
+    if global_scale is not None:
+        overall = _read_scale("global_scale", global_scale, usual, may_be_zero=False)
+        scaling = scaling._replace(global_scale=_on_grid("global_scale", overall, (), ()))
+    return scaling
+
+
+def _read_scale(name: str, scale: Any, usual: DType, *, may_be_zero: bool) -> Operand:
+    given = as_operand(scale, name, allows_grad=True)
+    dtype = given.dtype if given.dtype.is_float and not is_untyped(scale) else usual
+    stored = copy(given, Form.dense(dtype, given.shape))
+    values = real_values(stored)
+    is_valid = np.isfinite(values) & (values >= 0 if may_be_zero else values > 0)
+    _check(f"{name} must be a finite {dtype} above 0", is_valid, given)
+    return stored
+
+
+def _read_zero_point(zero_point: Any, codes: DType) -> Operand:
+    given = as_operand(zero_point, "zero_point", allows_grad=True)
+    values = real_values(given)
+    _check("zero_point must be finite", np.isfinite(values), given)
+    is_typed_float = given.dtype.is_float and not is_untyped(zero_point)
+    if codes.is_integer and (is_typed_float or (values != np.rint(values)).any()):
+        dtype = scale_type(given.dtype)
+    else:
+        rule = f"zero_point must be within the range of {codes}, {codes.min} to {codes.max}"
+        _check(rule, (values >= float(codes.min)) & (values <= float(codes.max)), given)
+        dtype = whole_zero_point_type(codes) if codes.is_integer else scale_type(codes)
+    return copy(given, Form.dense(dtype, given.shape))
+
+
+def _check(rule: str, is_valid: NDArray[np.bool_], given: Operand) -> None:
+    if not is_valid.all():
+        index = unravel(int(np.argmin(is_valid)), given.shape)
+        place = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        raise Error(f"{rule}, but is {real_values(given)[index].item()!r}{place}.")
+
+
+def _on_grid(name: str, part: Operand, shape: Shape, sides: Block) -> Operand:
+    """A dense part as a read-only grid. A single value serves every block."""
+    grid, public = grid_shape(shape, sides), public_shape(shape, sides)
+    is_single = part.shape == () or part.form.size == 1 == math.prod(grid)
+    if not is_single and part.shape not in (public, grid):
+        axis, block = Granularity.of(sides)
+        raise Error(
+            f"With axis={axis} and block={block}, a tensor of the shape {shape} takes a {name} "
+            f"of the shape {public}, but this one has {part.shape}."
+        )
+    strides = (0,) * len(grid) if is_single else Form.dense(part.dtype, grid).strides
+    return part.restrided(grid, strides)._replace(is_writable=False)

@@ -1,0 +1,265 @@
+"""`Tensor`: codes of any format, packed below 8 bits, and perhaps their scales."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from narrowcast import dtypes
+from narrowcast.dtypes import BINARY, BOOL, DType
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.tally import RefusedValueError
+from narrowcast.elementwise.transfer import check_transfer, copy, real_values, transfer
+from narrowcast.elementwise.transfer_kernel import Rules
+from narrowcast.elementwise.views import permute, view
+from narrowcast.errors import Error
+from narrowcast.layout import Layout, Shape, ShapeLike, as_axis, as_integers, as_shape
+from narrowcast.tensor.indexing import picks
+from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
+from narrowcast.tensor.scales import (
+    BlockLike,
+    Granularity,
+    make_scaling,
+    public_shape,
+    whole_zero_point_type,
+)
+
+_SATURATE = Rules(overflow="saturate")
+_EXACT = Rules(overflow="raise", is_exact=True)
+
+
+class Scales(TypedDict, total=False):
+    """The keywords that give a tensor scales."""
+
+    scale: Any
+    zero_point: Any
+    global_scale: Any
+    axis: int | None
+    block: BlockLike
+
+
+class Tensor(HasOperand):
+    """Storage, a layout and a type. With scales, real = (code - zero_point) * scale.
+
+    >>> t = Tensor.zeros((2, 3), "int4", scale=0.5)
+    >>> t[0, 1] = 9
+    >>> t[0, 1], t.tobytes()
+    (3.5, b'p\\x00\\x00')
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, operand: Operand) -> None:
+        if not isinstance(operand, Operand):
+            raise Error("Make a Tensor with Tensor.zeros, from_codes, from_bytes or quantize.")
+        self.operand = operand
+
+    @classmethod
+    def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
+        """Real zeros, or the nearest that the type has."""
+        form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
+        memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
+        tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
+        if scales.get("zero_point") is not None:
+            tensor[...] = 0
+        return tensor
+
+    @classmethod
+    def from_codes(cls, codes: Any, dtype: object = None, **scales: Unpack[Scales]) -> Tensor:
+        """Share an array of codes. They are copied only to pack them or to change their type.
+
+        Each must be a value of `dtype`, exactly.
+        """
+        given = as_operand(codes, "codes").scaled(None)
+        wanted = given.dtype if dtype is None else dtypes.dtype(dtype)
+        return cls._with_scales(_as_stored(given, wanted), **scales)
+
+    @classmethod
+    def from_bytes(
+        cls, buffer: Any, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]
+    ) -> Tensor:
+        """Share a buffer that holds what `tobytes` gives."""
+        form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
+        try:
+            memory = np.frombuffer(buffer, np.uint8)
+        except (TypeError, ValueError, BufferError) as error:
+            raise Error(f"buffer must be contiguous bytes: {error}.") from None
+        if memory.size != (needed := form.dtype.nbytes(form.size)):
+            raise Error(
+                f"The shape {form.shape} in {form.dtype} takes {needed:,} bytes, "
+                f"but the buffer has {memory.size:,}."
+            )
+        return cls._with_scales(Operand.of(memory)._replace(form=form), **scales)
+
+    @classmethod
+    def _with_scales(
+        cls, codes: Operand, axis: int | None = None, block: BlockLike = None, **parts: Any
+    ) -> Tensor:
+        scale = parts.pop("scale", None)
+        return cls(codes.scaled(make_scaling(codes.form, Granularity(axis, block), scale, **parts)))
+
+    @property
+    def dtype(self) -> DType:
+        return self.operand.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.operand.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.operand.form.size
+
+    @property
+    def layout(self) -> Layout:
+        form = self.operand.form
+        return Layout(form.shape, [stride // form.width for stride in form.strides])
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the packed codes, without the scales."""
+        return self.dtype.nbytes(self.size)
+
+    @property
+    def axis(self) -> int | None:
+        """With `block`, which values share a scale, as the constructors take them."""
+        return self._granularity.axis
+
+    @property
+    def block(self) -> BlockLike:
+        return self._granularity.block
+
+    @property
+    def scale(self) -> NDArray[Any] | None:
+        """One value, one for each index of `axis`, or one for each block. None if unscaled."""
+        return self._public(self.operand.scaling.scale) if self.operand.scaling else None
+
+    @property
+    def zero_point(self) -> NDArray[Any] | None:
+        """Shaped like `scale`."""
+        scaling = self.operand.scaling
+        if scaling is None:
+            return None
+        dtype = whole_zero_point_type(self.dtype).storage if self.dtype.is_integer else np.float32
+        return self._public(scaling.zero_point or Operand.of(np.zeros((), dtype)))
+
+    @property
+    def global_scale(self) -> NDArray[Any] | None:
+        """A factor on every block's scale, as NVFP4 has."""
+        part = self.operand.scaling and self.operand.scaling.global_scale
+        return real_values(part) if part else None
+
+    @property
+    def codes(self) -> NDArray[Any]:
+        """One code an element: a view, or a read-only copy if the codes are packed."""
+        codes = self.operand.scaled(None)
+        if codes.form.is_packed:
+            unpacked = Form.dense(self.dtype, self.shape, codes.form.order)
+            codes = copy(codes, unpacked)._replace(is_writable=False)
+        return codes.to_numpy().view(self.dtype.numpy)
+
+    def tobytes(self) -> bytes:
+        """The codes in row-major order, little-endian and packed."""
+        packed = copy(self.operand.scaled(None), Form.dense(self.dtype, self.shape, packs=True))
+        return np.asarray(packed.owner).tobytes()
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """A view with the axes in the given order, or reversed."""
+        given = as_integers("axes", axes[0] if len(axes) == 1 else axes)
+        order = [as_axis(axis, self.ndim) for axis in given or range(self.ndim)[::-1]]
+        if sorted(order) != list(range(self.ndim)):
+            raise Error(f"axes must name each of the {self.ndim} axes once, but is {given}.")
+        return Tensor(permute(self.operand, order))
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        return self.transpose()
+
+    def __getitem__(self, subscript: object) -> Any:
+        """The real value of one element, or a view of several."""
+        part = view(self.operand, picks(subscript, self.layout))
+        return Tensor(part) if part.shape else real_values(part).item()
+
+    def __setitem__(self, subscript: object, values: Any) -> None:
+        """Round and saturate real values. If one is refused, nothing is written."""
+        target = view(self.operand, picks(subscript, self.layout))
+        source = as_operand(values, "The value")
+        target.check_writable("This tensor")
+        check_broadcast("The value", source.shape, target.shape)
+        if not self.dtype.has_nan:
+            check_transfer(source, target, _SATURATE)
+        transfer(source, target, _SATURATE)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A tensor of rank 0 has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """The real values. Unscaled codes keep their type, and are shared unless packed."""
+        is_decoded = self.operand.scaling is not None or self.dtype is BINARY
+        if copy is False and (is_decoded or self.dtype.is_packed):
+            raise Error("A tensor that is packed or has scales must be copied to become an array.")
+        values = real_values(self.operand) if is_decoded else self.codes
+        return np.array(values, dtype) if copy and not is_decoded else np.asarray(values, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Only public names go in, so that a pickle outlives changes to the inner ones.
+        scaling = self.operand.scaling
+        rebuild = functools.partial(
+            Tensor.from_bytes,
+            scale=self.scale,
+            zero_point=self.zero_point if scaling and scaling.zero_point else None,
+            global_scale=self.global_scale,
+            **self._granularity._asdict(),
+        )
+        return rebuild, (bytearray(self.tobytes()), self.shape, self.dtype.name)
+
+    def __repr__(self) -> str:
+        fields = {"shape": self.shape, "dtype": self.dtype, "axis": self.axis, "block": self.block}
+        if self.scale is not None and not self.scale.shape:
+            fields |= {"scale": self.scale, "zero_point": self.zero_point}
+        shown = (f"{name}={value!s}" for name, value in fields.items() if value is not None)
+        return f"Tensor({', '.join(shown)})"
+
+    @property
+    def _granularity(self) -> Granularity:
+        return Granularity.of(self.operand.scaling.block if self.operand.scaling else ())
+
+    def _public(self, part: Operand) -> NDArray[Any]:
+        assert self.operand.scaling is not None
+        shape = public_shape(self.shape, self.operand.scaling.block)
+        values = part.to_numpy().view(part.dtype.numpy)
+        return np.broadcast_to(values.reshape(shape) if values.shape else values, shape)
+
+
+def _as_stored(codes: Operand, dtype: DType) -> Operand:
+    """Codes as a `Tensor` keeps them: of `dtype`, packed, and a whole number of codes apart."""
+    form = Form.dense(dtype, codes.shape, codes.form.order, packs=True)
+    is_even = all(stride % form.width == 0 for stride in codes.form.strides)
+    if codes.form._replace(strides=form.strides, phase=0) == form and is_even:
+        return codes
+    if dtype is BINARY and codes.dtype is not BINARY:
+        bits = _as_stored(codes, BOOL)
+        codes = Operand.of((bits.to_numpy() != 0).view(np.uint8).reshape(codes.shape), BINARY)
+    stored = Operand.empty(form)
+    try:
+        transfer(codes, stored, _EXACT, is_fresh=True)
+    except RefusedValueError as refused:
+        raise Error(
+            f"Codes must be values of {dtype}, but the one at {refused.index} is "
+            f"{refused.value!r}. To round real values, use cast or quantize."
+        ) from None
+    return stored
