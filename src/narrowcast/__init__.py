@@ -12,8 +12,8 @@ _HOMES = {
     "layout": ["Layout"],
     "jit.settings": ["get_num_threads", "set_num_threads"],
     "tensor.tensor": ["Tensor"],
-    "api.casts": ["cast", "dequantize"],
-    "quantization": ["quantize"],
+    "api.casts": ["cast"],
+    "api.quantize": ["dequantize", "quantize"],
     "sampling": [
         *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),
         *("NonZero", "Normal", "Ramp", "Sparse", "Uniform", "fill"),

@@ -63,6 +63,11 @@ def unravel(position: int, shape: Shape) -> Shape:
     )
 
 
+def spell_index(index: Shape) -> str:
+    """An index for a message: bare if it has one axis."""
+    return str(index[0] if len(index) == 1 else index)
+
+
 @dataclass(frozen=True, init=False)
 class Layout:
     """A shape and its strides, which are row-major unless given.

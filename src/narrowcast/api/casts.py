@@ -1,18 +1,14 @@
-"""`cast` and `dequantize`."""
+"""`cast`."""
 
-from collections.abc import Hashable
 from typing import Any
 
-from narrowcast.api.shortcuts import Shortcuts, signature, transfer_shortcut
+from narrowcast.api.shortcuts import Shortcuts, signature, spell, transfer_shortcut
 from narrowcast.casting import Cast
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
-from narrowcast.elementwise.transfer import decoding_overflow
-from narrowcast.tensor import as_operand
 
-_shortcuts = Shortcuts()
-_NUMBERS = {int, float, type(None)}
+_shortcuts: Shortcuts[Any] = Shortcuts()
 
 
 def cast(
@@ -37,7 +33,7 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    numbers = "" if bias is scale is nan is seed is None else _spell(bias, scale, nan, seed)
+    numbers = "" if bias is scale is nan is seed is None else spell(bias, scale, nan, seed)
     key = signature(x), dtype, rounding, overflow, numbers, out is None or signature(out)
     if (shortcut := _shortcuts.find(key)) and (result := shortcut(x, out)) is not None:
         return result
@@ -49,18 +45,3 @@ def cast(
     if rounding != "stochastic":
         _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))
     return result
-
-
-def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
-    """The real values of a quantized `Tensor`. No finite code decodes to infinity.
-
-    >>> from narrowcast import Tensor
-    >>> dequantize(Tensor.from_codes([1, 2], "int4", scale=0.5))
-    array([0.5, 1. ], dtype=float32)
-    """
-    return cast(t, dtype, overflow=decoding_overflow(as_operand(t, "t").form), out=out)
-
-
-def _spell(*options: object) -> Hashable:
-    """Plain numbers as text, which tells 0.0 from -0.0. An array could change between calls."""
-    return repr(options) if _NUMBERS.issuperset(map(type, options)) else None

@@ -5,7 +5,7 @@ that has been checked leaves a shortcut, keyed on everything that the checks loo
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -17,22 +17,25 @@ from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.outputs import allocator
 from narrowcast.tensor.pytorch import is_torch, mark_written, torch_signature
 
-Shortcut = Callable[[Any, Any], Any]
+Result = TypeVar("Result")
+Shortcut = Callable[[Any, Any], Result | None]
 """Takes the call's arrays. Returns its result, or None to send it the long way after all."""
 
+_NUMBERS = {int, float, type(None)}
 
-class Shortcuts:
+
+class Shortcuts(Generic[Result]):
     def __init__(self) -> None:
-        self._known: dict[Hashable, Shortcut | None] = {}
+        self._known: dict[Hashable, Shortcut[Result] | None] = {}
         on_change(self._known.clear)
 
-    def find(self, key: Hashable) -> Shortcut | None:
+    def find(self, key: Hashable) -> Shortcut[Result] | None:
         try:
             return self._known.get(key)
         except TypeError:  # An unhashable option, which the long way refuses by name.
             return None
 
-    def offer(self, key: tuple[Hashable, ...], make: Callable[[], Shortcut | None]) -> None:
+    def offer(self, key: tuple[Hashable, ...], make: Callable[[], Shortcut[Result] | None]) -> None:
         """Keep a shortcut, unless a part of `key` is None: something that cannot be keyed."""
         if not any(part is None for part in key) and key not in self._known:
             if len(self._known) >= CACHED_PLANS:
@@ -47,9 +50,14 @@ def signature(x: Any) -> Hashable:
     return (x.operand.form,) if type(x) is Tensor else torch_signature(x)
 
 
+def spell(*options: object) -> Hashable:
+    """Plain numbers as text, which tells 0.0 from -0.0. None for arrays, which can change."""
+    return repr(options) if _NUMBERS.issuperset(map(type, options)) else None
+
+
 def transfer_shortcut(
     x: Any, result: Any, out: Any, rules: Rules, extras: Extras
-) -> Shortcut | None:
+) -> Shortcut[Any] | None:
     """A way to repeat the transfer from `x` to `result`, which is `out` or was new."""
     source, target = as_operand(x), as_operand(result)
     if isinstance(result, Tensor) or target.dtype.nbytes(target.form.size) >= STREAMED_BYTES:

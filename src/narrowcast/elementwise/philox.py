@@ -29,6 +29,8 @@ class Purpose(enum.IntEnum):
 
     SAMPLING = 0
     ROUNDING = 1
+    THINNING = 2
+    SHUFFLING = 3
 
 
 class Positions(NamedTuple):

@@ -145,7 +145,10 @@ class Span:
 
         These are float32 if that holds the codes, the scales and the formats in `also_holds`.
         """
-        value = self.value(port).broadcast(self.lanes)
+        return self.apply_scales(self.value(port).broadcast(self.lanes), port, *also_holds)
+
+    def apply_scales(self, value: Vector, port: Port, *also_holds: DType) -> Vector:
+        """What decoded codes would stand for, if they were the port's."""
         if port.scaling is None:
             return value
         work = work_type(*(part.dtype for part in port.parts), *also_holds)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from narrowcast.dtypes import FLOAT32, INT8, INT64, UINT64, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.decoder import float_format
-from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.form import Form
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.philox import Seed, seed_key
@@ -24,7 +23,7 @@ from narrowcast.elementwise.walk import Walk
 from narrowcast.errors import check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.jit.memory import STREAM_ALIGNMENT
-from narrowcast.layout import MAX_SIZE, Shape, unravel
+from narrowcast.layout import MAX_SIZE, Shape, spell_index, unravel
 
 # An output this large would only push everything else out of the caches.
 STREAMED_BYTES = 8 << 20
@@ -43,6 +42,9 @@ class Extras(NamedTuple):
     def by_name(self) -> dict[str, Operand]:
         return {name: each for name, each in zip(self._fields, self, strict=True) if each}
 
+
+DECODING = Rules(overflow="saturate", keeps_infinity=True)
+"""The rules under which no finite code decodes to infinity."""
 
 _PLAIN, _NO_EXTRAS, _NO_TALLY = Rules(), Extras(), Tally()
 _REPORT = Use(Form(INT64, (), ()))
@@ -92,10 +94,16 @@ def copy(source: Operand, form: Form) -> Operand:
     return target
 
 
-def check_transfer(source: Operand, target: Operand, rules: Rules) -> None:
+def check_transfer(
+    source: Operand,
+    target: Operand,
+    rules: Rules,
+    extras: Extras = _NO_EXTRAS,
+    chunk: Chunk | None = None,
+) -> None:
     """Raise what `transfer` would, but write nothing."""
     source, target = share_blocks([source, target])
-    _raise_if_refused({"source": source}, target, rules, None)
+    _raise_if_refused({"source": source} | extras.by_name(), target, rules, chunk)
 
 
 def real_values(source: Operand) -> NDArray[Any]:
@@ -104,13 +112,8 @@ def real_values(source: Operand) -> NDArray[Any]:
     if dtype is source.dtype and not source.scaling:
         return source.to_numpy()
     values = Operand.empty(Form.dense(dtype, source.shape, source.form.order))
-    transfer(source, values, Rules(overflow=decoding_overflow(source.form)), is_fresh=True)
+    transfer(source, values, DECODING, is_fresh=True)
     return values.to_numpy()
-
-
-def decoding_overflow(source: Form) -> Overflow:
-    """The rule under which no finite code decodes to infinity."""
-    return "auto" if source.dtype.has_infinity else "saturate"
 
 
 def real_dtype(form: Form) -> DType:
@@ -217,7 +220,7 @@ def _value_at(source: Operand, index: list[int]) -> float:
 
 
 def _explain(reason: Reason, index: Shape, value: float, dtype: DType, is_computed: bool) -> str:
-    place = f"{value!r} at index {index[0] if len(index) == 1 else index}"
+    place = f"{value!r} at index {spell_index(index)}"
     if reason == "too_wide":
         return (
             f"Bias and scale work in float64, which cannot hold {place}. Cast it to float64 first."

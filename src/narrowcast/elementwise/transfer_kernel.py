@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from narrowcast.dtypes import FLOAT64
 from narrowcast.elementwise.decoder import decode, float_format
-from narrowcast.elementwise.encoder import Overflow
+from narrowcast.elementwise.encoder import Overflow, encode
 from narrowcast.elementwise.philox import Purpose, random_words
 from narrowcast.elementwise.rounding import Rounder, Rounding, is_same_number
 from narrowcast.elementwise.tally import Reason, Tally
@@ -27,6 +27,8 @@ class Rules(NamedTuple):
     """Refuse a value that does not survive unchanged."""
     is_counted: bool = False
     """Return a `Tally`."""
+    keeps_infinity: bool = False
+    """A code that is infinite stays so, even where the overflow rule clamps."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
     codes, overflowed = encode_real(
         span, value, target, _rounder(span, ports, rules), rules.overflow, real_format
     )
+    if rules.keeps_infinity and source.dtype.has_infinity:
+        is_infinite = abs(span.value(source)) == float("inf")
+        codes = select(is_infinite, encode(value, target.dtype).codes, codes)
     stored = decode(codes, target.dtype)
     if is_computed:
         overflowed |= (abs(value) == float("inf")) & real.is_finite()

@@ -12,7 +12,7 @@ from narrowcast.elementwise.form import Block, Form, Scaling, grid_shape
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.transfer import copy, real_values
 from narrowcast.errors import Error
-from narrowcast.layout import Shape, as_axis, as_integers, unravel
+from narrowcast.layout import Shape, as_axis, as_integers, spell_index, unravel
 from narrowcast.tensor.inputs import as_operand, is_untyped
 
 BlockLike = int | Sequence[int | None] | None
@@ -78,30 +78,32 @@ def make_scaling(
     scale: Any,
     zero_point: Any = None,
     global_scale: Any = None,
+    *,
+    work: DType | None = None,
 ) -> Scaling[Operand] | None:
-    """Check and copy scales. Arrays keep their float types; Python's numbers take the usual one."""
+    """Check and copy scales. Arrays keep their float types, unless told a `work` type."""
     if scale is None:
         if any(option is not None for option in (zero_point, global_scale, *granularity)):
             raise Error("zero_point, global_scale, axis and block go with a scale. Give scale too.")
         return None
     if not (codes.dtype.is_float or codes.dtype.is_integer):
         raise Error(f"Codes of the type {codes.dtype} cannot have scales.")
-    sides, usual = granularity.sides(len(codes.shape)), scale_type(codes.dtype)
+    sides = granularity.sides(len(codes.shape))
     # Under a global scale, a block's own may have been rounded to zero.
-    scales = _read_scale("scale", scale, usual, may_be_zero=global_scale is not None)
+    scales = _read_scale("scale", scale, work, may_be_zero=global_scale is not None)
     scaling = Scaling(sides, _on_grid("scale", scales, codes.shape, sides))
     if zero_point is not None:
         points = _read_zero_point(zero_point, codes.dtype)
         scaling = scaling._replace(zero_point=_on_grid("zero_point", points, codes.shape, sides))
     if global_scale is not None:
-        overall = _read_scale("global_scale", global_scale, usual, may_be_zero=False)
+        overall = _read_scale("global_scale", global_scale, work, may_be_zero=False)
         scaling = scaling._replace(global_scale=_on_grid("global_scale", overall, (), ()))
     return scaling
 
 
-def _read_scale(name: str, scale: Any, usual: DType, *, may_be_zero: bool) -> Operand:
+def _read_scale(name: str, scale: Any, work: DType | None, *, may_be_zero: bool) -> Operand:
     given = as_operand(scale, name, allows_grad=True)
-    dtype = given.dtype if given.dtype.is_float and not is_untyped(scale) else usual
+    dtype = work or (given.dtype if given.dtype.is_float and not is_untyped(scale) else FLOAT32)
     stored = copy(given, Form.dense(dtype, given.shape))
     values = real_values(stored)
     is_valid = np.isfinite(values) & (values >= 0 if may_be_zero else values > 0)
@@ -126,7 +128,7 @@ def _read_zero_point(zero_point: Any, codes: DType) -> Operand:
 def _check(rule: str, is_valid: NDArray[np.bool_], given: Operand) -> None:
     if not is_valid.all():
         index = unravel(int(np.argmin(is_valid)), given.shape)
-        place = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        place = f" at index {spell_index(index)}" if index else ""
         raise Error(f"{rule}, but is {real_values(given)[index].item()!r}{place}.")
 
 

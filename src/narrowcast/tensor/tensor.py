@@ -18,7 +18,7 @@ from narrowcast.elementwise.transfer import check_transfer, copy, real_values, t
 from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
-from narrowcast.layout import Layout, Shape, ShapeLike, as_axis, as_integers, as_shape
+from narrowcast.layout import Layout, Shape, ShapeLike, as_axis, as_integers, as_shape, spell_index
 from narrowcast.tensor.indexing import picks
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
 from narrowcast.tensor.scales import (
@@ -259,7 +259,7 @@ def _as_stored(codes: Operand, dtype: DType) -> Operand:
         transfer(codes, stored, _EXACT, is_fresh=True)
     except RefusedValueError as refused:
         raise Error(
-            f"Codes must be values of {dtype}, but the one at {refused.index} is "
+            f"Codes must be values of {dtype}, but that at index {spell_index(refused.index)} is "
             f"{refused.value!r}. To round real values, use cast or quantize."
         ) from None
     return stored

@@ -1,0 +1,101 @@
+"""Exact percentiles by histogram. Each pass narrows the keys in which a rank can lie."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import INT64
+from narrowcast.elementwise.decoder import code_type
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.space import Use
+from narrowcast.elementwise.tile import Port, Tile, body
+from narrowcast.elementwise.walk import Walk
+from narrowcast.jit import I64, U32, loop, plan_cache, select, stack, when
+from narrowcast.jit.lanes import any_lane
+from narrowcast.quantization.extremes import key_type, keys_of
+
+# More bins save a pass over the data, but take some 0.2 ms to clear and to sum.
+_FEW_BITS, _MANY_BITS, _LARGE = 11, 16, 1 << 20
+
+
+class Search(NamedTuple):
+    """For each end, the key with `skips` above it is among the 2^`open_bits` from `floors` up."""
+
+    extremes: NDArray[Any]
+    floors: tuple[int, ...]
+    skips: tuple[int, ...]
+    open_bits: int
+    bits_a_pass: int
+
+    @classmethod
+    def start(cls, extremes: NDArray[Any], size: int, percentile: float) -> Search:
+        """Two ends share what is clipped equally."""
+        ends = len(extremes)
+        skip = math.floor(size * (100 - Fraction(str(percentile))) / 100 / ends)
+        bits_a_pass = _MANY_BITS if size > _LARGE else _FEW_BITS
+        open_bits = 8 * extremes.itemsize if skip else 0
+        floors = (0,) * ends if skip else tuple(extremes.ravel().tolist())
+        return cls(extremes, floors, (skip,) * ends, open_bits, bits_a_pass)
+
+    @property
+    def _shift(self) -> int:
+        return max(self.open_bits - self.bits_a_pass, 0)
+
+    def histograms(self, source: Operand) -> NDArray[np.int64]:
+        """One for each end. Those of chunks add up."""
+        ends, bins = len(self.floors), 1 << (self.open_bits - self._shift)
+        walk = _plan(source.form, ends, bins)
+        counts = np.zeros((walk.threads, ends, bins + 1), np.int64)
+        limits = np.array([self._shift, bins, *self.floors], self.extremes.dtype)
+        walk.run(*source.addresses, limits, counts)
+        total: NDArray[np.int64] = counts[..., :bins].sum(axis=0)
+        return total
+
+    def narrowed(self, counts: NDArray[np.int64]) -> Search:
+        floors, skips = [], []
+        for floor, skip, histogram in zip(self.floors, self.skips, counts, strict=True):
+            from_top = np.cumsum(histogram[::-1])
+            place = int(np.searchsorted(from_top, skip, side="right"))
+            bin = len(histogram) - 1 - place
+            floors.append(floor + (bin << self._shift))
+            skips.append(skip - int(from_top[place] - histogram[bin]))
+        return self._replace(floors=tuple(floors), skips=tuple(skips), open_bits=self._shift)
+
+    def result(self) -> NDArray[Any]:
+        """The keys found, or the true extremes if clipping would leave no range at all."""
+        keys = np.array(self.floors, self.extremes.dtype).reshape(self.extremes.shape)
+        # A value's two keys add up to all ones, and so, but for 1, do those of 0.0 and -0.0.
+        width = sum(self.floors) - (int(np.iinfo(keys.dtype).max) if len(keys) == 2 else 0)
+        return keys if width >= len(keys) else self.extremes
+
+
+@plan_cache
+def _plan(source: Form, ends: int, bins: int) -> Walk:
+    operands = {
+        "source": Use(source),
+        "limits": Use(Form(key_type(source), (), ())),
+        "counts": Use(Form(INT64, (), ()), each_thread=ends * (bins + 1) * INT64.itemsize),
+    }
+    return Walk(_count, source.shape, operands, {"ends": ends}, nanoseconds=0.5)
+
+
+@body
+def _count(tile: Tile, *, source: Port, limits: Port, counts: Port, ends: int) -> None:
+    """Keys outside the range go to one more bin, which saves a branch for each."""
+    shift, bins, *floors = (tile.pointer(limits)[at] for at in range(2 + ends))
+    places = stack(U32, tile.lanes)
+    for span in tile.spans():
+        for end, keys in enumerate(keys_of(span, source, code_type(limits.dtype), ends)):
+            bin = (keys - floors[end]) >> shift
+            is_inside = (bin < bins) & span.is_live
+            with when(any_lane(is_inside)):
+                histogram = tile.pointer(counts).view(I64) + end * (bins.to(I64) + 1)
+                places.store(select(is_inside, bin, bins).to(U32))
+                for lane in loop(tile.lanes):
+                    histogram[places[lane]] += 1
