@@ -1,0 +1,10 @@
+"""How two tensors differ, and what one holds: each in one pass, over any types and layouts.
+
+The results of chunks add up, to the same bits however the tensors were cut.
+"""
+
+from narrowcast.comparison.comparing import check_same_shape, compare, compare_operands
+from narrowcast.comparison.result import Comparison
+from narrowcast.comparison.tolerance import Tolerance
+
+__all__ = ["Comparison", "Tolerance", "check_same_shape", "compare", "compare_operands"]

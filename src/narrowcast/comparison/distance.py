@@ -1,0 +1,88 @@
+"""How many values of the coarser side's format lie between two numbers: their distance in ulps.
+
+Between values of that format it is a whole number. Elsewhere it grows evenly from one to the next,
+so that a correct rounding to nearest is at most 1/2 away.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+from narrowcast.dtypes import FLOAT32, FLOAT64, DType
+from narrowcast.elementwise.decoder import float_format
+from narrowcast.elementwise.rounding import to_float
+from narrowcast.elementwise.tile import Port, Span, work_type
+from narrowcast.jit import F32, F64, Type, Vector, constant, maximum, minimum, select
+from narrowcast.jit.arithmetic import clamp
+
+
+class Side(NamedTuple):
+    port: Port
+    real: Vector
+
+
+def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Vector:
+    """F64. `size` is that of their difference. Which side is coarser may vary by element."""
+    orders = [(first, second), (second, first)]
+    if not (first.port.scaling or second.port.scaling):
+        coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
+        orders = coarser[:1] or orders
+    return functools.reduce(minimum, (_on_grid(span, own, other, size) for own, other in orders))
+
+
+def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Vector:
+    dtype = own.port.dtype
+    if own.port.scaling:
+        code, place = _in_code_units(span, own.port, other)
+        steps = _between_floats(code, place, dtype) if dtype.is_float else abs(code - place).to(F64)
+        return select(size == 0, 0, steps)
+    if dtype.is_float:
+        # Rounding to odd keeps a 64-bit integer on its side of every narrower format's midpoints.
+        place = other.real.to(F64) if dtype is FLOAT64 else to_float(other.real)
+        return _between_floats(own.real, place, dtype)
+    return size * 0.5 if dtype.kind == "sign" else size
+
+
+def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
+    """Our code, and the other value as the encoder has it just before rounding to such a code."""
+    assert own.scaling is not None
+    work = work_type(*(part.dtype for part in (*own.parts, *other.port.parts)))
+    code, scale = span.value(own).to(work).broadcast(span.lanes), span.scale(own.scaling, work)
+    if theirs := other.port.scaling:
+        # By the ratio of the scales, so that equal scales give whole steps.
+        steps = span.value(other.port).to(work).broadcast(span.lanes)
+        if theirs.zero_point:
+            steps -= span.value(theirs.zero_point).to(work)
+        place = steps * (span.scale(theirs, work) / scale)
+    else:
+        place = other.real.to(work) / scale
+    if own.scaling.zero_point is None:
+        return code, place
+    zero_point = span.value(own.scaling.zero_point).to(work)
+    if own.scaling.zero_point.dtype.is_float or own.dtype.is_float:
+        return code, place + zero_point
+    return code - zero_point, place
+
+
+def _between_floats(first: Vector, second: Vector, dtype: DType) -> Vector:
+    is_narrow = first.type == second.type == F32 and dtype.min_exponent >= FLOAT32.min_exponent
+    work = F32 if is_narrow and dtype is not FLOAT64 else F64
+    first, second, holder = first.to(work), second.to(work), float_format(work)
+    per_place = 2.0 ** (dtype.mantissa_bits - holder.mantissa_bits)
+    if dtype.min_exponent == holder.min_exponent:
+        return _places_between(first, second, work, 0) * per_place
+    # The holder goes on to finer places where the format's stay the same, so those are apart.
+    normal = math.ldexp(1, dtype.min_exponent)
+    near, other_near = (clamp(value, -normal, normal).to(F64) for value in (first, second))
+    subnormal_places = abs(near - other_near) * (1 / dtype.smallest_subnormal)
+    return _places_between(first, second, work, normal) * per_place + subnormal_places
+
+
+def _places_between(first: Vector, second: Vector, work: Type, least: float) -> Vector:
+    """The floats of type `work` between the two, leaving out those of a size under `least`."""
+    start = constant(least, work).view(work.signed)
+    sizes = [abs(value).view(work.signed) for value in (first, second)]
+    rank, other_rank = (maximum(size, start) - start if least else size for size in sizes)
+    is_opposite = (first.view(work.signed) ^ second.view(work.signed)) < 0
+    places = select(is_opposite, rank + other_rank, abs(rank - other_rank))
+    return places.view(work.unsigned).to(F64)

@@ -1,0 +1,41 @@
+"""Test data: the same bits from the same seed, in any type and layout, on every machine.
+
+A distribution (`distributions`) and a target's format choose a sampler (`recipes`, `samplers`),
+which one kernel runs (`kernel`). docs/random-streams.md states the streams, which never change.
+"""
+
+from narrowcast.sampling.distributions import (
+    AllCodes,
+    Bernoulli,
+    Constant,
+    Cycle,
+    Distinct,
+    Distribution,
+    DistributionLike,
+    Integers,
+    NonZero,
+    Normal,
+    Ramp,
+    Sparse,
+    Uniform,
+)
+from narrowcast.sampling.filling import Filler, fill, random
+
+__all__ = [
+    "AllCodes",
+    "Bernoulli",
+    "Constant",
+    "Cycle",
+    "Distinct",
+    "Distribution",
+    "DistributionLike",
+    "Filler",
+    "Integers",
+    "NonZero",
+    "Normal",
+    "Ramp",
+    "Sparse",
+    "Uniform",
+    "fill",
+    "random",
+]

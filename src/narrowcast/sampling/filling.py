@@ -1,0 +1,205 @@
+"""Filling a tensor, or any chunk of one, from a distribution."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast import dtypes
+from narrowcast.dtypes import BINARY, UINT8, UINT64
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import Form, grid_shape
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.philox import WORDS_A_BLOCK, Seed, seed_key
+from narrowcast.elementwise.rounding import ROUNDINGS, Rounding
+from narrowcast.elementwise.space import Use
+from narrowcast.elementwise.walk import Walk
+from narrowcast.errors import Error, check_choice
+from narrowcast.jit import plan_cache
+from narrowcast.layout import Shape, ShapeLike, as_shape
+from narrowcast.sampling.distributions import (
+    Cycle,
+    Distribution,
+    DistributionLike,
+    as_distribution,
+    as_number,
+)
+from narrowcast.sampling.kernel import Header, Steps, sample
+from narrowcast.sampling.recipes import Mixture, Recipe, make_recipe
+from narrowcast.tensor import as_target
+
+# A distribution is refused if one of this many elements has no value after this many attempts.
+_TRIAL_ELEMENTS, _TRIAL_ATTEMPTS = 64, 2048
+# The plans of longer cycles are not kept, since each holds a copy of the values.
+_LONGEST_KEPT_CYCLE = 1024
+# A function's results are Python objects, so they are packed this many at a time.
+_CALLS_A_BATCH = 1 << 16
+
+_KEY, _WORDS = Use(Form(UINT8, (), ()), "index"), Use(Form(UINT64, (), ()))
+
+
+class Plan(NamedTuple):
+    walk: Walk
+    recipe: Recipe
+
+    def run(self, buffers: list[Any], position: int, key: int) -> bool:
+        """Fill the target at `buffers`, and return whether every element found a value."""
+        signed_key = key - (key >> 63 << 64)
+        return not self.walk.run(*buffers, position, signed_key, self.recipe.words)
+
+
+class Filler:
+    """The checked options of `fill`, with the seed settled. It pickles if its `dist` does."""
+
+    def __init__(
+        self,
+        dist: DistributionLike | None = None,
+        *,
+        seed: Seed = None,
+        rounding: Rounding = "nearest_even",
+    ) -> None:
+        self._dist = None if dist is None else as_distribution("dist", dist)
+        self._mixture, self._key = Mixture.of(dist), seed_key(seed)
+        self._rounding = check_choice("rounding", rounding, ROUNDINGS)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether it calls a function, so that chunks must be row-major runs, filled in order."""
+        return callable(self._mixture.base)
+
+    def check(self, form: Form) -> None:
+        """Refuse now what a tensor without scales could not be filled with later."""
+        if not self.is_sequential:
+            self.plan(form, Chunk.of(form.shape))
+
+    def run(self, target: Operand, chunk: Chunk | None = None) -> None:
+        chunk = chunk or Chunk.of(target.shape)
+        if self.is_sequential and not chunk.size:
+            return
+        plan = self.plan(target.form, chunk)
+        if target.scaling and chunk.size and not _passes_trial(plan.recipe, target):
+            raise self._unmet(target.form)
+        if not plan.run(target.addresses, chunk.position, self._key):
+            raise self._unmet(target.form)
+
+    def plan(self, form: Form, chunk: Chunk) -> Plan:
+        mixture, base, position = self._mixture, self._mixture.base, chunk.position
+        arguments = form, chunk.whole, position % WORDS_A_BLOCK, self._rounding
+        if callable(base):
+            calls = Cycle(_collect(base, chunk.size, position))
+            plan = _make_plan(mixture._replace(base=calls), *arguments, position)
+        elif isinstance(base, Cycle) and len(base.values) > _LONGEST_KEPT_CYCLE:
+            plan = _make_plan(mixture, *arguments)
+        else:
+            plan = _kept_plan(mixture, *arguments)
+        if plan is None:
+            raise self._unmet(form)
+        return plan
+
+    def _unmet(self, form: Form) -> Error:
+        where = f"{form.dtype}{' under these scales' * bool(form.scaling)}"
+        if self._mixture.is_nonzero:
+            return Error(
+                f"NonZero needs values that are not zero in {where}, but {self._mixture.base} "
+                "gives none, or almost none. Use larger values or a finer type."
+            )
+        dist = self._dist or "The default, Uniform(0, 1),"
+        return Error(f"{dist} stays in its range, but {where} has no value there. Widen the range.")
+
+
+def fill(
+    target: Any,
+    dist: DistributionLike | None = None,
+    *,
+    seed: Seed = None,
+    rounding: Rounding = "nearest_even",
+) -> Any:
+    """Fill an array or a `Tensor` in place with real values, rounded and saturated, and return it.
+
+    `dist` is a distribution, or a function that returns the next number. The default is
+    `Uniform()` for floats, and every code alike for integers.
+
+    >>> from narrowcast import Ramp
+    >>> fill(np.zeros(4, np.int8), Ramp(125))
+    array([125, 126, 127, 127], dtype=int8)
+    """
+    Filler(dist, seed=seed, rounding=rounding).run(as_target(target, "target"))
+    return target
+
+
+def random(
+    shape: ShapeLike,
+    dtype: object = "float32",
+    dist: DistributionLike | None = None,
+    *,
+    seed: Seed = None,
+    rounding: Rounding = "nearest_even",
+) -> NDArray[Any]:
+    """A new NumPy array, filled as by `fill`."""
+    filler, form = Filler(dist, seed=seed, rounding=rounding), array_form(shape, dtype)
+    filler.check(form)
+    result = np.empty(form.shape, form.dtype.numpy)
+    filler.run(Operand.of(result))
+    return result
+
+
+def array_form(shape: ShapeLike, dtype: object) -> Form:
+    """The form of the array that `random` is asked for."""
+    if isinstance(dtype, Distribution):
+        raise Error(f'The type comes before the distribution: random(shape, "float32", {dtype}).')
+    if dtypes.dtype(dtype) is BINARY:
+        raise Error('Only a Tensor can be binary: use fill(Tensor.zeros(shape, "binary")).')
+    return Form.dense(dtypes.dtype(dtype), as_shape(shape))
+
+
+def _make_plan(
+    mixture: Mixture, form: Form, whole: Shape, phase: int, rounding: Rounding, origin: int = 0
+) -> Plan | None:
+    """None if the format, having no scales, cannot meet the distribution."""
+    recipe = make_recipe(mixture, form, math.prod(whole), rounding, origin)
+    if not form.scaling and form.size:
+        trial = Operand.empty(Form.dense(form.dtype, (min(form.size, _TRIAL_ELEMENTS),)))
+        if not _passes_trial(recipe, trial):
+            return None
+    return Plan(_walk(recipe.steps, form, whole, phase), recipe)
+
+
+_kept_plan = plan_cache(_make_plan)
+
+
+@plan_cache
+def _walk(steps: Steps, form: Form, whole: Shape, phase: int) -> Walk:
+    index = Use.of_index(form.shape, whole, phase)
+    operands = {"target": Use(form, "write"), "index": index, "key": _KEY, "words": _WORDS}
+    cost = steps.sampler.nanoseconds
+    return Walk(sample, form.shape, operands, {"steps": steps}, nanoseconds=cost)
+
+
+def _passes_trial(recipe: Recipe, like: Operand) -> bool:
+    """Whether a few elements of scratch, or one under each scale, all find a value soon."""
+    if not (recipe.steps.is_nonzero or recipe.steps.is_bounded):
+        return True
+    if like.scaling:
+        grid = grid_shape(like.shape, like.scaling.block)
+        scaling = like.scaling._replace(block=(1,) * len(grid))
+        like = Operand.empty(Form.dense(like.dtype, grid)).scaled(scaling)
+    words = recipe.words.copy()
+    words[Header.MOST_ATTEMPTS] = _TRIAL_ATTEMPTS
+    walk = _walk(recipe.steps, like.form, like.shape, 0)
+    return Plan(walk, recipe._replace(words=words)).run(like.addresses, position=0, key=0)
+
+
+def _collect(function: Callable[[], Any], count: int, first: int) -> Any:
+    """The next `count` results of a function, as something that `Cycle` takes exactly."""
+    batches = []
+    for start in range(0, count, _CALLS_A_BATCH):
+        results = [function() for _ in range(min(_CALLS_A_BATCH, count - start))]
+        if set(map(type, results)) != {float}:
+            numbered = enumerate(results, first + start)
+            results = [as_number(f"The function's value {at:,}", each) for at, each in numbered]
+        batches.append(Cycle(results).values)
+    if len({batch.dtype for batch in batches}) == 1:
+        return np.concatenate(batches)
+    return (number for batch in batches for number in batch.tolist())
