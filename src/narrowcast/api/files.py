@@ -1,0 +1,164 @@
+"""Files from Python: `load`, `save`, and the commands `convert` and `quantize` as functions."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from narrowcast.elementwise.encoder import Overflow
+from narrowcast.elementwise.philox import Seed
+from narrowcast.elementwise.rounding import Rounding
+from narrowcast.errors import Error
+from narrowcast.files.arrays import UNNAMED
+from narrowcast.files.derived import in_memory
+from narrowcast.files.messages import Loss
+from narrowcast.files.options import LoadKeywords, ReadKeywords, ReadOptions
+from narrowcast.files.source import PathLike, Source, open_source
+from narrowcast.files.tensors import StoredTensor
+from narrowcast.files.writer import output_name
+from narrowcast.streaming.convert import Conversion, convert_source, save_source
+from narrowcast.streaming.driver import Driver, Progress
+from narrowcast.streaming.run import Run
+from narrowcast.streaming.summary import Summary
+from narrowcast.tensor import Tensor, as_operand
+
+
+def load(
+    path: PathLike,
+    name: str | None = None,
+    *,
+    dtype: object = None,
+    **reading: Unpack[LoadKeywords],
+) -> Any:
+    """One array, mapped read-only where the format allows. A `Tensor` if packed or scaled.
+
+    `dtype` and `shape` say what the file itself does not. `path` may be a folder or a pattern of
+    shards, whose rows are joined.
+    """
+    options = ReadOptions.of(from_=dtype, name=name, **reading)
+    source = open_source(path, options, allows_unknown_scheme=True)
+    _warn_of_losses(source)
+    return _as_array(source.one())
+
+
+def load_all(
+    path: PathLike, *, dtype: object = None, **reading: Unpack[LoadKeywords]
+) -> Mapping[str, Any]:
+    """Every array of a file or a model folder, by name. Each is loaded when it is asked for."""
+    options = ReadOptions.of(from_=dtype, **reading)
+    source = open_source(path, options, allows_unknown_scheme=True)
+    _warn_of_losses(source)
+    return LazyArrays(source)
+
+
+class LazyArrays(Mapping[str, Any]):
+    def __init__(self, source: Source) -> None:
+        self._tensors = source.picked
+        self.metadata = dict(source.metadata)
+
+    def __getitem__(self, name: str) -> Any:
+        return _as_array(self._tensors[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(f'{name!r}: <{each}>' for name, each in self._tensors.items())}}}"
+
+
+def save(
+    path: PathLike,
+    array_or_mapping: Any,
+    *,
+    overwrite: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    rounding: Rounding | None = None,
+    overflow: Overflow | None = None,
+    nan: float | None = None,
+    allow_underflow: bool = False,
+) -> Summary:
+    """Write an array, or a mapping of names to arrays, in the format that the suffix names.
+
+    A suffix that names a type, such as .fbin, converts to it under the file rules.
+    """
+    arrays = array_or_mapping
+    named = arrays if isinstance(arrays, Mapping) else {UNNAMED: arrays}
+    if metadata is None:
+        metadata = arrays.metadata if isinstance(arrays, LazyArrays) else {}
+    for text in (*named, *metadata, *metadata.values()):
+        if not isinstance(text, str):
+            raise Error(f"Names and metadata must be text, but one is {text!r}.")
+    tensors = {name: in_memory(as_operand(x, f"The array {name!r}")) for name, x in named.items()}
+    source = Source(Path(path), output_name(Path(path)).format, tensors, tensors, (), metadata, ())
+    conversion = Conversion(
+        rounding=rounding, overflow=overflow, nan=nan, allow_underflow=allow_underflow
+    )
+    return save_source(source, conversion, Run(Driver(), overwrite))
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    to: object = None,
+    bias: Any = None,
+    scale: Any = None,
+    rounding: Rounding | None = None,
+    overflow: Overflow | None = None,
+    nan: float | None = None,
+    seed: Seed = None,
+    normalize: bool = False,
+    allow_underflow: bool = False,
+    overwrite: bool = False,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Summary:
+    """`narrowcast convert`: stream a file, shards or a model folder into another type or format.
+
+    `from_` is the command's `--from`. `cluster` is a Dask scheduler's address, or a `Client`.
+    """
+    conversion = Conversion(
+        to, bias, scale, rounding, overflow, nan, seed, normalize, allow_underflow
+    )
+    options = _options_for(target, reading, wants_codes=conversion.is_computed)
+    with _driver(cluster, progress) as driver:
+        run = Run(driver, overwrite)
+        return convert_source(open_source(source, options), target, conversion, run)
+
+
+def _options_for(
+    target: PathLike, reading: ReadKeywords, *, wants_codes: bool = False
+) -> ReadOptions:
+    """Text and compressed input is unpacked beside the output, since /tmp may be small."""
+    folder = Path(target).resolve().parent
+    spool_folder = folder if folder.is_dir() else None
+    return dataclasses.replace(
+        ReadOptions.of(**reading), wants_codes=wants_codes, spool_folder=spool_folder
+    )
+
+
+def _driver(cluster: Any, progress: Progress | None) -> contextlib.AbstractContextManager[Driver]:
+    return contextlib.nullcontext(Driver(progress))
+
+
+def _as_array(tensor: StoredTensor) -> Any:
+    operand = tensor.load()
+    if tensor.scaling or tensor.dtype.is_packed:
+        return Tensor(operand)
+    return operand.to_numpy().view(tensor.dtype.numpy)
+
+
+def _warn_of_losses(source: Source) -> None:
+    """`load` has no summary in which to say that it left lines or rows out."""
+    for note in source.notes:
+        if isinstance(note, Loss):
+            warnings.warn(note, stacklevel=3)

@@ -1,0 +1,122 @@
+"""Everything that the commands print. Text from a file never acts on the terminal."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from narrowcast.errors import Error
+
+# Work that is over sooner gets no progress bar, and does not pay for importing one.
+_QUIET_SECONDS = 0.3
+
+
+def printable(text: object) -> str:
+    r"""One line, with control characters spelled out.
+
+    >>> print(printable("a\x1b[2J"))
+    a\x1b[2J
+    """
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def say(text: object, *, to_error: bool = False) -> None:
+    stream = sys.stderr if to_error else sys.stdout
+    lines = "\n".join(printable(line.rstrip()) for line in str(text).split("\n"))
+    encoding = stream.encoding or "utf-8"
+    print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def complain(text: str) -> None:
+    say(text, to_error=True)
+
+
+def say_table(heading: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
+    """Columns in line. The first `left` are set to the left, and the rest to the right."""
+    lines = [[printable(cell) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = enumerate(zip(line, widths, strict=True))
+        say("  ".join(cell.ljust(n) if at < left else cell.rjust(n) for at, (cell, n) in cells))
+
+
+def say_json(record: object) -> None:
+    """Strict JSON, in which NaN and the infinities are the strings "nan", "inf" and "-inf"."""
+    import json
+
+    print(json.dumps(_plain(record), indent=2, allow_nan=False))
+
+
+def report(record: object, *, as_json: bool) -> None:
+    (say_json if as_json else say)(record)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and type(value).__name__ != "DType":
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number or value is None else str(value)
+
+
+def explain(error: Exception) -> str:
+    """A line or two for any failure."""
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory."
+    if hasattr(error, "format_message"):  # How Typer refuses a command line.
+        message = str(error.format_message())
+        if "unexpected extra argument" in message:
+            hint = "To join shards, give their folder or a quoted pattern, as in 'part_*.fbin'."
+            return f"{message[:200]}\n{hint}"
+        return f"{message}\nSee --help."
+    return (
+        f"narrowcast failed, which is a bug: {type(error).__name__}: {error}\n"
+        "Please report it, with the output under NARROWCAST_TRACEBACK=1."
+    )
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """A `Progress` that draws on standard error, or None if that is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started, shown = time.monotonic(), list[Any]()
+    with contextlib.ExitStack() as stack:
+
+        def show(label: str, done: int, total: int) -> None:
+            if not shown and time.monotonic() - started > _QUIET_SECONDS:
+                bar = stack.enter_context(_new_bar())
+                shown.extend((bar, bar.add_task(label)))
+            if shown:
+                shown[0].update(shown[1], description=label, completed=done, total=total)
+
+        yield show
+
+
+def _new_bar() -> Any:
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    return progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    )

@@ -1,0 +1,1 @@
+"""Drivers that run an operation on a Dask cluster."""

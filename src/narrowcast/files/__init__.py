@@ -1,0 +1,1 @@
+"""Bytes and formats. `reading.open_source` is the way in, and `writing.Writer` the way out."""

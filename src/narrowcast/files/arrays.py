@@ -1,0 +1,189 @@
+"""The reader interface: an array in a file, which yields any chunk of itself as plain bytes."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from narrowcast.dtypes import UINT8, DType
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.operand import Operand
+from narrowcast.errors import Error
+from narrowcast.files.chunks import Chunks, covering
+from narrowcast.files.inputs import Input
+from narrowcast.files.messages import dimensions
+from narrowcast.files.scratch import Bytes, Scratch, over
+from narrowcast.layout import Shape, as_shape
+
+# What the one array is called in a format that has no names.
+UNNAMED = "data"
+MAX_RANK = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """The shape and type of an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.nbytes(self.size)
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        """Rows and columns, for formats that know no other shape."""
+        return math.prod(self.shape[:1]), math.prod(self.shape[1:])
+
+    def bytes_of(self, chunk: Chunk) -> slice:
+        """Where a chunk lies among the array's bytes."""
+        first = self.dtype.nbytes(chunk.position)
+        return slice(first, first + self.dtype.nbytes(chunk.size))
+
+    def __str__(self) -> str:
+        return f"{dimensions(self.shape)} {self.dtype}"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray(Spec, abc.ABC):
+    """Any thread may read any chunk, and so may another process unless the file is spooled."""
+
+    @abc.abstractmethod
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        """Fill `out` with a chunk that starts on a byte: row-major, little-endian and packed."""
+
+    def read_bytes(self, chunk: Chunk, scratch: Scratch) -> Bytes:
+        out = scratch.take(self.dtype.nbytes(chunk.size))
+        if chunk.size:
+            self.read_into(chunk, out, scratch)
+        return out
+
+    def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
+        return over(self.read_bytes(chunk, scratch), self.dtype, chunk.shape)
+
+    def stream(self) -> Iterator[tuple[Chunk, Bytes]]:
+        """Each chunk in order, with bytes that are valid until the next."""
+        scratch = Scratch()
+        for chunk in Chunks.of(self.shape, self.dtype.bits):
+            yield chunk, self.read_bytes(chunk, scratch)
+            scratch.recycle()
+
+    def load(self) -> Operand:
+        """Everything: mapped if the format allows, and else read into memory."""
+        data, scratch = np.empty(self.nbytes, np.uint8), Scratch()
+        for chunk in Chunks.of(self.shape, self.dtype.bits):
+            self.read_into(chunk, data[self.bytes_of(chunk)], scratch)
+            scratch.recycle()
+        return over(data, self.dtype, self.shape)
+
+    @property
+    def seams(self) -> Sequence[int] | None:
+        """The row-major positions at which it is cheap to start reading. None if all are."""
+        return None
+
+    def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
+        """The same bits, from `first_bit` on, under another shape or type."""
+        is_same = (shape, dtype, first_bit) == (self.shape, self.dtype, 0)
+        return self if is_same else Window(shape, dtype, self, first_bit)
+
+    def cropped(self, rows: range) -> StoredArray:
+        first_bit = rows.start * self.matrix[1] * self.dtype.bits
+        return self.seen_as((len(rows), *self.shape[1:]), self.dtype, first_bit)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseArray(StoredArray):
+    """Values that follow one another from `offset`."""
+
+    file: Input
+    offset: int
+    is_big_endian: bool = False
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        self.file.read_into(self.offset + self.bytes_of(chunk).start, out)
+        if self.is_big_endian:
+            out.view(self.dtype.storage).byteswap(inplace=True)
+
+    def load(self) -> Operand:
+        if self.is_big_endian:
+            return super().load()
+        return over(self.file.map(self.offset, self.nbytes), self.dtype, self.shape)
+
+    def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
+        if first_bit % 8:
+            return Window(shape, dtype, self.seen_as((self.nbytes,), UINT8), first_bit)
+        offset = self.offset + first_bit // 8
+        return dataclasses.replace(self, shape=shape, dtype=dtype, offset=offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Window(StoredArray):
+    """A run of another array's bits."""
+
+    inner: StoredArray
+    first_bit: int
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        inner, bits = self.inner, self.inner.dtype.bits
+        start = self.first_bit + chunk.position * self.dtype.bits
+        count = chunk.size * self.dtype.bits
+        ends = start // bits, -(-(start + count) // bits)
+        cover = covering(inner.shape, *ends, whole_rows=inner.dtype.is_packed)
+        skip = start - cover.position * bits
+        if not skip and cover.size * bits == count:
+            inner.read_into(cover, out, scratch)
+        elif skip % 8 == 0:
+            out[...] = inner.read_bytes(cover, scratch)[skip // 8 :][: len(out)]
+        else:
+            order: Literal["big", "little"] = "big" if self.dtype.bits == 1 else "little"
+            single = np.unpackbits(inner.read_bytes(cover, scratch), bitorder=order)
+            out[...] = np.packbits(single[skip : skip + count], bitorder=order)
+
+    @property
+    def seams(self) -> Sequence[int] | None:
+        if self.inner.seams is None:
+            return None
+        bits = (seam * self.inner.dtype.bits - self.first_bit for seam in self.inner.seams)
+        return [bit // self.dtype.bits for bit in bits if bit >= 0]
+
+    def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
+        return self.inner.seen_as(shape, dtype, self.first_bit + first_bit)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a format's `read` finds. `default` is the array meant when one is wanted, unnamed."""
+
+    arrays: Mapping[str, StoredArray]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    default: str | None = None
+
+
+def checked_shape(sizes: Sequence[int]) -> Shape:
+    """A shape from a header, within the limits on rank and size."""
+    if len(sizes) > MAX_RANK:
+        raise Error(f"An array can have at most {MAX_RANK} axes, but this one has {len(sizes):,}.")
+    shape = as_shape(sizes)
+    if math.prod(filter(None, shape)) >= 2**56:
+        raise Error(f"An array must have fewer than 2^56 values, but is {dimensions(shape)}.")
+    return shape
+
+
+def fitted_shape(sizes: Sequence[int], count: int) -> Shape:
+    """`sizes`, with the one that is -1, if any, made as large as `count` values allow."""
+    if sizes.count(-1) > 1:
+        raise Error(f"Only one size of --shape can be -1, but it is {tuple(sizes)}.")
+    known = math.prod(checked_shape([size for size in sizes if size != -1]))
+    return checked_shape([count // (known or 1) if size == -1 else size for size in sizes])

@@ -1,0 +1,121 @@
+"""Stored arrays that are made from others, a chunk at a time."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from narrowcast.dtypes import FLOAT32
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.transfer import transfer
+from narrowcast.elementwise.views import permute, view
+from narrowcast.files.arrays import StoredArray
+from narrowcast.files.scratch import Bytes, Scratch, over
+from narrowcast.files.tensors import StoredTensor
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryArray(StoredArray):
+    """An array that is in no file yet."""
+
+    operand: Operand
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        transfer(
+            view(self.operand, chunk.ranges), over(out, self.dtype, chunk.shape), is_fresh=True
+        )
+
+
+def in_memory(operand: Operand) -> StoredTensor:
+    def part(values: Operand) -> StoredArray:
+        # Scales are never stored packed, so that any chunk's own start on a byte.
+        return MemoryArray(
+            values.shape, FLOAT32 if values.dtype.is_packed else values.dtype, values
+        )
+
+    codes = MemoryArray(operand.shape, operand.dtype, operand.scaled(None))
+    return StoredTensor(codes, operand.scaling.map(part) if operand.scaling else None)
+
+
+@dataclass(frozen=True, eq=False)
+class RealArray(StoredArray):
+    """A tensor's real values."""
+
+    tensor: StoredTensor
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        transfer(
+            self.tensor.read(chunk, scratch), over(out, self.dtype, chunk.shape), is_fresh=True
+        )
+
+    @property
+    def seams(self) -> Sequence[int] | None:
+        return self.tensor.codes.seams
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedArray(StoredArray):
+    """The rows of several arrays, one after another. A row is a whole number of bytes."""
+
+    pieces: tuple[StoredArray, ...]
+
+    @functools.cached_property
+    def _first_rows(self) -> list[int]:
+        return list(itertools.accumulate((piece.shape[0] for piece in self.pieces), initial=0))
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        row, stop = chunk.origin[0], chunk.origin[0] + chunk.shape[0]
+        while row < stop:
+            number = bisect.bisect_right(self._first_rows, row) - 1
+            piece, first = self.pieces[number], self._first_rows[number]
+            rows = min(stop, first + piece.shape[0]) - row
+            part = Chunk(piece.shape, (row - first, *chunk.origin[1:]), (rows, *chunk.shape[1:]))
+            count = self.dtype.nbytes(part.size)
+            piece.read_into(part, out[:count], scratch)
+            row, out = row + rows, out[count:]
+
+    @property
+    def seams(self) -> Sequence[int] | None:
+        if all(piece.seams is None for piece in self.pieces):
+            return None
+        return [
+            first * self.matrix[1] + seam
+            for piece, first in zip(self.pieces, self._first_rows, strict=False)
+            for seam in piece.seams or (0,)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class TransposedArray(StoredArray):
+    """A stack of matrices, each transposed. A thread holds the one that it is working through."""
+
+    inner: StoredArray
+
+    @classmethod
+    def of(cls, inner: StoredArray) -> TransposedArray:
+        count, rows, columns = inner.shape
+        return cls((count, columns, rows), inner.dtype, inner)
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        cover = Chunk(
+            self.inner.shape, (chunk.origin[0], 0, 0), (chunk.shape[0], *self.inner.shape[1:])
+        )
+        held: dict[Chunk, Bytes] = scratch.keep(self, dict)
+        if cover not in held:
+            held.clear()
+            data = np.empty(self.dtype.nbytes(cover.size), np.uint8)
+            self.inner.read_into(cover, data, scratch)
+            held[cover] = data
+        matrices = permute(over(held[cover], self.dtype, cover.shape), (0, 2, 1))
+        wanted = view(matrices, (range(chunk.shape[0]), *chunk.ranges[1:]))
+        transfer(wanted, over(out, self.dtype, chunk.shape), is_fresh=True)
+
+    @property
+    def seams(self) -> range:
+        return range(0, self.size, self.matrix[1] or 1)

@@ -1,0 +1,86 @@
+"""What to tell someone whose file is not what its name or its header says."""
+
+import dataclasses
+import struct
+
+from narrowcast.errors import Error
+from narrowcast.files.arrays import Spec
+from narrowcast.files.inputs import Input
+from narrowcast.files.messages import Loss
+from narrowcast.files.options import ReadOptions
+
+SALVAGE_HINT = "If it was cut short, fetch it again, or keep the whole rows with --salvage."
+
+_SIGNATURES = {
+    b"\x93NUMPY": "It looks like a NumPy file: name it .npy.",
+    b"\x89HDF\r\n": "It looks like an HDF5 file: name it .hdf5.",
+    b"PAR1": "It looks like a Parquet file: name it .parquet.",
+    b"PK\x03\x04": "It looks like a zip archive: .npz, or a PyTorch pickle, which is never read.",
+    b"\x1f\x8b\x08": "It looks gzipped: add .gz to its name.",
+    b"version https://git-lfs": "It is a Git LFS pointer: fetch the data with git lfs pull.",
+    b"<!doctype html": "It is a web page, so the download failed.",
+    b"<!DOCTYPE html": "It is a web page, so the download failed.",
+    b"<html": "It is a web page, so the download failed.",
+    b"<?xml": "It is an XML page, so the download failed.",
+}
+_VECS_BY_WIDTH = {4: ".fvecs or .ivecs", 1: ".bvecs", 2: ".hvecs"}
+_BIN_BY_WIDTH = {4: ".fbin or .ibin", 1: ".u8bin or .i8bin", 2: ".f16bin", 8: ".dbin or .u64bin"}
+
+
+def signature_hint(file: Input) -> str:
+    """What the first bytes say that the file is, or nothing."""
+    start = file.peek(0, 32)
+    return next((hint for mark, hint in _SIGNATURES.items() if start.startswith(mark)), "")
+
+
+def texmex_hint(file: Input) -> str:
+    prefix = file.peek(0, 4)
+    columns = int.from_bytes(prefix, "little")
+    for width, suffixes in _VECS_BY_WIDTH.items() if columns else ():
+        row = 4 + columns * width
+        repeats = (file.peek(number * row, 4) == prefix for number in (1, 2))
+        if file.size == row or (next(repeats) and (file.size == 2 * row or next(repeats))):
+            return f"It has the layout of TEXMEX rows of {columns:,} values: name it {suffixes}."
+    return ""
+
+
+def diskann_hint(file: Input) -> str:
+    rows, columns = struct.unpack("<II", file.peek(0, 8).ljust(8, b"\0"))
+    for width, suffixes in _BIN_BY_WIDTH.items():
+        if rows * columns and file.size == 8 + rows * columns * width:
+            return (
+                f"It has the layout of a DiskANN file, {rows:,} x {columns:,}: name it {suffixes}."
+            )
+    return ""
+
+
+def check_size(
+    file: Input, offset: int, spec: Spec, options: ReadOptions, hint: str = ""
+) -> tuple[Spec, list[str]]:
+    """Hold a header to the file's size. Return what can be read, with a note if that is less."""
+    expected = offset + spec.nbytes
+    if file.size == expected:
+        return spec, []
+    if options.salvage and offset <= file.size < expected and spec.shape:
+        rows = (file.size - offset) * 8 // (spec.matrix[1] * spec.dtype.bits)
+        note = Loss(f"{file.path} is cut short: kept {rows:,} of its {spec.shape[0]:,} rows.")
+        return dataclasses.replace(spec, shape=(rows, *spec.shape[1:])), [note]
+    is_short = file.size < expected
+    raise size_error(file, offset, spec, f"{hint} {SALVAGE_HINT if is_short else ''}".strip())
+
+
+def size_error(file: Input, offset: int, spec: Spec, hint: str) -> Error:
+    return Error(
+        f"the header says {spec} ({offset + spec.nbytes:,} bytes), but the file has "
+        f"{file.size:,}.\n{hint or 'The header is wrong, or something was added at the end.'}"
+    )
+
+
+def enough_for_rows(file: Input, offset: int, row_bytes: int, options: ReadOptions) -> int | None:
+    """How many rows `--rows` needs, if a compressed file has more: the rest can stay packed."""
+    span = options.rows
+    if not file.is_lazy or span is None or span.stop is None or options.shape is not None:
+        return None
+    needed = offset + span.stop * row_bytes
+    is_from_the_front = span.stop > 0 and (span.start or 0) >= 0
+    return span.stop if is_from_the_front and file.size_up_to(needed + 1) > needed else None

@@ -1,0 +1,109 @@
+"""DiskANN and big-ann files: a count of rows and of columns, then the values.
+
+A ground-truth file is two arrays under that one header: all the ids, then all the distances.
+"""
+
+import math
+import struct
+from collections.abc import Mapping
+
+from narrowcast.dtypes import FLOAT32, UINT32, DType
+from narrowcast.errors import Error
+from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, checked_shape
+from narrowcast.files.drafts import Draft, Slot
+from narrowcast.files.formats import GROUND_TRUTH, FileName, diagnosis
+from narrowcast.files.inputs import Input
+from narrowcast.files.messages import dimensions
+from narrowcast.files.options import ReadOptions
+from narrowcast.layout import Shape
+
+_HEADER = struct.Struct("<II")
+# cuVS writes this one, with no flag, when a count does not fit in 32 bits.
+_WIDE_HEADER = struct.Struct("<QQ")
+_TYPES_BY_BITS = {
+    4: "int4 or --from uint4",
+    8: "uint8 or --from int8",
+    16: "float16 or --from bfloat16",
+    32: "float32 or --from int32",
+    64: "float64 or --from int64",
+}
+_GROUND_TRUTH_HINT = (
+    "That size fits ground truth (--name neighbors or --name distances) "
+    "and also 8-byte values (--from int64 or --from float64): say which."
+)
+
+
+def read(file: Input, options: ReadOptions) -> Contents:
+    name = FileName.of(file.path)
+    dtype = options.dtype or name.dtype
+    offset, shape = _read_header(file)
+    bits = _bits_that_fit(file, offset, shape)
+    may_be_ground_truth = name.suffix in (".ibin", ".bin", "")
+    if may_be_ground_truth and bits in (32, 64) and set(options.names) & set(GROUND_TRUTH):
+        return _read_ground_truth(file, offset, shape, dtype or UINT32)
+
+    hint = _GROUND_TRUTH_HINT if may_be_ground_truth and bits == 64 else _width_hint(bits)
+    other_format = "" if bits else diagnosis.signature_hint(file) or diagnosis.texmex_hint(file)
+    if dtype is None:
+        raise Error(
+            f"the header says {dimensions(shape)}, but neither it nor the suffix names a type.\n"
+            + (hint or other_format or f"No type fits its {file.size:,} bytes. Give --from.")
+        )
+    spec = Spec(shape, dtype)
+    if name.cropped_rows is not None and name.cropped_rows < shape[0]:
+        cropped = Spec((name.cropped_rows, shape[1]), dtype)
+        spec = cropped if file.size == offset + cropped.nbytes else spec
+    if other_format and file.size != offset + spec.nbytes:
+        raise diagnosis.size_error(file, offset, spec, other_format)
+    found, notes = diagnosis.check_size(file, offset, spec, options, hint)
+    if spec.shape != shape:
+        notes = [f"{file.path} is a crop: it has {spec.shape[0]:,} rows of {shape[0]:,}."]
+    array = DenseArray(checked_shape(found.shape), dtype, file, offset)
+    return Contents({UNNAMED: array}, notes=notes)
+
+
+def _read_header(file: Input) -> tuple[int, Shape]:
+    start = file.peek(0, _WIDE_HEADER.size)
+    if len(start) < _HEADER.size:
+        raise Error(f"the header takes {_HEADER.size} bytes, but the file has {len(start)}.")
+    shape = _HEADER.unpack_from(start)
+    if len(start) == _WIDE_HEADER.size and not _bits_that_fit(file, _HEADER.size, shape):
+        wide = _WIDE_HEADER.unpack(start)
+        if _bits_that_fit(file, _WIDE_HEADER.size, wide):
+            return _WIDE_HEADER.size, wide
+    return _HEADER.size, shape
+
+
+def _bits_that_fit(file: Input, offset: int, shape: Shape) -> int | None:
+    """The width of a value, going by the file's size."""
+    count = math.prod(shape)
+    widths = (32, 8, 16, 64, 4, 6, 2)
+    return next((bits for bits in widths if -(-count * bits // 8) == file.size - offset), None)
+
+
+def _width_hint(bits: int | None) -> str:
+    if bits not in _TYPES_BY_BITS:
+        return ""
+    width = f"{bits}-bit" if bits < 8 else f"{bits // 8}-byte"
+    return f"That size fits {width} values: try --from {_TYPES_BY_BITS[bits]}."
+
+
+def _read_ground_truth(file: Input, offset: int, shape: Shape, id_type: DType) -> Contents:
+    if id_type.bits != 32 or not id_type.is_integer:
+        raise Error(f"the ids of ground truth are int32 or uint32, but --from is {id_type}.")
+    ids = DenseArray(shape, id_type, file, offset)
+    distances = DenseArray(shape, FLOAT32, file, offset + ids.nbytes)
+    arrays = (ids,) if file.size == distances.offset else (ids, distances)
+    return Contents(dict(zip(GROUND_TRUTH, arrays, strict=False)))
+
+
+def lay_out(
+    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
+) -> Mapping[str, Slot]:
+    names = GROUND_TRUTH if len(specs) > 1 else tuple(specs)
+    shapes = [specs[name].matrix for name in names]
+    if len(set(shapes)) > 1:
+        found = " and ".join(map(dimensions, shapes))
+        raise Error(f"neighbors and distances must have one shape, but are {found}.")
+    header = (_HEADER if max(shapes[0]) < 2**32 else _WIDE_HEADER).pack(*shapes[0])
+    return draft.lay_out(header, {name: specs[name] for name in names})

@@ -1,0 +1,126 @@
+"""NumPy's .npy. NumPy reads and writes the header; nothing is ever unpickled."""
+
+import io
+import tokenize
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as numpy_format
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import DTYPES, DType
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.operand import Operand
+from narrowcast.errors import Error
+from narrowcast.files.arrays import (
+    UNNAMED,
+    Contents,
+    DenseArray,
+    Spec,
+    StoredArray,
+    checked_shape,
+)
+from narrowcast.files.drafts import Draft, Slot
+from narrowcast.files.formats import diagnosis
+from narrowcast.files.inputs import Input
+from narrowcast.files.options import ReadOptions
+from narrowcast.files.scratch import Bytes, Scratch
+
+MAX_HEADER_BYTES = 10_000
+# How much of a column-major file is mapped at once, which bounds what stays resident.
+_WINDOW_BYTES = 32 << 20
+_BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError)
+
+
+class NotNumbersError(Error):
+    """An array of text, objects, records or complex numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnMajorArray(StoredArray):
+    file: Input
+    offset: int
+    is_big_endian: bool
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        values = out.view(self.dtype.storage).reshape(chunk.shape)
+        gathered = scratch.take(len(out)).view(self.dtype.storage).reshape(chunk.shape[::-1])
+        last = chunk.slices[-1]
+        step = max(_WINDOW_BYTES * self.shape[-1] // self.nbytes, 1)
+        for first in range(last.start, last.stop, step):
+            window = self._columns(first, min(first + step, last.stop))[chunk.slices[:-1]]
+            gathered[first - last.start :][:step] = window.T
+        values[...] = gathered.T
+
+    def load(self) -> Operand:
+        values = self._columns(0, self.shape[-1]).astype(self.dtype.storage, copy=False)
+        return Operand.of(values, self.dtype)
+
+    def _columns(self, first: int, stop: int) -> NDArray[Any]:
+        column_bytes = self.nbytes // self.shape[-1]
+        data = self.file.map(self.offset + first * column_bytes, (stop - first) * column_bytes)
+        values = data.view(self.dtype.storage.newbyteorder(">" if self.is_big_endian else "<"))
+        return values.reshape((*self.shape[:-1], stop - first), order="F")
+
+
+def read(file: Input, options: ReadOptions) -> Contents:
+    array = read_header(file, options)
+    offset = array.offset
+    if isinstance(array, ColumnMajorArray) and file.size != offset + array.nbytes:
+        hint = "It is stored column by column, so no whole rows can be salvaged."
+        raise diagnosis.size_error(file, offset, array, hint)
+    spec, notes = diagnosis.check_size(file, offset, array, options)
+    return Contents({UNNAMED: replace(array, shape=spec.shape)}, notes=notes)
+
+
+def read_header(file: Input, options: ReadOptions) -> DenseArray | ColumnMajorArray:
+    """The array that the header promises."""
+    stream = io.BytesIO(file.peek(0, MAX_HEADER_BYTES))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            is_first_version = numpy_format.read_magic(stream) == (1, 0)
+            readers = (numpy_format.read_array_header_2_0, numpy_format.read_array_header_1_0)
+            sizes, is_column_major, described = readers[is_first_version](stream)
+    except _BAD_HEADER as error:
+        is_npy = stream.getvalue().startswith(numpy_format.MAGIC_PREFIX)
+        hint = "" if is_npy else diagnosis.signature_hint(file)
+        raise Error(
+            f"this is not a .npy header of at most {MAX_HEADER_BYTES:,} bytes "
+            f"({str(error)[:100]}). {hint}"
+        ) from None
+    shape, dtype = checked_shape(sizes), _number_type(described, options.dtype)
+    is_reordered = is_column_major and len(shape) > 1 and all(shape)
+    kind = ColumnMajorArray if is_reordered else DenseArray
+    return kind(shape, dtype, file, stream.tell(), described.byteorder == ">")
+
+
+def _number_type(described: np.dtype[Any], given: DType | None) -> DType:
+    if described.name in DTYPES:
+        return DTYPES[described.name]
+    if described.kind != "V" or described.names or described.itemsize > 2 or described.shape:
+        what = "pickled objects, which are never read" if described.hasobject else described
+        raise NotNumbersError(f"the array must hold real numbers, but holds {what}.")
+    if given is None or given.bits != 8 * described.itemsize:
+        example = "bfloat16" if described.itemsize == 2 else "float8_e4m3fn"
+        raise Error(
+            f"the values are {described.itemsize}-byte, of a type that NumPy could not name. "
+            f"Say which, as in --from {example}."
+        )
+    return given
+
+
+def header_of(spec: Spec) -> bytes:
+    stream = io.BytesIO()
+    fields = {"descr": spec.dtype.storage.str, "fortran_order": False, "shape": spec.shape}
+    numpy_format.write_array_header_1_0(stream, fields)
+    return stream.getvalue()
+
+
+def lay_out(
+    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
+) -> Mapping[str, Slot]:
+    (spec,) = specs.values()
+    return draft.lay_out(header_of(spec), specs)

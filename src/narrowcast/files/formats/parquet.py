@@ -1,0 +1,203 @@
+"""Parquet, through pyarrow. Each column of numbers, or of lists of numbers, is an array."""
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from narrowcast.dtypes import DTYPES, DType
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.errors import Error
+from narrowcast.files.arrays import Contents, Spec, StoredArray
+from narrowcast.files.chunks import rows_of
+from narrowcast.files.formats import diagnosis
+from narrowcast.files.inputs import Input
+from narrowcast.files.messages import import_extra, listed
+from narrowcast.files.options import ReadOptions
+from narrowcast.files.scratch import Bytes, Scratch
+
+# Batches this small are decoded in cache. Row groups this large keep the footer short.
+_BATCH_BYTES = 1 << 20
+_ROW_GROUP_BYTES = 32 << 20
+_ARROW_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+
+
+@dataclass(frozen=True, eq=False)
+class Column(StoredArray):
+    """A row group is only read from its start, so each thread keeps a cursor in its own."""
+
+    file: Input
+    name: str
+    columns: int
+    # The row-major position at which each row group starts.
+    group_starts: tuple[int, ...]
+
+    @property
+    def seams(self) -> tuple[int, ...]:
+        return self.group_starts
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        with _library_faults(self.file):
+            scratch.keep(self, lambda: _Cursor(self)).read_into(chunk.position, out)
+
+    def batches(self, first_group: int) -> Iterator[Bytes]:
+        """The values from a row group to the end of the file."""
+        table = _open(self.file)
+        row = self.group_starts[first_group] // self.columns
+        rows = max(_BATCH_BYTES // self.dtype.nbytes(self.columns), 1)
+        for group in range(first_group, len(self.group_starts)):
+            for batch in table.iter_batches(rows, [group], [self.name], use_threads=False):
+                yield self._values(batch.column(self.name), row)
+                row += len(batch)
+
+    def _values(self, array: Any, first_row: int) -> Bytes:
+        def refuse(row: int, fault: str) -> Error:
+            place = f"row {first_row + row:,} (from 0) of {self.name!r}"
+            return Error(f"{self.file.path}: {place} {fault}. Filter or fill such rows first.")
+
+        if array.null_count:
+            raise refuse(array.is_null().index(True).as_py(), "is null")
+        if _is_list(array.type):
+            if hasattr(array, "offsets"):
+                lengths = np.diff(_numbers(array.offsets))
+                for row in np.flatnonzero(lengths != self.columns)[:1]:
+                    raise refuse(row, f"has {lengths[row]:,} values, not {self.columns:,}")
+            array = array.values[: len(array) * self.columns]
+            if array.null_count:
+                raise refuse(array.is_null().index(True).as_py() // self.columns, "holds a null")
+        return _numbers(array).view(np.uint8)
+
+
+class _Cursor:
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._go_to(0)
+
+    def _go_to(self, group: int) -> None:
+        self._position = self._column.group_starts[group]
+        self._batches = self._column.batches(group)
+        self._rest: Bytes = np.empty(0, np.uint8)
+
+    def read_into(self, start: int, out: Bytes) -> None:
+        starts, itemsize = self._column.group_starts, self._column.dtype.itemsize
+        group = bisect.bisect_right(starts, start) - 1
+        if not starts[group] <= self._position <= start:
+            self._go_to(group)
+        skip = (start - self._position) * itemsize
+        self._position = start + len(out) // itemsize
+        while len(out):
+            if skip >= len(self._rest):
+                skip -= len(self._rest)
+                self._rest = next(self._batches)
+                continue
+            piece = self._rest[skip : skip + len(out)]
+            out[: len(piece)] = piece
+            out, self._rest, skip = out[len(piece) :], self._rest[skip + len(piece) :], 0
+
+
+def read(file: Input, options: ReadOptions) -> Contents:
+    with _library_faults(file):
+        table = _open(file)
+        fields = list(table.schema_arrow)
+        groups = (table.metadata.row_group(group) for group in range(table.num_row_groups))
+        *starts, rows = itertools.accumulate((group.num_rows for group in groups), initial=0)
+        arrays = {}
+        for field in fields:
+            dtype = _number_type(field.type.value_type if _is_list(field.type) else field.type)
+            if dtype:
+                columns = _row_length(file, table, field) if _is_list(field.type) else 1
+                shape = (rows, columns) if _is_list(field.type) else (rows,)
+                seams = tuple(start * columns for start in starts)
+                arrays[field.name] = Column(shape, dtype, file, field.name, columns, seams)
+    names = [field.name for field in fields]
+    if len(set(names)) < len(names):
+        raise Error(f"each column needs a name of its own, but they are {listed(names)}.")
+    vectors = [name for name, array in arrays.items() if len(array.shape) == 2]
+    left_out = [
+        name for name in names if name not in arrays or name not in (options.names or names)
+    ]
+    notes = [f"Left behind the columns {listed(left_out)}."] if left_out else []
+    return Contents(arrays, notes=notes, default=vectors[0] if len(vectors) == 1 else None)
+
+
+def _row_length(file: Input, table: Any, field: Any) -> int:
+    if hasattr(field.type, "list_size"):
+        return int(field.type.list_size)
+    first = next(table.iter_batches(1, columns=[field.name], use_threads=False), None)
+    if first is None:
+        return 0
+    # A null or empty first row is refused, by its number, when the column is read.
+    return len(first.column(field.name)[0].as_py() or [None])
+
+
+def _is_list(kind: Any) -> bool:
+    return str(kind).startswith(("list<", "large_list<", "fixed_size_list<"))
+
+
+def _number_type(kind: Any) -> DType | None:
+    return DTYPES.get(_ARROW_NAMES.get(str(kind), str(kind)))
+
+
+def _numbers(array: Any) -> np.ndarray[Any, Any]:
+    """An Arrow array with no nulls, in NumPy. `to_numpy` would import pandas, which is slow."""
+    dtype = _number_type(array.type)
+    assert dtype is not None
+    data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
+    if dtype.kind == "bool":
+        data = np.unpackbits(data, bitorder="little")
+    return data[dtype.nbytes(array.offset) :][: dtype.nbytes(len(array))].view(dtype.storage)
+
+
+def _open(file: Input) -> Any:
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    # Without these two, a whole row group is read into memory first.
+    return parquet.ParquetFile(file.for_library(), buffer_size=1 << 20, pre_buffer=False)
+
+
+@contextlib.contextmanager
+def _library_faults(file: Input) -> Iterator[None]:
+    arrow = import_extra("pyarrow", "parquet")
+    try:
+        yield
+    except (arrow.ArrowException, OSError, StopIteration, UnicodeError) as error:
+        if getattr(error, "errno", None):
+            raise
+        hint = "" if file.peek(0, 4) == b"PAR1" else diagnosis.signature_hint(file)
+        reason = str(error).strip() or "it has fewer rows than it claims"
+        raise Error(f"{file.path}: pyarrow cannot read it ({reason}). {hint}") from None
+
+
+def check(specs: Mapping[str, Spec]) -> None:
+    import_extra("pyarrow.parquet", "parquet")
+    if len({spec.matrix[0] for spec in specs.values()}) != 1:
+        found = ", ".join(f"{name!r} is {spec}" for name, spec in list(specs.items())[:4])
+        raise Error(f"the columns of a table have one length, but {found}. Pick one with --name.")
+    if not all(spec.matrix[1] for spec in specs.values()):
+        raise Error("a Parquet file cannot hold rows of no values. Write .npy.")
+
+
+def export(path: Path, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+    arrow = import_extra("pyarrow", "parquet")
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    rows = next(iter(arrays.values())).matrix[0]
+    row_bytes = sum(array.dtype.nbytes(array.matrix[1]) for array in arrays.values())
+    step, scratch = max(_ROW_GROUP_BYTES // row_bytes, 1), Scratch()
+
+    def column(array: StoredArray, first: int, stop: int) -> Any:
+        chunk = rows_of(array.shape or (1,), range(first, stop))
+        values = arrow.array(array.read_bytes(chunk, scratch).view(array.dtype.storage))
+        is_list = len(array.shape) > 1
+        return arrow.FixedSizeListArray.from_arrays(values, array.matrix[1]) if is_list else values
+
+    def table(first: int, stop: int) -> Any:
+        scratch.recycle()
+        return arrow.table({name: column(array, first, stop) for name, array in arrays.items()})
+
+    with parquet.ParquetWriter(path, table(0, 0).schema, use_dictionary=False) as writer:
+        for first in range(0, rows, step):
+            writer.write_table(table(first, min(first + step, rows)))

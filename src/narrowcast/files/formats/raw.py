@@ -1,0 +1,34 @@
+"""Values alone, with no header."""
+
+from collections.abc import Mapping
+
+from narrowcast.errors import Error
+from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, fitted_shape
+from narrowcast.files.drafts import Draft, Slot
+from narrowcast.files.formats import diagnosis
+from narrowcast.files.inputs import Input
+from narrowcast.files.messages import Loss
+from narrowcast.files.options import ReadOptions
+
+
+def read(file: Input, options: ReadOptions) -> Contents:
+    if options.dtype is None or options.shape is None:
+        raise Error("a raw file needs its type and shape, as in --from float32 --shape -1,128.")
+    spec = Spec(fitted_shape(options.shape, file.size * 8 // options.dtype.bits), options.dtype)
+    notes: list[str] = []
+    if options.salvage and spec.nbytes < file.size and options.shape[0] == -1:
+        notes = [Loss(f"{file.path} is cut short: kept its {spec.shape[0]:,} whole rows.")]
+    elif options.salvage and spec.nbytes > file.size:
+        spec, notes = diagnosis.check_size(file, 0, spec, options)
+    elif spec.nbytes != file.size:
+        raise Error(
+            f"{spec} takes {spec.nbytes:,} bytes, but the file has {file.size:,}.\n"
+            f"Check --from and --shape. {diagnosis.SALVAGE_HINT}"
+        )
+    return Contents({UNNAMED: DenseArray(spec.shape, spec.dtype, file, 0)}, notes=notes)
+
+
+def lay_out(
+    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
+) -> Mapping[str, Slot]:
+    return draft.lay_out(b"", specs)

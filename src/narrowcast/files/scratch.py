@@ -1,0 +1,62 @@
+"""Buffers that one thread uses again for each chunk, since fresh memory is slow to touch."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import DType
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.jit.launcher import address_of
+from narrowcast.layout import Shape
+
+Bytes = NDArray[np.uint8]
+Kept = TypeVar("Kept")
+
+PAGE = 4096
+# Enough for the codes and scales of two tensors that are read side by side.
+_MOST_KEPT = 4
+
+
+class Scratch:
+    """Hands out buffers that stay valid until `recycle`. It serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self._buffers: list[Bytes] = []
+        self._taken = 0
+        self._kept: dict[Hashable, Any] = {}
+
+    def take(self, nbytes: int, file_offset: int = 0) -> Bytes:
+        """A buffer that lies within its page as `file_offset` does, which direct writes need."""
+        if self._taken == len(self._buffers):
+            self._buffers.append(np.empty(0, np.uint8))
+        if len(self._buffers[self._taken]) < nbytes + PAGE:
+            self._buffers[self._taken] = np.empty(nbytes + PAGE, np.uint8)
+        buffer = self._buffers[self._taken]
+        self._taken += 1
+        skip = (file_offset - address_of(buffer)) % PAGE
+        return buffer[skip : skip + nbytes]
+
+    def operand(self, dtype: DType, shape: Shape) -> Operand:
+        """Room for row-major values."""
+        form = Form.dense(dtype, shape, packs=True)
+        return over(self.take(dtype.nbytes(form.size)), dtype, shape)
+
+    def recycle(self) -> None:
+        self._taken = 0
+
+    def keep(self, owner: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What a reader carries from chunk to chunk, such as an open file. It is made once."""
+        kept: Kept = self._kept.pop(owner) if owner in self._kept else make()
+        self._kept[owner] = kept
+        if len(self._kept) > _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return kept
+
+
+def over(data: Bytes, dtype: DType, shape: Shape) -> Operand:
+    """An operand on bytes as files hold them: row-major and packed."""
+    form = Form.dense(dtype, shape, packs=True)
+    return Operand(form, address_of(data), data, data.flags.writeable)

@@ -1,0 +1,146 @@
+"""The way in: a file, a folder or a pattern, opened as named tensors under the reading options."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from narrowcast.errors import Error
+from narrowcast.files import checkpoints, shards
+from narrowcast.files.arrays import UNNAMED, fitted_shape
+from narrowcast.files.formats import Format
+from narrowcast.files.messages import about, dimensions, listed
+from narrowcast.files.models import Model, is_model, open_model, read_config
+from narrowcast.files.options import ReadOptions, matches, resolve_span
+from narrowcast.files.reader import Opened, open_file
+from narrowcast.files.tensors import StoredTensor
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    format: Format
+    tensors: Mapping[str, StoredTensor]
+    """Those that `--name` chose, or else all."""
+    picked: Mapping[str, StoredTensor]
+    """Those of `tensors` that `--include` and `--exclude` let through."""
+    paths: Sequence[Path]
+    metadata: Mapping[str, str]
+    notes: Sequence[str]
+    """What the user must be told: rows that were salvaged, columns left behind, shard order."""
+    default: str | None = None
+    model: Model | None = None
+
+    def narrowed(self) -> Source:
+        """The source with only its one picked tensor, for a caller that cannot take several."""
+        if not self.picked:
+            raise Error(f"{self.path} holds no array of numbers. {' '.join(self.notes)}".strip())
+        name = self.default if self.default in self.picked else next(iter(self.picked))
+        assert name is not None
+        others = [other for other in self.picked if other != name]
+        if others and name != self.default:
+            raise Error(f"{self.path} holds {listed(self.picked)}. Pick one with --name.")
+        notes = [f"Left behind {listed(others)}: extract one with --name."] if others else []
+        # Alone, a checkpoint's tensor is no longer stored under that checkpoint's names.
+        only = {name: dataclasses.replace(self.picked[name], originals={})}
+        return dataclasses.replace(self, tensors=only, picked=only).noting(*notes)
+
+    def subject(self, name: str) -> str:
+        """How a message refers to one of the tensors."""
+        return f"{self.path}, {name!r}" if self.format.has_names else str(self.path)
+
+    def noting(self, *notes: str) -> Source:
+        return dataclasses.replace(self, notes=[*self.notes, *notes])
+
+    def one(self) -> StoredTensor:
+        (tensor,) = self.narrowed().tensors.values()
+        return tensor
+
+
+def open_source(
+    path: PathLike, options: ReadOptions, *, allows_unknown_scheme: bool = False
+) -> Source:
+    """Check the headers, and read no more. A checkpoint's codes come with their scales.
+
+    A checkpoint in a scheme that we do not know is refused, unless the caller only hands on or
+    lists its arrays as they are.
+    """
+    path = Path(path)
+    opened, model = _open(path, options)
+    tensors, notes = opened.tensors, list(opened.notes)
+    with about(path):
+        if opened.format.has_room_for_scales:
+            config = model.config if model else read_config(opened.paths[0].parent, is_needed=False)
+            try:
+                tensors = checkpoints.with_scales(tensors, config, is_whole=model is not None)
+            except checkpoints.UnknownSchemeError as error:
+                if not allows_unknown_scheme:
+                    raise
+                notes.append(f"These are the arrays as stored: {error}")
+        tensors = _named(tensors, opened, options)
+        picked = {name: _shaped(tensors[name], options) for name in _picked(tensors, options)}
+    everything = {**tensors, **picked}
+    return Source(
+        path,
+        opened.format,
+        everything,
+        picked,
+        opened.paths,
+        opened.metadata,
+        notes,
+        opened.default,
+        model,
+    )
+
+
+def _open(path: Path, options: ReadOptions) -> tuple[Opened, Model | None]:
+    if is_model(path):
+        return open_model(path, options)
+    if path.is_dir() or shards.is_pattern(path):
+        return shards.open_shards(path, options), None
+    return open_file(path, options), None
+
+
+def _named(
+    tensors: Mapping[str, StoredTensor], opened: Opened, options: ReadOptions
+) -> Mapping[str, StoredTensor]:
+    if not opened.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
+        return {options.names[0]: tensors[UNNAMED]}  # It has no name, so it takes the one given.
+    for name in options.names:
+        if name not in tensors:
+            raise Error(f"there is no {name!r}. It holds {listed(tensors) or 'no array'}.")
+    return {name: tensors[name] for name in options.names or tensors}
+
+
+def _picked(tensors: Mapping[str, StoredTensor], options: ReadOptions) -> list[str]:
+    for option, patterns in (("--include", options.include), ("--exclude", options.exclude)):
+        for pattern in patterns:
+            if not any(matches(name, pattern) for name in tensors):
+                raise Error(
+                    f"{option} {pattern!r} matches none of {listed(tensors, 3)}. "
+                    "A pattern must match a whole name, as '*norm*' does."
+                )
+    return [name for name in tensors if options.picks(name)]
+
+
+def _shaped(tensor: StoredTensor, options: ReadOptions) -> StoredTensor:
+    if options.wants_codes:
+        tensor = StoredTensor(tensor.codes)
+    # A raw file has been read in this shape already, less any rows that were not there to salvage.
+    is_salvaged = options.salvage and options.shape and options.shape[1:] == tensor.shape[1:]
+    if options.shape is not None and not is_salvaged:
+        shape = fitted_shape(options.shape, tensor.codes.size)
+        codes = tensor.codes.seen_as(shape, tensor.dtype)
+        if codes.size != tensor.codes.size or (tensor.scaling and shape != tensor.shape):
+            raise Error(f"--shape {dimensions(options.shape)} does not fit {tensor}.")
+        tensor = dataclasses.replace(tensor, codes=codes)
+    if options.rows is not None:
+        if not tensor.shape:
+            raise Error("--rows cannot apply to a scalar. Pick other arrays with --name.")
+        tensor = tensor.cropped(resolve_span("--rows", options.rows, tensor.shape[0]))
+    return tensor

@@ -1,0 +1,160 @@
+"""Our own quantized files: how a tensor becomes plain arrays and a line of metadata, and back.
+
+Files are forever, so this is a public format: docs/file-formats.md defines it, and a test pins
+its bytes. A reader refuses a later `VERSION`, and ignores keys that it does not know.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from narrowcast import dtypes
+from narrowcast.dtypes import UINT8
+from narrowcast.elementwise.form import Block, Scaling, grid_shape
+from narrowcast.errors import Error
+from narrowcast.files.arrays import Spec, StoredArray, checked_shape
+from narrowcast.files.messages import about
+from narrowcast.files.strict_json import is_list_of_counts, parse_object
+from narrowcast.files.tensors import StoredTensor, TensorSpec
+from narrowcast.layout import Shape
+
+KEY = "narrowcast"
+VERSION = 1
+PARTS = ("scale", "zero_point", "global_scale")
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the metadata says of one tensor. `parts` names the array that holds each part."""
+
+    codes: Spec
+    block: Block | None = None
+    parts: Mapping[str, str] = field(default_factory=dict)
+    recipe: str | None = None
+    is_normalized: bool = False
+
+    @classmethod
+    def of(cls, name: str, spec: TensorSpec) -> "Record":
+        block = spec.scaling.block if spec.scaling else None
+        parts = {part: f"{name}_{part}" for part in PARTS if getattr(spec.scaling, part, None)}
+        return cls(spec.codes, block, parts, spec.recipe, spec.is_normalized)
+
+    def attach(self, codes: StoredArray, arrays: Mapping[str, StoredArray]) -> StoredTensor:
+        """The tensor whose codes are the bytes of `codes`, and whose parts are among `arrays`."""
+        is_as_stored = codes.dtype in (self.codes.dtype, in_bytes(self.codes).dtype)
+        if not is_as_stored or codes.nbytes != self.codes.nbytes:
+            raise Error(f"the metadata says {self.codes}, but the codes are {codes}.")
+        scaling = None
+        if self.block is not None:
+            grid = grid_shape(self.codes.shape, self.block)
+            parts = {part: _checked_part(name, arrays, grid) for part, name in self.parts.items()}
+            scaling = Scaling(self.block, **parts)
+        codes = codes.seen_as(self.codes.shape, self.codes.dtype)
+        return StoredTensor(codes, scaling, self.recipe, self.is_normalized)
+
+
+def in_bytes(spec: Spec) -> Spec:
+    """Packed codes as uint8: row by row if each row is whole bytes, and else in one run."""
+    if not spec.dtype.is_packed:
+        return spec
+    if spec.shape and spec.shape[-1] * spec.dtype.bits % 8 == 0:
+        return Spec((*spec.shape[:-1], spec.dtype.nbytes(spec.shape[-1])), UINT8)
+    return Spec((spec.nbytes,), UINT8)
+
+
+def flatten(
+    specs: Mapping[str, TensorSpec], can_name: Callable[[Spec], bool]
+) -> tuple[dict[str, Spec], dict[str, Spec], dict[str, Record]]:
+    """The arrays of codes, the arrays of scales, and a record for each tensor that needs one."""
+    codes, parts, records = {}, {}, {}
+    for name, spec in specs.items():
+        codes[name] = spec.codes if can_name(spec.codes) else in_bytes(spec.codes)
+        if spec.scaling or spec.recipe or codes[name].dtype is not spec.codes.dtype:
+            records[name] = Record.of(name, spec)
+            for part, part_name in records[name].parts.items():
+                if part_name in specs or part_name in parts:
+                    raise Error(
+                        f"the {part} of {name!r} needs the name {part_name!r}, which is taken."
+                    )
+                parts[part_name] = getattr(spec.scaling, part)
+    return codes, parts, records
+
+
+def to_metadata(records: Mapping[str, Record], **more: str) -> dict[str, str]:
+    if not records:
+        return {}
+    tensors = {name: _fields(record) for name, record in records.items()}
+    return {
+        KEY: json.dumps({"version": VERSION, **more, "tensors": tensors}, separators=(",", ":"))
+    }
+
+
+def _fields(record: Record) -> dict[str, object]:
+    fields = {
+        "dtype": record.codes.dtype.name,
+        "shape": record.codes.shape,
+        "block": record.block,
+        **record.parts,
+        "recipe": record.recipe,
+        "normalized": record.is_normalized or None,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def from_metadata(metadata: Mapping[str, str]) -> tuple[dict[str, Record], dict[str, Any]]:
+    """The records, and the whole of the object that holds them."""
+    if KEY not in metadata:
+        return {}, {}
+    whole = parse_object(f"the {KEY} metadata", metadata[KEY])
+    if whole.get("version") != VERSION:
+        raise Error(
+            f"its scales are stored in format version {whole.get('version')!r}, but this "
+            f"narrowcast reads version {VERSION}. Upgrade narrowcast."
+        )
+    if not isinstance(whole.get("tensors"), dict):
+        raise Error(f"the {KEY} metadata must list its tensors.")
+    records = {}
+    for name, fields in whole["tensors"].items():
+        with about(f"the metadata of {name!r}"):
+            records[name] = _record(fields)
+    return records, whole
+
+
+def attach_all(
+    arrays: Mapping[str, StoredArray], records: Mapping[str, Record]
+) -> dict[str, StoredTensor]:
+    """Gather a file's arrays into tensors."""
+    parts = {name for record in records.values() for name in record.parts.values()}
+    tensors = {name: StoredTensor(array) for name, array in arrays.items() if name not in parts}
+    for name in records.keys() & tensors.keys():
+        with about(f"the tensor {name!r}"):
+            tensors[name] = records[name].attach(arrays[name], arrays)
+    return tensors
+
+
+def _record(fields: object) -> Record:
+    if not isinstance(fields, dict) or not is_list_of_counts(fields.get("shape")):
+        raise Error("it must have a dtype and a shape.")
+    codes = Spec(checked_shape(fields["shape"]), dtypes.dtype(fields.get("dtype")))
+    parts = {part: str(fields[part]) for part in PARTS if part in fields}
+    block, recipe = fields.get("block"), fields.get("recipe")
+    if block is not None or parts:
+        is_list = isinstance(block, list) and len(block) == len(codes.shape)
+        if not is_list or not all(map(_is_side, block or ())) or "scale" not in parts:
+            raise Error(f"it must name a scale and give a block size for each axis of {codes}.")
+        block = tuple(block or ())
+    return Record(codes, block, parts, recipe and str(recipe), fields.get("normalized") is True)
+
+
+def _is_side(side: object) -> bool:
+    return side is None or (type(side) is int and 0 < side < 2**56)
+
+
+def _checked_part(name: str, arrays: Mapping[str, StoredArray], grid: Shape) -> StoredArray:
+    if name not in arrays:
+        raise Error(f"its {name!r} is missing, so its codes cannot be decoded.")
+    part = arrays[name]
+    if part.dtype.is_packed or part.dtype.kind == "bool" or part.shape not in ((), grid):
+        raise Error(f"{name!r} must be unpacked numbers of shape {grid}, but is {part}.")
+    return part

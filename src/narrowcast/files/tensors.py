@@ -1,0 +1,125 @@
+"""A tensor in a file: an array of codes, and perhaps arrays of scales."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from narrowcast.dtypes import DType
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import Block, Form, Scaling
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.transfer import real_dtype
+from narrowcast.elementwise.views import view
+from narrowcast.errors import Error
+from narrowcast.files.arrays import Spec, StoredArray
+from narrowcast.files.chunks import Chunks, scales_under
+from narrowcast.files.scratch import Scratch
+from narrowcast.layout import Shape
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """All that a header says of a tensor."""
+
+    codes: Spec
+    scaling: Scaling[Spec] | None = None
+    recipe: str | None = None
+    """How the scales were chosen: a mode or a named recipe. Decoding never needs it."""
+    is_normalized: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        parts = self.scaling.parts if self.scaling else []
+        return sum(part.nbytes for part in (self.codes, *parts))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    codes: StoredArray
+    scaling: Scaling[StoredArray] | None = None
+    recipe: str | None = None
+    is_normalized: bool = False
+    originals: Mapping[str, StoredArray] = field(default_factory=dict)
+    """The arrays, by their own names, in which another program's checkpoint keeps this tensor."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.codes.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.codes.dtype
+
+    @property
+    def block(self) -> Block:
+        return self.scaling.block if self.scaling else ()
+
+    @property
+    def parts(self) -> list[StoredArray]:
+        return [self.codes, *(self.scaling.parts if self.scaling else ())]
+
+    @property
+    def spec(self) -> TensorSpec:
+        scaling = self.scaling.map(_spec_of) if self.scaling else None
+        return TensorSpec(_spec_of(self.codes), scaling, self.recipe, self.is_normalized)
+
+    @property
+    def real_dtype(self) -> DType:
+        """The narrowest of NumPy's own types that holds the real values."""
+        forms = self.scaling.map(lambda part: Form(part.dtype, (), ())) if self.scaling else None
+        return real_dtype(Form(self.dtype, (), (), scaling=forms))
+
+    def chunks(self, *other_bits: int, whole_rows: bool = False) -> Chunks:
+        """A cut that suits this tensor, and values of `other_bits` that are made from it."""
+        bits = (self.dtype.bits, *other_bits)
+        return Chunks.of(self.shape, *bits, block=self.block, whole_rows=whole_rows)
+
+    def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
+        """A chunk's codes under their scales. It must start on a byte, but may split blocks."""
+        codes, block = self.codes.read(chunk, scratch), self.block
+        if self.scaling is None:
+            return codes
+        scaling = self.scaling.map(
+            lambda part: part.read(scales_under(chunk, block, part.shape), scratch)
+        )
+        return under_scales(codes, scaling, chunk)
+
+    def load(self) -> Operand:
+        scaling = self.scaling.map(lambda part: part.load()) if self.scaling else None
+        return self.codes.load().scaled(scaling)
+
+    def cropped(self, rows: range) -> StoredTensor:
+        scaling, side = self.scaling, self.block[0] if self.block else None
+        if scaling and side:
+            if rows.start % side:
+                raise Error(
+                    f"each {side:,} rows share their scales, so --rows must start at a multiple "
+                    f"of {side:,}, but starts at {rows.start:,}."
+                )
+            blocks = range(rows.start // side, -(-rows.stop // side))
+            scaling = scaling.map(lambda part: part.cropped(blocks) if part.shape else part)
+        codes = self.codes.cropped(rows)
+        return dataclasses.replace(self, codes=codes, scaling=scaling, originals={})
+
+    def __str__(self) -> str:
+        return f"{self.codes}{' with scales' if self.scaling else ''}"
+
+
+def under_scales(codes: Operand, scaling: Scaling[Operand], chunk: Chunk) -> Operand:
+    """A chunk's codes under the scales that serve it, though it may start within a block."""
+    leads = [at % side if side else 0 for at, side in zip(chunk.origin, scaling.block, strict=True)]
+    if not any(leads):
+        return codes.scaled(scaling)
+    # Reach back to where the blocks begin, and then take a view that never looks there.
+    strides = codes.form.strides
+    picks = [range(lead, lead + size) for lead, size in zip(leads, chunk.shape, strict=True)]
+    back = sum(lead * stride for lead, stride in zip(leads, strides, strict=True))
+    return view(
+        codes.restrided([pick.stop for pick in picks], strides, -back).scaled(scaling), picks
+    )
+
+
+def _spec_of(array: StoredArray) -> Spec:
+    return Spec(array.shape, array.dtype)

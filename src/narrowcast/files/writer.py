@@ -1,0 +1,154 @@
+"""The way out: a slot for each tensor, in a file that appears only once all have been filled."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+from narrowcast.dtypes import BINARY, INT32, UINT8, UINT32, DType
+from narrowcast.elementwise.form import Scaling
+from narrowcast.errors import Error
+from narrowcast.files import sidecar, stored_scales
+from narrowcast.files.arrays import DenseArray, Spec, checked_shape
+from narrowcast.files.drafts import Draft, Slot
+from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileName, Format
+from narrowcast.files.inputs import InputFile
+from narrowcast.files.messages import about, listed
+from narrowcast.files.output import Output
+from narrowcast.files.stored_scales import Record
+from narrowcast.files.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class TensorSlot:
+    codes: Slot
+    scaling: Scaling[Slot] | None = None
+
+    @property
+    def parts(self) -> list[Slot]:
+        return [self.codes, *(self.scaling.parts if self.scaling else ())]
+
+
+@contextlib.contextmanager
+def writing(
+    path: Path,
+    specs: Mapping[str, TensorSpec],
+    metadata: Mapping[str, str] = MappingProxyType({}),
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[Path] = (),
+) -> Iterator[Mapping[str, TensorSlot]]:
+    """Lay out a file in the format that its suffix names. The caller fills every slot."""
+    name = output_name(path)
+    format = name.format
+    with about(path):
+        _check_specs(name, specs)
+        codes, parts, records = stored_scales.flatten(specs, format.can_name)
+    with Output(path, overwrite=overwrite, inputs=inputs) as output, contextlib.ExitStack() as last:
+        draft, slots = output.draft(), dict[str, Slot]()
+        sidecar_name = output.target.name + sidecar.SUFFIX
+        if format.has_room_for_scales:
+            codes, metadata = codes | parts, {**metadata, **stored_scales.to_metadata(records)}
+        elif records:
+            slots |= last.enter_context(_sidecar(output.draft(sidecar_name), draft, parts, records))
+        else:
+            output.retire(sidecar_name)
+        output.check_replaceable()
+        with about(path):
+            if format.is_exported:
+                slots |= last.enter_context(
+                    _staged(format, draft, output.temporary(), codes, metadata)
+                )
+            else:
+                slots |= format.lay_out(draft, codes, metadata)
+        yield gather_slots(slots, specs, records)
+
+
+def output_name(path: Path) -> FileName:
+    name = FileName.of(path)
+    if name.is_gzipped:
+        raise Error(f"{path}: narrowcast reads gzipped files but writes none. Leave .gz out.")
+    return name
+
+
+def is_ground_truth(name: FileName, names: Iterable[str]) -> bool:
+    """Whether arrays of these names go together into one DiskANN file."""
+    takes_ids = name.format is DISKANN and name.dtype in (None, INT32)
+    return takes_ids and sorted(names) == sorted(GROUND_TRUTH)
+
+
+def suits_suffix(dtype: DType, name: FileName) -> bool:
+    """Whether a reader that trusts the suffix would get values of `dtype` right."""
+    return name.dtype in (None, dtype, {UINT32: INT32, BINARY: UINT8}.get(dtype))
+
+
+def gather_slots(
+    slots: Mapping[str, Slot], specs: Mapping[str, TensorSpec], records: Mapping[str, Record]
+) -> dict[str, TensorSlot]:
+    gathered = {}
+    for name, spec in specs.items():
+        parts = (
+            {part: slots[each] for part, each in records[name].parts.items()}
+            if spec.scaling
+            else {}
+        )
+        scaling = Scaling(spec.scaling.block, **parts) if spec.scaling else None
+        # The file may know packed codes only as bytes.
+        gathered[name] = TensorSlot(dataclasses.replace(slots[name], spec=spec.codes), scaling)
+    return gathered
+
+
+def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
+    format, is_pair = name.format, is_ground_truth(name, specs)
+    if not format.has_names and len(specs) != 1 and not is_pair:
+        raise Error(
+            f"a {format.title} file holds one array, but there are {listed(specs) or 'none'}. "
+            "Pick one, or write .safetensors, .npz or .hdf5."
+        )
+    for spec in (each.codes for each in specs.values()):
+        checked_shape(spec.shape)
+        if not is_pair and not suits_suffix(spec.dtype, name):
+            raise Error(
+                f"a {name.suffix} file holds {name.dtype}, not {spec.dtype}. "
+                "Use that type's own suffix, or .bin or .safetensors, which take any."
+            )
+        if spec.dtype is BINARY and format is not SAFETENSORS and sum(spec.shape[-1:]) % 8:
+            raise Error(
+                f"binary rows are whole bytes here, but this is {spec}. Write .safetensors."
+            )
+        if not format.holds(UINT8 if spec.dtype is BINARY else spec.dtype):
+            raise Error(f"a {format.title} file cannot name {spec.dtype}. Write .safetensors.")
+
+
+@contextlib.contextmanager
+def _sidecar(
+    draft: Draft, data: Draft, parts: Mapping[str, Spec], records: Mapping[str, Record]
+) -> Iterator[Mapping[str, Slot]]:
+    def lay_out(fingerprint: str) -> Mapping[str, Slot]:
+        metadata = stored_scales.to_metadata(records, **{sidecar.FINGERPRINT: fingerprint})
+        return SAFETENSORS.lay_out(draft, parts, metadata)
+
+    yield lay_out(sidecar.BLANK_FINGERPRINT)
+    lay_out(sidecar.fingerprint(InputFile(data.path)))
+
+
+@contextlib.contextmanager
+def _staged(
+    format: Format,
+    draft: Draft,
+    stage: Draft,
+    specs: Mapping[str, Spec],
+    metadata: Mapping[str, str],
+) -> Iterator[Mapping[str, Slot]]:
+    """Slots in a plain temporary file, from which a format that is written in order is made."""
+    format.check(specs)
+    slots = stage.lay_out(b"", specs)
+    yield slots
+    file = InputFile(stage.path)
+    arrays = {
+        name: DenseArray(slot.spec.shape, slot.spec.dtype, file, slot.offset)
+        for name, slot in slots.items()
+    }
+    format.export(draft.path, arrays, metadata)

@@ -1,0 +1,1 @@
+"""Drivers that run an operation over files, a chunk at a time."""

@@ -1,0 +1,51 @@
+"""What a file holds, going by its headers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from narrowcast.elementwise.form import Block
+from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor
+from narrowcast.layout import Shape
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: Shape
+    dtype: str
+    nbytes: int
+    """With any scales."""
+    block: Block | None
+    """How many values share a scale along each axis, with None for all. None if unscaled."""
+    has_zero_point: bool
+    recipe: str | None
+    normalized: bool
+
+
+@dataclass(frozen=True)
+class Info:
+    path: str
+    format: str
+    tensors: Sequence[TensorInfo]
+    metadata: Mapping[str, str]
+    notes: Sequence[str]
+
+
+def describe(source: Source) -> Info:
+    tensors = [_describe(name, tensor) for name, tensor in source.picked.items()]
+    return Info(str(source.path), source.format.title, tensors, source.metadata, source.notes)
+
+
+def _describe(name: str, tensor: StoredTensor) -> TensorInfo:
+    scaling = tensor.scaling
+    return TensorInfo(
+        name,
+        tensor.shape,
+        tensor.dtype.name,
+        tensor.spec.nbytes,
+        scaling.block if scaling else None,
+        bool(scaling and scaling.zero_point),
+        tensor.recipe,
+        tensor.is_normalized,
+    )

@@ -1,0 +1,151 @@
+"""What a run does to one tensor."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import Block
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.tally import Tally
+from narrowcast.files.arrays import StoredArray
+from narrowcast.files.chunks import Chunks
+from narrowcast.files.drafts import Slot
+from narrowcast.files.messages import about
+from narrowcast.files.scratch import Scratch
+from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor, TensorSpec
+from narrowcast.files.writer import TensorSlot
+from narrowcast.streaming.driver import Driver, Pass, Result
+from narrowcast.streaming.summary import Action
+
+_NO_TALLY = Tally()
+
+
+class Outcome(NamedTuple):
+    """What befell the values of some chunks."""
+
+    tally: Tally = _NO_TALLY
+    zero_rows: int = 0
+    error: Any = None
+    """A `Comparison` of what was written with what was read, if one was made."""
+
+    def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
+        errors = [each for each in (self.error, other.error) if each is not None]
+        error = sum(errors[1:], errors[0]) if errors else None
+        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, error)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """By their names in a summary."""
+        clipped, flushed, nonfinite, _ = self.tally
+        return {
+            "clipped": clipped,
+            "flushed": flushed,
+            "nonfinite": nonfinite,
+            "zero_rows": self.zero_rows,
+        }
+
+    @property
+    def snr_db(self) -> float | None:
+        return None if self.error is None else self.error.snr_db
+
+
+@dataclass(frozen=True)
+class Step(abc.ABC):
+    subject: str
+    """How messages refer to the tensor."""
+    tensor: StoredTensor
+
+    @property
+    @abc.abstractmethod
+    def action(self) -> Action: ...
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> TensorSpec:
+        """What is written."""
+
+    def prepared(self, driver: Driver) -> Step:
+        """The step, once it has made any pass that must come before writing."""
+        return self
+
+    @abc.abstractmethod
+    def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]: ...
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:  # noqa: B027
+        """Refuse the finished tensor, if a file rule says so."""
+
+
+class Copy(Step):
+    """Codes and scales, bit for bit."""
+
+    action: Action = "copied"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.tensor.spec
+
+    def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
+        return [
+            Pass(
+                functools.partial(_copy_chunk, part, place),
+                Chunks.of(part.shape, part.dtype.bits),
+                part.seams,
+                [place.draft.path],
+            )
+            for part, place in zip(self.tensor.parts, slot.parts, strict=True)
+        ]
+
+
+def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
+    with slot.filling_bytes(chunk, scratch) as data:
+        array.read_into(chunk, data, scratch)
+    return Outcome()
+
+
+def copies_of(source: Source, name: str) -> dict[str, Step]:
+    """Copy a tensor as it is stored: another program's under the names which that one gave."""
+    tensor = source.tensors[name]
+    stored = {each: StoredTensor(array) for each, array in tensor.originals.items()}
+    return {
+        each: Copy(source.subject(name), part) for each, part in (stored or {name: tensor}).items()
+    }
+
+
+@dataclass(frozen=True)
+class ValueStep(Step):
+    """A step that reads the tensor's real values."""
+
+    is_normalized: bool
+    allows_underflow: bool
+
+    def read(self, chunk: Chunk, scratch: Scratch) -> tuple[Operand, int]:
+        """A chunk's values, and the count of zero rows if they were normalized."""
+        with about(self.subject):
+            values = self.tensor.read(chunk, scratch)
+            if not self.is_normalized:
+                return values, 0
+            from narrowcast.streaming.normalize import normalize
+
+            return normalize(values, self.tensor, chunk, scratch)
+
+    def pass_of(
+        self,
+        work: Callable[[Chunk, Scratch], Result],
+        *bits: int,
+        block: Block = (),
+        slot: TensorSlot | None = None,
+    ) -> Pass[Result]:
+        """A pass that makes values of `bits`, under scales for each `block`, and fills `slot`."""
+        tensor = self.tensor
+        widths = (tensor.dtype.bits, *bits, 32 if self.is_normalized else 8)
+        chunks = Chunks.of(
+            tensor.shape, *widths, block=block or tensor.block, whole_rows=self.is_normalized
+        )
+        writes = {part.draft.path for part in slot.parts} if slot else ()
+        return Pass(work, chunks, tensor.codes.seams, tuple(writes))
