@@ -16,11 +16,11 @@ _HOMES = {
     "api.quantize": ["dequantize", "quantize"],
     "sampling": [
         *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),
-        *("NonZero", "Normal", "Ramp", "Sparse", "Uniform", "fill"),
+        *("NonZero", "Normal", "Ramp", "Sparse", "Uniform"),
     ],
     "comparison": ["Comparison"],
     "convolution": ["Conv", "conv"],
-    "api.arrays": ["assert_close", "compare", "random"],
+    "api.arrays": ["assert_close", "compare", "fill", "random"],
     "api.files": ["convert", "load", "load_all", "quantize_file", "save"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

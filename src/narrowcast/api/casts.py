@@ -7,6 +7,7 @@ from narrowcast.casting import Cast
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
+from narrowcast.tensor.inputs import is_dask
 
 _shortcuts: Shortcuts[Any] = Shortcuts()
 
@@ -26,7 +27,8 @@ def cast(
     """Round `x`, or `(x - bias) * scale`, into `dtype`: once, from the exact value.
 
     `overflow="auto"` gives infinity where the type has one, and saturates elsewhere. NaN stays
-    NaN; where the type has none it is refused, unless `nan` gives a value to store.
+    NaN; where the type has none it is refused, unless `nan` gives a value to store. A Dask array
+    is cast lazily.
 
     >>> cast([3.7, 300, float("-inf")], "int8")
     array([   4,  127, -128], dtype=int8)
@@ -41,6 +43,10 @@ def cast(
     job = Cast(
         dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
     )
+    if is_dask(x):
+        from narrowcast.cluster import arrays
+
+        return arrays.cast(x, job, out)
     result = job(x, out)
     if rounding != "stochastic":
         _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))

@@ -66,7 +66,7 @@ def transfer_shortcut(
     run = plan_transfer(
         tuple((name, each.form) for name, each in inputs.items()), target.form, rules
     ).run
-    read, write = _buffers(x), _buffers(result)
+    read, write = buffers_of(x), buffers_of(result)
     constants = [each.to_numpy() for each in extras if each]
     allocate = allocator(x, target.form)
 
@@ -89,7 +89,7 @@ def transfer_shortcut(
     return into_new if out is None else into_out
 
 
-def _buffers(x: Any) -> Callable[[Any], Any]:
+def buffers_of(x: Any) -> Callable[[Any], Any]:
     """What gives a job's buffers for any array of the kind of `x`."""
     if isinstance(x, Tensor):
         return lambda tensor: tensor.operand.addresses

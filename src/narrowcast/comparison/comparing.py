@@ -1,6 +1,7 @@
 """Comparing two arrays, or a chunk of each."""
 
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,14 @@ def compare(
     ulps: float | None = None,
 ) -> Comparison:
     """Compare two arrays in memory."""
-    tolerance = Tolerance.checked(rtol, atol, ulps)
+    return compare_operands(*as_sides(actual, expected), Tolerance.checked(rtol, atol, ulps))
+
+
+def as_sides(actual: Any, expected: Any) -> tuple[Operand, Operand]:
     first, second = as_operand(actual, "actual"), as_operand(expected, "expected")
     first = _as_numbers(first, second) if is_untyped(actual) else first
     second = _as_numbers(second, first) if is_untyped(expected) else second
-    return compare_operands(first, second, tolerance)
+    return first, second
 
 
 def compare_operands(
@@ -81,7 +85,7 @@ class Plan:
             kernel.compare_tile, actual.shape, operands, nanoseconds=0.5, lanes=reduction_lanes()
         )
 
-    def run(self, buffers: list[Any], position: int) -> Comparison:
+    def run(self, buffers: Sequence[Any], position: int) -> Comparison:
         records = np.zeros((self._walk.threads, self._words), np.int64)
         self._walk.run(*buffers, position, self._limits, records)
         comparison = self._read(records[0], self._size)

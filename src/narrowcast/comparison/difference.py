@@ -1,13 +1,14 @@
 """The difference of two values of any types, in float64, with nothing lost at their ends."""
 
 import math
+from typing import Literal
 
 from narrowcast.comparison.extremes import Size
 from narrowcast.comparison.sums import Factor
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.decoder import float_format
 from narrowcast.elementwise.rounding import split_integer
-from narrowcast.elementwise.tile import Port, Span
+from narrowcast.elementwise.tile import Port, Span, work_type
 from narrowcast.jit import F64, I32, I64, U32, U64, Type, Vector, constant, maximum, minimum, select
 
 
@@ -20,7 +21,15 @@ def real_value(span: Span, port: Port, *also_holds: DType) -> Vector:
     return value if value.type.bits >= 32 else value.to(I32)
 
 
-def _is_long(type: Type) -> bool:
+def real_type(port: Port) -> Type:
+    """The type of `real_value`, if that need hold no other format."""
+    if port.scaling or port.dtype.is_float:
+        return work_type(*(part.dtype for part in port.parts))
+    kind: Literal["signed", "unsigned"] = "signed" if port.dtype.is_signed else "unsigned"
+    return Type(kind, port.dtype.bits) if port.dtype.bits >= 32 else I32
+
+
+def is_long(type: Type) -> bool:
     """Whether these are integers that float64 may not hold."""
     return type in (I64, U64)
 
@@ -28,6 +37,10 @@ def _is_long(type: Type) -> bool:
 def as_word(value: Vector) -> Vector:
     """The bits of a value as float64, int64 or uint64."""
     return value.to(F64 if value.type.is_float else I64).view(I64)
+
+
+def from_word(word: Vector, type: Type) -> Vector:
+    return (word.view(F64) if type.is_float else word).to(type)
 
 
 class Difference:
@@ -38,7 +51,7 @@ class Difference:
         self.error = Factor(self.first - self.second)
         self.remainder: Vector | None = None
         """What `error` leaves out, between integers of which one has 64 bits."""
-        if _is_long(first.type) or _is_long(second.type):
+        if is_long(first.type) or is_long(second.type):
             self._subtract_long(first, second)
         tail = self.remainder
         if tail is not None:

@@ -22,12 +22,10 @@ class Extreme:
     """The greatest of the vectors seen, or what `pick` prefers. A NaN is passed over."""
 
     def __init__(
-        self,
-        type: Type = F64,
-        start: float = 0,
-        pick: Callable[[Vector, Vector], Vector] = maximum,
+        self, start: Vector | None = None, pick: Callable[[Vector, Vector], Vector] = maximum
     ) -> None:
-        self._pick, self._best = pick, Variable(constant(start, type, register_lanes(type)))
+        start = constant(0, F64) if start is None else start
+        self._pick, self._best = pick, Variable(start.broadcast(register_lanes(start.type)))
 
     def see(self, values: Vector) -> None:
         for part in split(values, self._best.value.lanes):

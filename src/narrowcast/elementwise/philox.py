@@ -43,6 +43,8 @@ class Positions(NamedTuple):
 
 def seed_key(seed: Seed) -> int:
     """The 64-bit key: an integer itself, a tuple's items chained, or fresh entropy for None."""
+    if type(seed) is int and 0 <= seed < 2**64:
+        return seed
     if seed is None:
         return int.from_bytes(os.urandom(8))
     items = as_integers("A seed", seed)

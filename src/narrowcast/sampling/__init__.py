@@ -19,7 +19,7 @@ from narrowcast.sampling.distributions import (
     Sparse,
     Uniform,
 )
-from narrowcast.sampling.filling import Filler, fill, random
+from narrowcast.sampling.filling import Filler, random
 
 __all__ = [
     "AllCodes",
@@ -36,6 +36,5 @@ __all__ = [
     "Ramp",
     "Sparse",
     "Uniform",
-    "fill",
     "random",
 ]

@@ -1,7 +1,7 @@
 """Filling a tensor, or any chunk of one, from a distribution."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,6 @@ from narrowcast.sampling.distributions import (
 )
 from narrowcast.sampling.kernel import Header, Steps, sample
 from narrowcast.sampling.recipes import Mixture, Recipe, make_recipe
-from narrowcast.tensor import as_target
 
 # A distribution is refused if one of this many elements has no value after this many attempts.
 _TRIAL_ELEMENTS, _TRIAL_ATTEMPTS = 64, 2048
@@ -44,7 +43,7 @@ class Plan(NamedTuple):
     walk: Walk
     recipe: Recipe
 
-    def run(self, buffers: list[Any], position: int, key: int) -> bool:
+    def run(self, buffers: Sequence[Any], position: int, key: int) -> bool:
         """Fill the target at `buffers`, and return whether every element found a value."""
         signed_key = key - (key >> 63 << 64)
         return not self.walk.run(*buffers, position, signed_key, self.recipe.words)
@@ -69,10 +68,23 @@ class Filler:
         """Whether it calls a function, so that chunks must be row-major runs, filled in order."""
         return callable(self._mixture.base)
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its plans are small and can run again, and so are worth keeping."""
+        base = self._mixture.base
+        is_long = isinstance(base, Cycle) and len(base.values) > _LONGEST_KEPT_CYCLE
+        return not (is_long or self.is_sequential)
+
+    def new_array(self, form: Form) -> NDArray[Any]:
+        self.check(form)
+        result = np.empty(form.shape, form.dtype.numpy)
+        self.run(Operand.of(result))
+        return result
+
     def check(self, form: Form) -> None:
         """Refuse now what a tensor without scales could not be filled with later."""
         if not self.is_sequential:
-            self.plan(form, Chunk.of(form.shape))
+            self.plan(form)
 
     def run(self, target: Operand, chunk: Chunk | None = None) -> None:
         chunk = chunk or Chunk.of(target.shape)
@@ -84,16 +96,15 @@ class Filler:
         if not plan.run(target.addresses, chunk.position, self._key):
             raise self._unmet(target.form)
 
-    def plan(self, form: Form, chunk: Chunk) -> Plan:
+    def plan(self, form: Form, chunk: Chunk | None = None) -> Plan:
+        chunk = chunk or Chunk.of(form.shape)
         mixture, base, position = self._mixture, self._mixture.base, chunk.position
         arguments = form, chunk.whole, position % WORDS_A_BLOCK, self._rounding
         if callable(base):
             calls = Cycle(_collect(base, chunk.size, position))
             plan = _make_plan(mixture._replace(base=calls), *arguments, position)
-        elif isinstance(base, Cycle) and len(base.values) > _LONGEST_KEPT_CYCLE:
-            plan = _make_plan(mixture, *arguments)
         else:
-            plan = _kept_plan(mixture, *arguments)
+            plan = (_kept_plan if self.is_repeatable else _make_plan)(mixture, *arguments)
         if plan is None:
             raise self._unmet(form)
         return plan
@@ -109,26 +120,6 @@ class Filler:
         return Error(f"{dist} stays in its range, but {where} has no value there. Widen the range.")
 
 
-def fill(
-    target: Any,
-    dist: DistributionLike | None = None,
-    *,
-    seed: Seed = None,
-    rounding: Rounding = "nearest_even",
-) -> Any:
-    """Fill an array or a `Tensor` in place with real values, rounded and saturated, and return it.
-
-    `dist` is a distribution, or a function that returns the next number. The default is
-    `Uniform()` for floats, and every code alike for integers.
-
-    >>> from narrowcast import Ramp
-    >>> fill(np.zeros(4, np.int8), Ramp(125))
-    array([125, 126, 127, 127], dtype=int8)
-    """
-    Filler(dist, seed=seed, rounding=rounding).run(as_target(target, "target"))
-    return target
-
-
 def random(
     shape: ShapeLike,
     dtype: object = "float32",
@@ -137,12 +128,8 @@ def random(
     seed: Seed = None,
     rounding: Rounding = "nearest_even",
 ) -> NDArray[Any]:
-    """A new NumPy array, filled as by `fill`."""
-    filler, form = Filler(dist, seed=seed, rounding=rounding), array_form(shape, dtype)
-    filler.check(form)
-    result = np.empty(form.shape, form.dtype.numpy)
-    filler.run(Operand.of(result))
-    return result
+    """A new NumPy array."""
+    return Filler(dist, seed=seed, rounding=rounding).new_array(array_form(shape, dtype))
 
 
 def array_form(shape: ShapeLike, dtype: object) -> Form:

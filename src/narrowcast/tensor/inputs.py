@@ -41,6 +41,10 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
     return Operand.of(x)
 
 
+def is_dask(x: object) -> bool:
+    return isinstance(x, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
 def is_untyped(x: object) -> bool:
     """Whether `x` is a Python number or list, whose format the caller has not chosen."""
     return type(x) in (bool, int, float, list, tuple, range)
