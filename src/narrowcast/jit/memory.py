@@ -43,6 +43,10 @@ class Pointer:
     def set_pointer(self, index: Value, pointer: Pointer) -> None:
         builder().store(pointer.llvm, (self.view(I64) + index).llvm)
 
+    def where(self, condition: Vector, otherwise: Pointer) -> Pointer:
+        """This address if the scalar `condition` holds, or else the other."""
+        return Pointer(builder().select(condition.llvm, self.llvm, otherwise.llvm), self.type)
+
     def address(self) -> Vector:
         return Vector(builder().ptrtoint(self.llvm, I64.llvm()), I64)
 
