@@ -22,6 +22,12 @@ def set_threads():
     settings.set_num_threads(before)
 
 
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Cut files into chunks of 1 kB, so that a small one has many."""
+    monkeypatch.setattr("narrowcast.files.chunks.CHUNK_BYTES", 1024)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _fail_if_skipped((yield))
