@@ -8,8 +8,9 @@ import numpy as np
 
 from narrowcast.comparison import kernel
 from narrowcast.comparison.kernel import Word
+from narrowcast.comparison.pairs import has_remainder
 from narrowcast.comparison.result import Comparison, Findings, Worst
-from narrowcast.comparison.sums import Totals, sum_words
+from narrowcast.comparison.sums import Totals, sum_words, summing_walk
 from narrowcast.comparison.tolerance import Tolerance
 from narrowcast.dtypes import FLOAT64, INT64, UINT64
 from narrowcast.elementwise.chunk import Chunk
@@ -17,9 +18,8 @@ from narrowcast.elementwise.form import Form
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.space import Use
 from narrowcast.elementwise.views import share_blocks
-from narrowcast.elementwise.walk import Walk
 from narrowcast.errors import Error
-from narrowcast.jit import current_target, plan_cache
+from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape
 from narrowcast.tensor import as_operand
 from narrowcast.tensor.inputs import is_untyped
@@ -71,8 +71,8 @@ class Plan:
         self._limits = np.array(tolerance.limits(), np.float64)
         codes = "".join(map(word_code, (actual, expected)))
         self._are_integers, self._record = "d" not in codes, struct.Struct(f"=3q5dq2dq{codes}")
-        has_remainder = self._are_integers and kernel.has_remainder(actual.dtype, expected.dtype)
-        self._terms = kernel.terms(with_remainder=has_remainder)
+        is_long = self._are_integers and has_remainder(actual.dtype, expected.dtype)
+        self._terms = kernel.terms(with_remainder=is_long)
         self._words = len(Word) + sum_words(self._terms)
         operands = {
             "actual": Use(actual),
@@ -81,9 +81,7 @@ class Plan:
             "limits": Use(Form(FLOAT64, (), ())),
             "record": Use(Form(INT64, (), ()), each_thread=8 * self._words),
         }
-        self._walk = Walk(
-            kernel.compare_tile, actual.shape, operands, nanoseconds=0.5, lanes=reduction_lanes()
-        )
+        self._walk = summing_walk(kernel.compare_tile, actual.shape, operands)
 
     def run(self, buffers: Sequence[Any], position: int) -> Comparison:
         records = np.zeros((self._walk.threads, self._words), np.int64)
@@ -111,11 +109,6 @@ class Plan:
 
 
 plan_comparison = plan_cache(Plan)
-
-
-def reduction_lanes() -> int:
-    """One register of float32. More would not leave room for the running sums."""
-    return current_target().vector_bytes // 4
 
 
 def word_code(form: Form) -> str:

@@ -4,15 +4,14 @@ Between values of that format it is a whole number. Elsewhere it grows evenly fr
 so that a correct rounding to nearest is at most 1/2 away.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
-from narrowcast.dtypes import FLOAT32, FLOAT64, DType
+from narrowcast.dtypes import FLOAT32, FLOAT64, UINT32, DType
 from narrowcast.elementwise.decoder import float_format
 from narrowcast.elementwise.rounding import to_float
 from narrowcast.elementwise.tile import Port, Span, work_type
-from narrowcast.jit import F32, F64, Type, Vector, constant, maximum, minimum, select
+from narrowcast.jit import F32, F64, U32, Type, Vector, constant, maximum, minimum, select
 from narrowcast.jit.arithmetic import clamp
 
 
@@ -21,26 +20,44 @@ class Side(NamedTuple):
     real: Vector
 
 
-def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Vector:
-    """F64. `size` is that of their difference. Which side is coarser may vary by element."""
+class Distance(NamedTuple):
+    """`places` times `unit`. Where it can, it stays in U32, which has twice the lanes of F64."""
+
+    places: Vector
+    unit: float = 1.0
+
+    def in_float64(self) -> Vector:
+        return self.places.to(F64) * self.unit
+
+    def exceeds(self, limit: Vector) -> Vector:
+        if self.places.type == F64:
+            return self.places > limit / self.unit
+        return self.places > clamp(limit / self.unit, 0, UINT32.max).to(U32)
+
+
+def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Distance:
+    """`size` is that of their difference. Which side is coarser may vary by element."""
     orders = [(first, second), (second, first)]
     if not (first.port.scaling or second.port.scaling):
         coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
         orders = coarser[:1] or orders
-    return functools.reduce(minimum, (_on_grid(span, own, other, size) for own, other in orders))
+    distances = [_on_grid(span, own, other, size) for own, other in orders]
+    if len(distances) == 1:
+        return distances[0]
+    return Distance(minimum(*(each.in_float64() for each in distances)))
 
 
-def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Vector:
+def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Distance:
     dtype = own.port.dtype
     if own.port.scaling:
         code, place = _in_code_units(span, own.port, other)
-        steps = _between_floats(code, place, dtype) if dtype.is_float else abs(code - place).to(F64)
-        return select(size == 0, 0, steps)
+        steps = _between_floats(code, place, dtype) if dtype.is_float else Distance(code - place)
+        return Distance(select(size == 0, 0, abs(steps.in_float64())))
     if dtype.is_float:
         # Rounding to odd keeps a 64-bit integer on its side of every narrower format's midpoints.
         place = other.real.to(F64) if dtype is FLOAT64 else to_float(other.real)
         return _between_floats(own.real, place, dtype)
-    return size * 0.5 if dtype.kind == "sign" else size
+    return Distance(size, 0.5 if dtype.kind == "sign" else 1)
 
 
 def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
@@ -64,18 +81,20 @@ def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
     return code - zero_point, place
 
 
-def _between_floats(first: Vector, second: Vector, dtype: DType) -> Vector:
+def _between_floats(first: Vector, second: Vector, dtype: DType) -> Distance:
     is_narrow = first.type == second.type == F32 and dtype.min_exponent >= FLOAT32.min_exponent
     work = F32 if is_narrow and dtype is not FLOAT64 else F64
     first, second, holder = first.to(work), second.to(work), float_format(work)
     per_place = 2.0 ** (dtype.mantissa_bits - holder.mantissa_bits)
     if dtype.min_exponent == holder.min_exponent:
-        return _places_between(first, second, work, 0) * per_place
+        places = _places_between(first, second, work, 0)
+        return Distance(places if work == F32 else places.to(F64), per_place)
     # The holder goes on to finer places where the format's stay the same, so those are apart.
     normal = math.ldexp(1, dtype.min_exponent)
     near, other_near = (clamp(value, -normal, normal).to(F64) for value in (first, second))
     subnormal_places = abs(near - other_near) * (1 / dtype.smallest_subnormal)
-    return _places_between(first, second, work, normal) * per_place + subnormal_places
+    normal_places = _places_between(first, second, work, normal).to(F64) * per_place
+    return Distance(normal_places + subnormal_places)
 
 
 def _places_between(first: Vector, second: Vector, work: Type, least: float) -> Vector:
@@ -85,4 +104,4 @@ def _places_between(first: Vector, second: Vector, work: Type, least: float) -> 
     rank, other_rank = (maximum(size, start) - start if least else size for size in sizes)
     is_opposite = (first.view(work.signed) ^ second.view(work.signed)) < 0
     places = select(is_opposite, rank + other_rank, abs(rank - other_rank))
-    return places.view(work.unsigned).to(F64)
+    return places.view(work.unsigned)

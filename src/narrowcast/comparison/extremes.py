@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from narrowcast.jit import F64, Type, Variable, Vector, constant, maximum, select, target
+from narrowcast.jit import F32, F64, U32, Type, Variable, Vector, constant, maximum, select, target
 from narrowcast.jit.lanes import fold, split
 
 
@@ -21,10 +21,7 @@ def in_registers(vector: Vector, combine: Callable[[Vector, Vector], Vector]) ->
 class Extreme:
     """The greatest of the vectors seen, or what `pick` prefers. A NaN is passed over."""
 
-    def __init__(
-        self, start: Vector | None = None, pick: Callable[[Vector, Vector], Vector] = maximum
-    ) -> None:
-        start = constant(0, F64) if start is None else start
+    def __init__(self, start: Vector, pick: Callable[[Vector, Vector], Vector] = maximum) -> None:
         self._pick, self._best = pick, Variable(start.broadcast(register_lanes(start.type)))
 
     def see(self, values: Vector) -> None:
@@ -33,6 +30,21 @@ class Extreme:
 
     def result(self) -> Vector:
         return fold(self._best.value, self._pick)
+
+
+class Largest:
+    """The greatest of values that are not negative, which stay in their own narrow lanes."""
+
+    def __init__(self) -> None:
+        # The lanes are not known until the first values come. What is not used costs nothing.
+        self._extremes = {type: Extreme(constant(0, type)) for type in (F32, U32, F64)}
+
+    def see(self, values: Vector, unit: float = 1.0) -> None:
+        self._seen, self._unit = self._extremes[values.type], unit
+        self._seen.see(values)
+
+    def result(self) -> Vector:
+        return self._seen.result().to(F64) * self._unit
 
 
 class Size(NamedTuple):

@@ -1,25 +1,27 @@
-"""The kernel of `compare`: the verdict and every statistic, in one pass over two operands.
+"""The kernel of `compare`: the verdict and every statistic, in one pass over memory.
 
-Each thread has a record of its own. A tile that holds a new worst element is searched once more
-for its index, which keeps indices out of the main loop.
+A tile is judged and then summed, while it is still in the cache. One that holds a new worst element
+is also searched for its index, which keeps indices out of the main loops.
 """
 
 import enum
 from collections.abc import Sequence
 
-from narrowcast.comparison.difference import Difference, as_word, real_value
-from narrowcast.comparison.distance import Side, distance_in_ulps
-from narrowcast.comparison.extremes import Extreme, LargestSize, Size
-from narrowcast.comparison.sums import Factor, Sums, Term
-from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.elementwise.tile import Port, Span, Tile, body, work_type
+from narrowcast.comparison.difference import as_word
+from narrowcast.comparison.extremes import Largest, LargestSize, Size
+from narrowcast.comparison.pairs import Judge, Pair
+from narrowcast.comparison.screen import Bounds, can_screen, screen
+from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
+from narrowcast.elementwise.tile import Port, Tile, body
 from narrowcast.jit import (
     F32,
     F64,
     I64,
+    MASK,
     Pointer,
     Variable,
     Vector,
+    constant,
     maximum,
     minimum,
     select,
@@ -58,11 +60,6 @@ class Severity(enum.IntEnum):
     """One side is NaN or infinite, and the other is not the same."""
 
 
-def has_remainder(*dtypes: DType) -> bool:
-    """Whether the differences of these plain types are integers that float64 may not hold."""
-    return not any(each.is_float for each in dtypes) and not all(map(FLOAT64.holds, dtypes))
-
-
 def terms(*, with_remainder: bool) -> Sequence[Term]:
     return (*_TERMS, (REMAINDER,)) if with_remainder else _TERMS
 
@@ -72,150 +69,117 @@ def compare_tile(
     tile: Tile, *, actual: Port, expected: Port, index: Port, limits: Port, record: Port
 ) -> None:
     words = tile.pointer(record).view(I64)
-    judge = _Judge(actual, expected, tile.pointer(limits).view(F64))
-    sums = judge.sums(words + len(Word))
-    findings = _Findings(judge)
-    for part in sums.passes(tile, findings.largest_factors):
-        findings.restart()
-        for span in part.spans():
-            findings.see(_Pair(span, judge, findings), sums)
-    findings.flush(words)
-    _find_worst(tile, index, judge, findings, words)
+    judge = Judge(actual, expected, tile.pointer(limits).view(F64))
+    may_matter, has_nonfinite = Variable(constant(1, MASK)), Variable(constant(0, MASK))
+    sides = [Variable(constant(0, F64)) for _ in judge.ports]
+    if can_screen(judge):
+        with when(words[Word.SEVERITY] == Severity.PASSES):
+            bounds = screen(tile, judge)
+            may_matter.value = _may_matter(bounds, words.view(F64))
+            sides[0].value, sides[1].value = bounds.sides
+    with when(may_matter.value):
+        findings = _Findings(tile, judge)
+        findings.flush(words)
+        _find_worst(tile, index, judge, findings.worst(), words)
+        has_nonfinite.value = findings.nonfinite.value != 0
+        sides[0].value, sides[1].value = (side.result() for side in findings.sides)
+    _add_up(tile, judge, [side.value for side in sides], has_nonfinite.value, words)
 
 
-class _Judge:
-    """The two operands, and what may lie between them."""
-
-    def __init__(self, actual: Port, expected: Port, limits: Pointer) -> None:
-        self.ports = actual, expected
-        self.rtol, self.atol, self.atol_tail, self.ulps = (limits[at] for at in range(4))
-        is_scaled = actual.scaling or expected.scaling
-        self.has_remainder = not is_scaled and has_remainder(actual.dtype, expected.dtype)
-
-    def sums(self, words: Pointer) -> Sums:
-        formats = [part.dtype for port in self.ports for part in port.parts]
-        is_narrow = work_type(*formats) == F32
-        is_wide = FLOAT64 in formats or (not is_narrow and any(p.scaling for p in self.ports))
-        exact = (ACTUAL, EXPECTED) if is_narrow else ()
-        return Sums(words, terms(with_remainder=self.has_remainder), is_wide=is_wide, exact=exact)
+def _may_matter(bounds: Bounds, known: Pointer) -> Vector:
+    """Whether the tile might change the record, other than its sums."""
+    may_be_larger = bounds.error > known[Word.MAX_ABS]
+    may_be_larger |= bounds.relative > known[Word.MAX_REL]
+    return bounds.may_fail | may_be_larger | (bounds.ulps > known[Word.MAX_ULP])
 
 
-class _Pair:
-    """A span of both operands. Lanes that are dead or not finite count as a pair of zeros."""
-
-    def __init__(self, span: Span, judge: _Judge, counts: "_Findings | None" = None) -> None:
-        ports = judge.ports
-        self.reals = [real_value(span, own, other.dtype) for own, other in (ports, ports[::-1])]
-        self.is_live = span.is_live
-        self.finite = self._keep_finite(counts)
-        self.difference = gap = Difference(*self.finite)
-        sides = [Side(port, value) for port, value in zip(ports, self.finite, strict=True)]
-        self.ulps = distance_in_ulps(span, sides[0], sides[1], gap.size.head)
-
-        self.size, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
-        self.relative_share = self.reference * judge.rtol
-        allowed = self.relative_share + gap.shrunk(judge.atol)
-        if gap.size.tail is None:
-            is_beyond = self.size > allowed
-        else:
-            is_beyond = self.size - allowed > judge.atol_tail - gap.size.tail
-        self.fails = is_beyond & (self.ulps > judge.ulps)
-
-    @property
-    def is_unmatched(self) -> Vector:
-        first, second = (value.to(F64) for value in self.reals)
-        is_same = (first == second) | first.is_nan() & second.is_nan()
-        return self.is_live & ~is_same & ~(first.is_finite() & second.is_finite())
-
-    def _keep_finite(self, counts: "_Findings | None") -> list[Vector]:
-        kept = [Variable(select(self.is_live, value, 0)) for value in self.reals]
-        is_odd = self.is_live & ~(self.reals[0].is_finite() & self.reals[1].is_finite())
-        with when(any_lane(is_odd), likely=False):
-            for value in kept:
-                value.value = select(is_odd, 0, value.value)
-            if counts:
-                counts.nonfinite.value += count_lanes(is_odd)
-                counts.unmatched.value += count_lanes(self.is_unmatched)
-        return [value.value for value in kept]
+def _add_up(
+    tile: Tile, judge: Judge, sides: Sequence[Vector], has_nonfinite: Vector, words: Pointer
+) -> None:
+    error = words.view(F64)[Word.MAX_ABS]
+    sums = Sums(
+        words + len(Word),
+        terms(with_remainder=judge.has_remainder),
+        largest=[error, *sides, *[error] * judge.has_remainder],
+        is_wide=judge.is_wide,
+        exact=(ACTUAL, EXPECTED) if judge.is_narrow else (),
+    )
+    for span in tile.spans():
+        for port in judge.ports:  # This loop is long enough to hide the next tile's arrival.
+            span.prefetch(port, TILE_ELEMENTS * port.dtype.itemsize)
+        gap = Pair(span, judge, has_nonfinite).difference
+        remainder = [] if gap.remainder is None else [Factor(gap.remainder)]
+        sums.add(gap.error, Factor(gap.first), Factor(gap.second), *remainder)
+    sums.flush(tile)
 
 
 class _Findings:
     """One tile's counts and extremes."""
 
-    def __init__(self, judge: _Judge) -> None:
-        self._judge = judge
+    def __init__(self, tile: Tile, judge: Judge) -> None:
+        self._failures, self._unmatched, self.nonfinite = (Variable(0) for _ in range(3))
+        self._size, self._failing_size = (
+            LargestSize(has_tail=judge.has_remainder) for _ in range(2)
+        )
+        self._relative, self._ulps, self._excess, *self.sides = (Largest() for _ in range(5))
+        for span in tile.spans():
+            self._see(Pair(span, judge))
 
-    def restart(self) -> None:
-        self.failures, self.unmatched, self.nonfinite = (Variable(0) for _ in range(3))
-        has_tail = self._judge.has_remainder
-        self.size, self.failing_size = (LargestSize(has_tail=has_tail) for _ in range(2))
-        self._relative, self._ulps, self._excess = (Extreme() for _ in range(3))
-        self._sides = [Extreme(), Extreme()]
-
-    def see(self, pair: _Pair, sums: Sums) -> None:
+    def _see(self, pair: Pair) -> None:
         gap = pair.difference
-        self.size.see(gap.size)
+        self._size.see(gap.size)
         self._relative.see(pair.size / pair.reference)
-        self._ulps.see(pair.ulps)
-        for extreme, value in zip(self._sides, (gap.first, gap.second), strict=True):
-            extreme.see(abs(value))
-        remainder = [] if gap.remainder is None else [Factor(gap.remainder)]
-        sums.add(gap.error, Factor(gap.first), Factor(gap.second), *remainder)
+        self._ulps.see(*pair.ulps)
+        for extreme, value in zip(self.sides, pair.finite, strict=True):
+            extreme.see(abs(value if value.type == F32 else value.to(F64)))
+        with when(any_lane(pair.is_nonfinite), likely=False):
+            self.nonfinite.value += count_lanes(pair.is_nonfinite)
+            self._unmatched.value += count_lanes(pair.is_unmatched)
         with when(any_lane(pair.fails), likely=False):
-            self.failures.value += count_lanes(pair.fails)
-            self.failing_size.see(gap.size.only(pair.fails))
+            self._failures.value += count_lanes(pair.fails)
+            self._failing_size.see(gap.size.only(pair.fails))
             excess = pair.size - pair.relative_share
             excess = excess if gap.error.times is None else excess * gap.error.times
             self._excess.see(select(pair.fails, excess, 0))
 
-    def largest_factors(self) -> list[Vector]:
-        size = self.size.result()[0]
-        return [size, *(side.result() for side in self._sides), *[size] * self._judge.has_remainder]
-
     def flush(self, words: Pointer) -> None:
-        words[Word.BEYOND_TOLERANCE] += self.failures.value
-        words[Word.UNMATCHED] += self.unmatched.value
+        words[Word.BEYOND_TOLERANCE] += self._failures.value
+        words[Word.UNMATCHED] += self._unmatched.value
         words[Word.NONFINITE] += self.nonfinite.value
-        floats, size = words.view(F64), self.size.result()
+        floats, size = words.view(F64), self._size.result()
         with when(_is_above(size, [floats[Word.MAX_ABS], floats[Word.MAX_ABS_TAIL]])):
             floats[Word.MAX_ABS], floats[Word.MAX_ABS_TAIL] = size
-        extremes = self._relative, self._ulps, self._excess
-        for at, extreme in zip(
-            (Word.MAX_REL, Word.MAX_ULP, Word.MAX_EXCESS), extremes, strict=True
-        ):
-            floats[at] = maximum(extreme.result(), floats[at])
+        floats[Word.MAX_REL] = maximum(self._relative.result(), floats[Word.MAX_REL])
+        floats[Word.MAX_ULP] = maximum(self._ulps.result(), floats[Word.MAX_ULP])
+        floats[Word.MAX_EXCESS] = maximum(self._excess.result(), floats[Word.MAX_EXCESS])
 
     def worst(self) -> list[Vector]:
         """The severity of the tile's worst element, then the head and tail of its size."""
-        has_failed, has_unmatched = self.failures.value != 0, self.unmatched.value != 0
+        has_failed, has_unmatched = self._failures.value != 0, self._unmatched.value != 0
         severity = select(has_unmatched, Severity.UNMATCHED, has_failed.to(I64))
-        pairs = zip(self.failing_size.result(), self.size.result(), strict=True)
+        pairs = zip(self._failing_size.result(), self._size.result(), strict=True)
         return [severity, *(select(has_unmatched, 0, select(has_failed, *pair)) for pair in pairs)]
 
 
 def _find_worst(
-    tile: Tile, index: Port, judge: _Judge, findings: _Findings, words: Pointer
+    tile: Tile, index: Port, judge: Judge, worst: Sequence[Vector], words: Pointer
 ) -> None:
     """Of equally bad elements, the first in row-major order is the worst."""
-    floats, (severity, head, tail) = words.view(F64), findings.worst()
+    floats, (severity, head, tail) = words.view(F64), worst
     known = [words[Word.SEVERITY], floats[Word.WORST_SIZE], floats[Word.WORST_TAIL]]
-    with when(_is_above([severity, head, tail], known)):
-        words[Word.SEVERITY], floats[Word.WORST_SIZE], floats[Word.WORST_TAIL] = (
-            severity,
-            head,
-            tail,
-        )
+    with when(_is_above(worst, known)):
+        words[Word.SEVERITY], floats[Word.WORST_SIZE], floats[Word.WORST_TAIL] = worst
         words[Word.WORST_POSITION] = MAX_SIZE
     may_be_earlier = tile.pointer(index).address() < words[Word.WORST_POSITION]
-    with when(may_be_earlier & ~_is_above(known, [severity, head, tail])):
+    with when(may_be_earlier & ~_is_above(known, worst)):
         for span in tile.spans():
-            pair = _Pair(span, judge)
-            is_as_bad = pair.difference.size.equals(Size(head, tail))
-            is_as_bad &= pair.fails | (severity == Severity.PASSES)
-            is_worst = select(severity == Severity.UNMATCHED, pair.is_unmatched, is_as_bad)
+            pair = Pair(span, judge, severity == Severity.UNMATCHED)
+            is_worst = pair.difference.size.equals(Size(head, tail)) & span.is_live
             with when(any_lane(is_worst), likely=False):
-                positions = select(is_worst & span.is_live, span.positions(index).indices, MAX_SIZE)
-                _keep_first(positions, pair.reals, words)
+                is_severe = ~pair.is_nonfinite & (pair.fails | (severity == Severity.PASSES))
+                is_worst &= select(severity == Severity.UNMATCHED, pair.is_unmatched, is_severe)
+                positions = span.positions(index).indices
+                _keep_first(select(is_worst, positions, MAX_SIZE), pair.reals, words)
 
 
 def _keep_first(positions: Vector, values: Sequence[Vector], words: Pointer) -> None:

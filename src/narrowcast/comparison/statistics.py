@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from narrowcast.comparison.comparing import reduction_lanes, word_code
+from narrowcast.comparison.comparing import word_code
 from narrowcast.comparison.difference import (
     Difference,
     as_word,
@@ -19,20 +19,19 @@ from narrowcast.comparison.difference import (
     real_value,
 )
 from narrowcast.comparison.extremes import Extreme
-from narrowcast.comparison.sums import EXACT, Factor, Sums, Totals, sum_words
+from narrowcast.comparison.sums import EXACT, Factor, Sums, Totals, sum_words, summing_walk
 from narrowcast.dtypes import FLOAT64, INT64
 from narrowcast.elementwise.form import Form
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.rounding import split_integer
 from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Port, Span, Tile, body
+from narrowcast.elementwise.tile import Port, Tile, body
 from narrowcast.elementwise.transfer import real_dtype, real_values
 from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import (
     F64,
     I64,
     Pointer,
-    Type,
     Variable,
     Vector,
     constant,
@@ -126,54 +125,46 @@ def _plan(form: Form) -> Walk:
     word = Form(INT64, (), ())
     record = Use(word, each_thread=8 * (len(_Word) + sum_words(_TERMS)))
     operands = {"values": Use(form), "pivot": Use(word), "record": record}
-    options = {"is_wide": real_dtype(form) is FLOAT64}
-    return Walk(_measure, form.shape, operands, options, nanoseconds=0.5, lanes=reduction_lanes())
+    return summing_walk(_measure, form.shape, operands, is_wide=real_dtype(form) is FLOAT64)
 
 
 @body
 def _measure(tile: Tile, *, values: Port, pivot: Port, record: Port, is_wide: bool) -> None:
     words = tile.pointer(record).view(I64)
-    sums = Sums(words + len(_Word), _TERMS, is_wide=is_wide)
-    findings = _Findings(real_type(values), tile.pointer(pivot).view(I64)[0])
-    for part in sums.passes(tile, findings.largest_factors):
-        findings.restart()
-        for span in part.spans():
-            findings.see(span, real_value(span, values), sums)
-    findings.flush(words)
-
-
-class _Findings:
-    def __init__(self, type: Type, pivot: Vector) -> None:
-        self._pivot = from_word(pivot, type)
-
-    def restart(self) -> None:
-        self._counts = [Variable(0) for _ in range(_Word.LEAST)]
-        self._ends = [Extreme(self._pivot, pick) for pick in (minimum, maximum)]
-
-    def see(self, span: Span, value: Vector, sums: Sums) -> None:
+    centre = from_word(tile.pointer(pivot).view(I64)[0], real_type(values))
+    ends = _count_and_bound(tile, values, centre, words)
+    size = maximum(*(abs(end.to(F64)) for end in ends))
+    offset = maximum(*(Difference(end, centre).size.head for end in ends))
+    sums = Sums(words + len(_Word), _TERMS, largest=[size, offset, size], is_wide=is_wide)
+    for span in tile.spans():
+        value = real_value(span, values)
         is_finite = value.is_finite() & span.is_live
-        events = is_finite, (value == 0) & span.is_live, value.is_nan() & span.is_live
-        for count, event in zip(self._counts, events, strict=True):
-            count.value += count_lanes(event)
-        or_pivot, or_zero = select(is_finite, value, self._pivot), select(is_finite, value, 0)
-        for end in self._ends:
-            end.see(or_pivot)
-        offset = Difference(or_pivot, self._pivot.broadcast(span.lanes)).error
-        tail = split_integer(or_zero)[1] if is_long(value.type) else constant(0, F64, span.lanes)
-        sums.add(Factor(or_zero.to(F64)), offset, Factor(tail))
+        gap = Difference(select(is_finite, value, centre), centre.broadcast(span.lanes))
+        value = select(is_finite, value, 0)
+        tail = split_integer(value)[1] if is_long(value.type) else constant(0, F64, span.lanes)
+        sums.add(Factor(value.to(F64)), gap.error, Factor(tail))
+    sums.flush(tile)
 
-    def largest_factors(self) -> list[Vector]:
-        ends = [end.result() for end in self._ends]
-        size = maximum(*(abs(end.to(F64)) for end in ends))
-        return [size, maximum(*(Difference(end, self._pivot).size.head for end in ends)), size]
 
-    def flush(self, words: Pointer) -> None:
-        is_first = words[_Word.FINITE] == 0
-        for at, end, pick in zip(
-            (_Word.LEAST, _Word.GREATEST), self._ends, (minimum, maximum), strict=True
-        ):
-            known = select(is_first, self._pivot, from_word(words[at], self._pivot.type))
-            # Adding zero makes -0 into 0, so that the order in which the two were met is no matter.
-            words[at] = as_word(pick(end.result(), known) + 0)
-        for place, count in enumerate(self._counts):
-            words[place] += count.value
+def _count_and_bound(tile: Tile, values: Port, centre: Vector, words: Pointer) -> list[Vector]:
+    """Add a tile to the record, and return the least and the greatest finite value so far."""
+    picks = {_Word.LEAST: minimum, _Word.GREATEST: maximum}
+    is_first = words[_Word.FINITE] == 0
+    ends = {
+        at: Extreme(select(is_first, centre, from_word(words[at], centre.type)), pick)
+        for at, pick in picks.items()
+    }
+    counts = {at: Variable(words[at]) for at in (_Word.FINITE, _Word.ZEROS, _Word.NANS)}
+    for span in tile.spans():
+        value = real_value(span, values)
+        events = value.is_finite(), value == 0, value.is_nan()
+        for count, event in zip(counts.values(), events, strict=True):
+            count.value += count_lanes(event & span.is_live)
+        for end in ends.values():
+            end.see(select(value.is_finite() & span.is_live, value, centre))
+    for at, count in counts.items():
+        words[at] = count.value
+    for at, end in ends.items():
+        # Adding zero makes -0 into 0, so that it is no matter which of the two came first.
+        words[at] = as_word(end.result() + 0)
+    return [end.result() for end in ends.values()]

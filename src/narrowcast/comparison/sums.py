@@ -8,40 +8,42 @@ sum itself is exact; and no square overflows or underflows, at either end of flo
 
 from __future__ import annotations
 
-import copy
 import decimal
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.comparison.extremes import in_registers, register_lanes
+from narrowcast.elementwise.space import Use
 from narrowcast.elementwise.tile import Tile
+from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import (
     F64,
     I64,
-    MASK,
     Pointer,
     Variable,
     Vector,
     constant,
-    loop_while,
+    current_target,
     maximum,
-    minimum,
     select,
-    when,
 )
 from narrowcast.jit.arithmetic import ceil_divide, clamp, multiply_add
+from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import fold
+from narrowcast.layout import Shape
 
 Word = TypeVar("Word", int, Vector)
 Term = tuple[int, ...]
 """The numbers of one factor, or of two that are multiplied."""
 
-# This leaves 64-bit lanes room for the 2^18 terms that a tile never reaches.
+# Two tiles of two operands stay in L2. Smaller ones would spend more on starting and flushing.
+TILE_ELEMENTS = 1 << 12
+# This leaves a 64-bit word room for 2^18 terms, which is far more than a tile has.
 BIN_BITS = 46
 _BINS = 96
 # The exponent of the lowest bin's unit. It lets two bins hold any 64-bit integer exactly.
@@ -50,8 +52,6 @@ _LOWEST_UNIT = 23 - 49 * BIN_BITS
 _REACH_OFFSET = 1073
 # No difference of float32 values or of integers is under 2^this, unless it is zero.
 _LEAST_NARROW_EXPONENT = -149
-# A thread first looks at this many values, so that its first tile is seldom summed twice.
-_SCOUTED = 256
 
 # It has the range for any square, and gives infinity or NaN rather than raise.
 EXACT = decimal.Context(prec=60, traps=[])
@@ -62,6 +62,16 @@ class Factor(NamedTuple):
     """F64."""
     times: Vector | None = None
     """1, or 2 in lanes where only half of the true value fits in float64."""
+
+
+def summing_walk(
+    body: Kernel, shape: Shape, operands: Mapping[str, Use], **options: Hashable
+) -> Walk:
+    """A walk for a body with `Sums`. More than a register of float32 would crowd those out."""
+    lanes = current_target().vector_bytes // 4
+    return Walk(
+        body, shape, operands, options, nanoseconds=0.5, lanes=lanes, largest_tile=TILE_ELEMENTS
+    )
 
 
 def sum_words(terms: Sequence[Term]) -> int:
@@ -100,34 +110,33 @@ class Totals(NamedTuple):
 
 
 class Sums:
-    """The kernel's side. `exact` are the factors of at most 26 digits, whose products are exact.
+    """One tile's sums, inside a kernel. `largest` are the greatest sizes of its factors.
 
-    Factors that are `is_wide` may lie anywhere in float64's range, and so are scaled first.
+    Factors that are `is_wide` may lie anywhere in float64's range, and so are scaled first. Those
+    that are `exact` have at most 26 digits, so that fusing their products changes nothing.
     """
 
     def __init__(
-        self, words: Pointer, terms: Sequence[Term], *, is_wide: bool, exact: Sequence[int] = ()
+        self,
+        words: Pointer,
+        terms: Sequence[Term],
+        *,
+        largest: Sequence[Vector],
+        is_wide: bool,
+        exact: Sequence[int] = (),
     ) -> None:
-        self._words, self._terms, self._is_wide, self._exact = words, terms, is_wide, exact
-        self._factors = range(_count_factors(terms))
-
-    def passes(self, tile: Tile, largest: Callable[[], Sequence[Vector]]) -> Iterator[Tile]:
-        """Have the caller `add` the tile, and again if it outgrew the bins, which is rare.
-
-        The caller's code is emitted once. After it, `largest` gives each factor's greatest size.
-        """
-        is_done, is_scouting = Variable(constant(0, MASK)), Variable(self._words[0] == 0)
-        with loop_while(lambda: ~is_done.value):
-            part = copy.copy(tile)
-            most = select(is_scouting.value, _SCOUTED, tile.row_count * tile.columns)
-            part.columns = minimum(tile.columns, most)
-            part.row_count = minimum(tile.row_count, most // part.columns)
-            self._start([self._words[factor] for factor in self._factors])
-            yield part
-            is_done.value = self._reach(largest()) & ~is_scouting.value
-            is_scouting.value = 0
-            with when(is_done.value):
-                self._flush(tile.row_count * ceil_divide(tile.columns, tile.lanes) * tile.lanes)
+        self._bins, self._terms = words + len(largest), terms
+        self._is_wide, self._exact = is_wide, exact
+        least = 0 if is_wide else _LEAST_NARROW_EXPONENT + _REACH_OFFSET
+        reaches = [maximum(_exponent_above(size) + _REACH_OFFSET, least) for size in largest]
+        for factor, reach in enumerate(reaches):
+            words[factor] = maximum(reach, words[factor])
+        shifts = [clamp(reach - _REACH_OFFSET, -1000, 1000) * is_wide for reach in reaches]
+        self._scales = [_power_of_two(-shift) for shift in shifts]
+        self._running = [
+            _RunningSum(_top_bin(term, reaches), sum(shifts[factor] for factor in term))
+            for term in terms
+        ]
 
     def add(self, *factors: Factor) -> None:
         """Add a span's terms. Lanes without an element must be zero."""
@@ -146,36 +155,18 @@ class Sums:
             else:
                 running.add((first * second[0]).__add__)
 
-    def _flush(self, additions: Vector) -> None:
+    def flush(self, tile: Tile) -> None:
+        """Add to the thread's bins, once every span of the tile has been added."""
+        additions = tile.row_count * ceil_divide(tile.columns, tile.lanes) * tile.lanes
         for number, running in enumerate(self._running):
-            running.flush(self._words + (len(self._factors) + 2 * _BINS * number), additions)
-
-    def _start(self, reaches: Sequence[Vector]) -> None:
-        shifts = [clamp(reach - _REACH_OFFSET, -1000, 1000) * self._is_wide for reach in reaches]
-        self._scales = [_power_of_two(-shift) for shift in shifts]
-        self._running = [
-            _RunningSum(_top_bin(term, reaches), sum(shifts[factor] for factor in term))
-            for term in self._terms
-        ]
-
-    def _reach(self, largest: Sequence[Vector]) -> Vector:
-        """Raise the reaches to hold `largest`, and return whether every term kept its bins."""
-        least = 1 if self._is_wide else _LEAST_NARROW_EXPONENT + _REACH_OFFSET
-        reaches = [
-            maximum(maximum(_exponent_above(size) + _REACH_OFFSET, least), self._words[factor])
-            for factor, size in enumerate(largest)
-        ]
-        for factor, reach in enumerate(reaches):
-            self._words[factor] = reach
-        pairs = zip(self._terms, self._running, strict=True)
-        return functools.reduce(operator.and_, (_top_bin(t, reaches) == r.top for t, r in pairs))
+            running.flush(self._bins + 2 * _BINS * number, additions)
 
 
 class _RunningSum:
     """One term's two bins. Its values arrive divided by 2^shift."""
 
     def __init__(self, top: Vector, shift: Vector | int) -> None:
-        self.top = top
+        self._top = top
         unit = _LOWEST_UNIT + top * BIN_BITS - shift
         # Adding 1.5 * 2^52 units rounds to whole units, and leaves their number in the low bits.
         self._anchors = [_power_of_two(unit + 52 - below) * 1.5 for below in (0, BIN_BITS)]
@@ -192,7 +183,7 @@ class _RunningSum:
     def flush(self, bins: Pointer, additions: Vector) -> None:
         for below, (total, anchor) in enumerate(zip(self._sums, self._anchors, strict=True)):
             units = fold(total.value, operator.add) - additions * anchor.view(I64)
-            place = bins + 2 * (self.top - below)
+            place = bins + 2 * (self._top - below)
             place[0] += units & 0xFFFFFFFF
             place[1] += units >> 32
 

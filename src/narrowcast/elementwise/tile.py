@@ -22,6 +22,7 @@ from narrowcast.jit import (
     I64,
     MASK,
     POINTER,
+    U8,
     U64,
     Pointer,
     Type,
@@ -33,11 +34,13 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import lane_numbers
-from narrowcast.jit.memory import first_lanes
+from narrowcast.jit.memory import CACHE_LINE, first_lanes
 from narrowcast.jit.processor import finish_streaming
 
 # For each buffer, the walker gives a body its address, row stride and step, in bytes.
 ENTRY_WORDS = 3
+# How far ahead an input is asked for. A long body would otherwise leave too few loads in flight.
+PREFETCH_BYTES = 1024
 
 
 class Port(NamedTuple):
@@ -48,6 +51,7 @@ class Port(NamedTuple):
     is_constant: bool = False
     """One value serves a whole row."""
     is_streamed: bool = False
+    is_prefetched: bool = False
     is_aligned: bool = False
     """Of an index: rows count up by 1 from a multiple of 4."""
     scaling: Scaling[Port] | None = None
@@ -127,7 +131,14 @@ class Span:
         """The codes: a single lane, if the port is constant."""
         if port.is_constant:
             return self._row.constants[port.slot]
+        self.prefetch(port, PREFETCH_BYTES)
         return (self._row.pointer(port) + self._column).load(self.lanes, self.count)
+
+    def prefetch(self, port: Port, bytes_ahead: int) -> None:
+        if port.is_prefetched and self.count is None:
+            place = (self._row.pointer(port) + self._column).view(U8)
+            for line in range(0, self.lanes * port.dtype.itemsize, CACHE_LINE):
+                (place + (bytes_ahead + line)).prefetch()
 
     def store(self, port: Port, codes: Vector) -> None:
         place, codes = self._row.pointer(port) + self._column, codes.broadcast(self.lanes)

@@ -27,7 +27,9 @@ SMALL_TILE = 256
 
 
 class Tiling:
-    def __init__(self, region: Region, uses: Sequence[Use], nanoseconds: float) -> None:
+    def __init__(
+        self, region: Region, uses: Sequence[Use], nanoseconds: float, largest_tile: int
+    ) -> None:
         self._uses, self._offsets = uses, region.offsets
         self._columns, *outer = region.axes
         self._staged = [slot for slot in range(len(uses)) if self._needs_staging(slot)]
@@ -39,7 +41,8 @@ class Tiling:
         self._nanoseconds = size * (nanoseconds + MOVE_NANOSECONDS * len(self._staged))
         threads = max(1, min(get_num_threads(), int(self._nanoseconds // NANOSECONDS_A_THREAD)))
         self._tasks = threads * -(-size // (threads * TASK_ELEMENTS))
-        self._tile_rows, self._tile_columns = self._choose_tile(-(-size // self._tasks))
+        elements = min(-(-size // self._tasks), largest_tile)
+        self._tile_rows, self._tile_columns = self._choose_tile(elements)
         self._joins_rows = self._tile_columns == self._columns.size and all(
             map(self._carries_on_across_rows, range(len(uses)))
         )
@@ -57,7 +60,11 @@ class Tiling:
         is_direct = slot not in self._staged
         can_stream = is_direct and self._rows_start_on(slot, STREAM_ALIGNMENT)
         return Port(
-            slot, use.form.dtype, is_direct and step == 0, use.role == "stream" and can_stream
+            slot,
+            use.form.dtype,
+            is_constant=is_direct and step == 0,
+            is_streamed=use.role == "stream" and can_stream,
+            is_prefetched=use.role == "read" and is_direct and step != 0 and not use.block,
         )
 
     def job(self, body: int) -> Job:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from narrowcast.elementwise.space import Use, regions
 from narrowcast.elementwise.tile import Port
-from narrowcast.elementwise.tiling import Tiling
+from narrowcast.elementwise.tiling import TASK_ELEMENTS, Tiling
 from narrowcast.jit import Job, current_target
 from narrowcast.jit.compiler import Kernel
 from narrowcast.layout import Shape
@@ -22,7 +22,9 @@ class Walk:
     """`run(*addresses)` takes each operand's addresses, in the order of `operands`.
 
     The body gets a `Port` for each operand by its name, and the `options`. `nanoseconds` is the
-    rough cost of an element on one core. `lanes` fixes the width of a span on every target.
+    rough cost of an element on one core. `lanes` fixes the width of a span on every target;
+    a body that needs few registers gives the `widest` that it gains from instead. One that
+    goes over its tile more than once keeps it in cache with `largest_tile`, in elements.
     """
 
     def __init__(
@@ -34,14 +36,16 @@ class Walk:
         *,
         nanoseconds: float = 0.1,
         lanes: int | None = None,
+        widest: int | None = None,
+        largest_tile: int = TASK_ELEMENTS,
     ) -> None:
         uses = [part for use in operands.values() for part in use.parts()]
         self.jobs: list[Job] = []
         for region in regions(shape, uses):
-            tiling = Tiling(region, uses, nanoseconds)
+            tiling = Tiling(region, uses, nanoseconds, largest_tile)
             flat = map(tiling.port, range(len(uses)))
             ports = {name: _gather_port(use, flat) for name, use in operands.items()}
-            width = lanes or _choose_lanes(tiling.row_length)
+            width = lanes or _choose_lanes(tiling.row_length, widest)
             self.jobs.append(tiling.job(body.address(lanes=width, **ports, **(options or {}))))
         self.threads = max((job.threads for job in self.jobs), default=1)
         """How many copies an operand with `each_thread` needs."""
@@ -62,8 +66,7 @@ def _gather_port(use: Use, flat: Iterator[Port]) -> Port:
     return codes._replace(scaling=scaling.map(lambda _: next(flat))._replace(block=()))
 
 
-def _choose_lanes(row_length: int) -> int:
-    """Two registers of float32, which fill one register with 16-bit codes."""
-    return (
-        MIN_LANES if row_length <= MIN_LANES else max(MIN_LANES, current_target().vector_bytes // 2)
-    )
+def _choose_lanes(row_length: int, widest: int | None) -> int:
+    """By default two registers of float32, which fill one register with 16-bit codes."""
+    widest = min(widest or 0, current_target().vector_bytes) or current_target().vector_bytes // 2
+    return MIN_LANES if row_length < widest else max(MIN_LANES, widest)

@@ -26,7 +26,7 @@ from narrowcast.sampling.distributions import (
     as_distribution,
     as_number,
 )
-from narrowcast.sampling.kernel import Header, Steps, sample
+from narrowcast.sampling.kernel import WIDEST, Header, Steps, sample
 from narrowcast.sampling.recipes import Mixture, Recipe, make_recipe
 
 # A distribution is refused if one of this many elements has no value after this many attempts.
@@ -161,7 +161,8 @@ def _walk(steps: Steps, form: Form, whole: Shape, phase: int) -> Walk:
     index = Use.of_index(form.shape, whole, phase)
     operands = {"target": Use(form, "write"), "index": index, "key": _KEY, "words": _WORDS}
     cost = steps.sampler.nanoseconds
-    return Walk(sample, form.shape, operands, {"steps": steps}, nanoseconds=cost)
+    # Philox is one long chain of multiplications, so it gains from running several side by side.
+    return Walk(sample, form.shape, operands, {"steps": steps}, nanoseconds=cost, widest=WIDEST)
 
 
 def _passes_trial(recipe: Recipe, like: Operand) -> bool:

@@ -4,7 +4,7 @@ import functools
 import operator
 from typing import NamedTuple
 
-from narrowcast.dtypes import FLOAT32, FLOAT64
+from narrowcast.dtypes import FLOAT64
 from narrowcast.elementwise.decoder import decode
 from narrowcast.elementwise.encoder import encode
 from narrowcast.elementwise.philox import Purpose, random_words
@@ -14,6 +14,9 @@ from narrowcast.elementwise.writing import encode_real
 from narrowcast.jit import F32, F64, MASK, U64, Variable, Vector, constant, loop_while, select
 from narrowcast.jit.lanes import any_lane
 from narrowcast.sampling.samplers import PARAMETERS, Draw, Sampler, is_under
+
+# The most lanes in a span.
+WIDEST = 64
 
 
 class Steps(NamedTuple):
@@ -97,7 +100,7 @@ class _Element:
         if rounder.mode == "stochastic":
             noise = random_words(self._key, draw.positions, Purpose.ROUNDING, draw.attempt)
             rounder = Rounder(rounder.mode, noise)
-        precision = FLOAT32 if value.type == F32 else FLOAT64
+        precision = FLOAT64 if target.scaling and value.type != F32 else None
         codes = encode_real(span, value, target, rounder, "saturate", precision).codes
         if self._steps.keeps_infinity:
             return select(value.is_finite(), codes, encode(value, target.dtype).codes)

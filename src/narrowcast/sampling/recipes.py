@@ -17,12 +17,10 @@ from narrowcast.jit import F64, I16, I32, I64, U64, Type
 from narrowcast.sampling import distributions as dists
 from narrowcast.sampling import samplers
 from narrowcast.sampling.distributions import DistributionLike
-from narrowcast.sampling.kernel import Header, Steps
+from narrowcast.sampling.kernel import WIDEST, Header, Steps
 
 # So many that an element with one chance in a thousand is never left without a value.
 MOST_ATTEMPTS = 1 << 16
-# No span of a kernel has more lanes.
-_TABLE_OVERHANG = 64
 # With parameters in this range float32 arithmetic neither overflows nor underflows.
 _MODERATE = (2.0**-100, 2.0**100)
 _TABLE_TYPES = {"f": F64, "i": I64, "u": U64}
@@ -77,7 +75,7 @@ def make_recipe(mixture: Mixture, form: Form, size: int, rounding: Rounding, ori
     numbers += [*choice.parameters, *[0] * samplers.PARAMETERS]
     words = np.array(list(map(_word, numbers[: Header.WORDS + samplers.PARAMETERS])), np.uint64)
     if choice.table is not None:
-        overhang = np.resize(choice.table[:_TABLE_OVERHANG], _TABLE_OVERHANG)
+        overhang = np.resize(choice.table[:WIDEST], WIDEST)
         words = np.concatenate([words, choice.table.view(np.uint64), overhang.view(np.uint64)])
     return Recipe(steps, words)
 

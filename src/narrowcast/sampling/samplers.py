@@ -12,10 +12,11 @@ from typing import ClassVar, NamedTuple
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.decoder import float_format
 from narrowcast.elementwise.philox import Positions, Purpose, philox, random_words
-from narrowcast.jit import F32, F64, U32, U64, Pointer, Type, Vector, constant, loop, stack
+from narrowcast.jit import F32, F64, U32, U64, Pointer, Type, Vector, constant, loop, select, stack
 from narrowcast.jit.arithmetic import clamp
+from narrowcast.jit.lanes import interleave
 from narrowcast.sampling import ranks
-from narrowcast.sampling.normal import small_integer_to_float, standard_normal
+from narrowcast.sampling.normal import normal_pair, small_integer_to_float
 
 PARAMETERS = 4
 
@@ -81,7 +82,17 @@ class NormalSampler(Sampler):
 
     def sample(self, draw: Draw) -> tuple[Vector, None]:
         mean, deviation, *_ = draw.numbers(self.work)
-        return mean + standard_normal(draw.bits(self.work.bits)) * deviation, None
+        return mean + self._standard(draw) * deviation, None
+
+    def _standard(self, draw: Draw) -> Vector:
+        """Elements 2n and 2n + 1 are a pair."""
+        width, (indices, is_whole_blocks) = self.work.bits, draw.positions
+        if is_whole_blocks:
+            bits = draw.bits(width)
+            return interleave(*normal_pair(bits[0::2], bits[1::2]))
+        pair = (draw._replace(positions=Positions(at, False)) for at in (indices & ~1, indices | 1))
+        even, odd = normal_pair(*(each.bits(width) for each in pair))
+        return select((indices & 1) == 0, even, odd)
 
 
 @dataclass(frozen=True)

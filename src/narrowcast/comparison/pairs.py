@@ -1,0 +1,68 @@
+"""A span of both operands of a comparison, and the verdict on each of its elements."""
+
+from narrowcast.comparison.difference import Difference, real_value
+from narrowcast.comparison.distance import Side, distance_in_ulps
+from narrowcast.dtypes import FLOAT64, DType
+from narrowcast.elementwise.tile import Port, Span, work_type
+from narrowcast.jit import F32, F64, Pointer, Variable, Vector, select, when
+from narrowcast.jit.lanes import any_lane
+
+
+def has_remainder(*dtypes: DType) -> bool:
+    """Whether the differences of these plain types are integers that float64 may not hold."""
+    return not any(each.is_float for each in dtypes) and not all(map(FLOAT64.holds, dtypes))
+
+
+class Judge:
+    """The two operands, and what may lie between them."""
+
+    def __init__(self, actual: Port, expected: Port, limits: Pointer) -> None:
+        self.ports = actual, expected
+        self.rtol, self.atol, self.atol_tail, self.ulps = (limits[at] for at in range(4))
+        formats = [part.dtype for port in self.ports for part in port.parts]
+        is_scaled = bool(actual.scaling or expected.scaling)
+        self.has_remainder = not is_scaled and has_remainder(*formats)
+        self.is_narrow = work_type(*formats) == F32
+        """Every real value is a float32."""
+        self.is_wide = FLOAT64 in formats or (is_scaled and not self.is_narrow)
+        """Real values may lie anywhere in the range of float64."""
+
+    def reals(self, span: Span) -> list[Vector]:
+        orders = self.ports, self.ports[::-1]
+        return [real_value(span, own, other.dtype) for own, other in orders]
+
+
+class Pair:
+    """Lanes that are dead or not finite count as a pair of zeros. What is not used costs nothing.
+
+    A caller that knows whether the tile `has_nonfinite` spares each span the test.
+    """
+
+    def __init__(self, span: Span, judge: Judge, has_nonfinite: Vector | None = None) -> None:
+        self.reals = judge.reals(span)
+        self.is_nonfinite = span.is_live & ~(self.reals[0].is_finite() & self.reals[1].is_finite())
+        kept = [Variable(select(span.is_live, value, 0)) for value in self.reals]
+        with when(
+            any_lane(self.is_nonfinite) if has_nonfinite is None else has_nonfinite, likely=False
+        ):
+            for value in kept:
+                value.value = select(self.is_nonfinite, 0, value.value)
+        self.finite = [value.value for value in kept]
+        self.difference = gap = Difference(*self.finite)
+        first, second = map(Side, judge.ports, self.finite)
+        self.ulps = distance_in_ulps(span, first, second, gap.size.head)
+
+        self.size, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
+        self.relative_share = self.reference * judge.rtol
+        allowed = self.relative_share + gap.shrunk(judge.atol)
+        if gap.size.tail is None:
+            is_beyond = self.size > allowed
+        else:
+            is_beyond = self.size - allowed > judge.atol_tail - gap.size.tail
+        self.fails = is_beyond & self.ulps.exceeds(judge.ulps)
+
+    @property
+    def is_unmatched(self) -> Vector:
+        """One side is NaN or infinite, and the other is not the same."""
+        first, second = (value.to(F64) for value in self.reals)
+        return self.is_nonfinite & ~((first == second) | first.is_nan() & second.is_nan())
