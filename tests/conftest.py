@@ -1,14 +1,38 @@
+import dataclasses
 import os
 
 import pytest
 
 from narrowcast.jit import settings
-from narrowcast.jit.targets import runnable_targets
+from narrowcast.jit.targets import TARGETS, runnable_targets
 
 
-@pytest.fixture(params=list(runnable_targets()))
-def target(request):
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulate-avx512",
+        action="store_true",
+        help="test with AVX-512's vector width and masks, in this CPU's own instructions",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        is_emulated = metafunc.config.getoption("--emulate-avx512")
+        metafunc.parametrize(
+            "target", ["wide"] if is_emulated else runnable_targets(), indirect=True
+        )
+
+
+@pytest.fixture
+def target(request, monkeypatch):
     """Run the test on each CPU target that this machine can run."""
+    if request.param == "wide":
+        shape = {
+            field: getattr(TARGETS[0], field)
+            for field in ("vector_bytes", "registers", "masked_bits")
+        }
+        wide = dataclasses.replace(settings.current_target(), name="wide", extras=(), **shape)
+        monkeypatch.setitem(runnable_targets(), "wide", wide)
     settings.set_target(request.param)
     yield settings.current_target()
     settings.set_target(None)

@@ -1,7 +1,7 @@
 """From the codes of any format to exact values that the processor can compute with."""
 
 from narrowcast.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, Specials
-from narrowcast.jit import F32, F64, I8, U8, U32, Type, Vector, maximum, select, target
+from narrowcast.jit import F32, F64, I8, U8, U32, Type, Vector, constant, maximum, select, target
 
 
 def code_type(dtype: DType) -> Type:
@@ -35,21 +35,24 @@ def _decode_narrow_float(codes: Vector, dtype: DType) -> Vector:
     """Move the fields into a float that the processor has, and correct for its exponent bias."""
     has_room = dtype.max_exponent + dtype.bias <= FLOAT16.max_exponent + FLOAT16.bias
     holder = FLOAT16 if has_room and target().has_float16 else FLOAT32
-    wide = codes.to(code_type(holder))
-    if dtype.exponent_bits == holder.exponent_bits:
-        return (wide << (holder.bits - dtype.bits)).view(Type("float", holder.bits)).to(F32)
-
-    sign_bit = 1 << (dtype.bits - 1)
-    magnitude = wide & (sign_bit - 1)
-    fields = magnitude << (holder.mantissa_bits - dtype.mantissa_bits)
+    lane, float_lane = code_type(holder), Type("float", holder.bits)
+    # Shifting the sign down from the top copies it into the exponent's spare bits, to be cleared.
+    on_top = codes.to(lane) << (holder.bits - dtype.bits)
+    spare = holder.exponent_bits - dtype.exponent_bits
+    if not spare:
+        return on_top.view(float_lane).to(F32)
+    sign_bit, shift = 1 << (holder.bits - 1), holder.mantissa_bits - dtype.mantissa_bits
+    spread, fields = (on_top.view(lane.signed) >> spare).view(lane), (sign_bit >> spare) - 1
+    bits, infinity = spread & (sign_bit | fields), holder.max_code + 1
     if dtype.specials is Specials.ZERO_NAN:
-        fields = select(wide == sign_bit, holder.nan_code, fields)
-    elif dtype.specials is Specials.TOP_NAN:
-        fields = select(magnitude == dtype.nan_code, holder.nan_code, fields)
-    elif dtype.specials is Specials.IEEE:
-        fields = select(magnitude > dtype.max_code, fields | (holder.max_code + 1), fields)
-    bits = fields | (wide & sign_bit) << (holder.bits - dtype.bits)
-    return bits.view(Type("float", holder.bits)).to(F32) * 2.0 ** (holder.bias - dtype.bias)
+        bits = select(bits == sign_bit, sign_bit | holder.nan_code, bits)
+    elif dtype.specials is not Specials.NONE:
+        bits |= select(
+            (spread & fields).view(lane.signed) > dtype.max_code << shift,
+            constant(infinity, lane),
+            0,
+        )
+    return bits.view(float_lane).to(F32) * 2.0 ** (holder.bias - dtype.bias)
 
 
 def _decode_exponent(codes: Vector, dtype: DType) -> Vector:

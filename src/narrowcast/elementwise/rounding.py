@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from narrowcast.jit import F32, F64, I32, I64, U32, Vector, select
-from narrowcast.jit.arithmetic import copy_sign, floor, nearest
+from narrowcast.jit.arithmetic import copy_sign, floor, nearest, nearest_integer
 
 Rounding = Literal["nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
@@ -16,17 +16,21 @@ class Rounder:
     """
 
     def __init__(self, mode: Rounding = "nearest_even", noise: Vector | None = None) -> None:
-        self.mode, self._noise = mode, noise
+        self.mode, self._noise, self.is_nearest = mode, noise, mode == "nearest_even"
 
     def whole(self, value: Vector) -> Vector:
         """Round floats to whole numbers."""
-        if self.mode == "nearest_even":
+        if self.is_nearest:
             return nearest(value)
         return copy_sign(self.magnitude(abs(value), value < 0), value)
 
+    def integer(self, value: Vector) -> Vector:
+        """Round floats to I32. They must fit."""
+        return nearest_integer(value) if self.is_nearest else self.whole(value).to(I32)
+
     def magnitude(self, size: Vector, is_negative: Vector) -> Vector:
         """Round the sizes of values to whole numbers."""
-        if self.mode == "nearest_even":
+        if self.is_nearest:
             return nearest(size)
         lower = floor(size)
         fraction = size - lower

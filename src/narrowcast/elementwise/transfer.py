@@ -153,14 +153,15 @@ def plan_transfer(
     if rules.is_counted:
         operands["report"] = _REPORT
     source = operands["source"].form
-    if (
-        len(inputs) == 1
-        and not (source.scaling or target.scaling)
-        and target.dtype.holds(source.dtype)
-    ):
-        rules = rules._replace(rounding="nearest_even")  # Nothing rounds, so one kernel will do.
+    is_plain = not (source.scaling or target.scaling or {"bias", "scale"} & operands.keys())
+    if is_plain and not _rounds(source.dtype, target.dtype):
+        rules = rules._replace(rounding="nearest_even")  # One kernel will do for every mode.
     cost = _nanoseconds(source.dtype, target.dtype) + (0.3 if index else 0)
-    return Walk(move_values, target.shape, operands, {"rules": rules}, nanoseconds=cost)
+    return Walk(move_values, target.shape, operands, {"rules": rules}, nanoseconds=cost, widest=32)
+
+
+def _rounds(source: DType, target: DType) -> bool:
+    return not target.holds(source) and (target.is_float or (target.is_integer and source.is_float))
 
 
 def _nanoseconds(source: DType, target: DType) -> float:

@@ -1,12 +1,10 @@
 """The kernel that moves real values from one operand to another: every cast and every copy."""
 
-import functools
-import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from narrowcast.dtypes import FLOAT64
-from narrowcast.elementwise.decoder import decode, float_format
+from narrowcast.dtypes import BOOL, FLOAT64
+from narrowcast.elementwise.decoder import code_type, decode, float_format
 from narrowcast.elementwise.encoder import Overflow, encode
 from narrowcast.elementwise.philox import Purpose, random_words
 from narrowcast.elementwise.rounding import Rounder, Rounding, is_same_number
@@ -14,7 +12,7 @@ from narrowcast.elementwise.tally import Reason, Tally
 from narrowcast.elementwise.tile import Port, Span, Tile, body, work_type
 from narrowcast.elementwise.writing import encode_real
 from narrowcast.jit import F64, I64, MASK, U64, Variable, Vector, constant, minimum, select
-from narrowcast.jit.lanes import any_lane, count_lanes, fold
+from narrowcast.jit.lanes import any_lane, any_nan, count_lanes, fold
 from narrowcast.layout import MAX_SIZE
 
 REASONS: tuple[Reason, ...] = ("too_wide", "nan", "overflow", "inexact")
@@ -44,10 +42,11 @@ class Ports:
 
 
 class _Outcome(NamedTuple):
+    value: Vector
     codes: Vector
     refused: dict[Reason, Vector]
     events: list[Vector]
-    """A mask for each field of `Tally`."""
+    """A mask for each field of `Tally`, if the rules count."""
 
 
 @body
@@ -59,12 +58,13 @@ def move_values(tile: Tile, *, rules: Rules, **operands: Port) -> Vector:
     for span in tile.spans():
         outcome = _convert(span, ports, rules)
         span.store(ports.target, outcome.codes)
-        if outcome.refused:
-            is_refused = functools.reduce(operator.or_, outcome.refused.values())
-            refused.value |= any_lane(is_refused & span.is_live)
-        if rules.is_counted:
-            for count, event in zip(counts, outcome.events, strict=True):
-                count.value += count_lanes(event & span.is_live)
+        for reason, is_refused in outcome.refused.items():
+            is_quick = reason == "nan" and span.count is None
+            refused.value |= (
+                any_nan(outcome.value) if is_quick else any_lane(is_refused & span.is_live)
+            )
+        for count, event in zip(counts, outcome.events, strict=False):
+            count.value += count_lanes(event & span.is_live)
     if ports.report is not None:
         for field, count in enumerate(counts):
             (tile.pointer(ports.report).view(I64) + field).atomic("add", count.value)
@@ -102,13 +102,14 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
         shifted = real.to(work) - span.value(ports.bias).to(work) if ports.bias else real.to(work)
         value = shifted * span.value(ports.scale).to(work) if ports.scale else shifted
     is_nan = value.is_nan()
-    if value.type.is_float and (is_computed or source.scaling):
+    nan = span.load(ports.nan) if ports.nan else None
+    if nan is None and target.dtype.has_nan and (is_computed or source.scaling):
         # Processors disagree on the sign of a NaN that arithmetic makes.
-        value = select(is_nan, float("nan"), value)
+        nan = constant(target.dtype.nan_code, code_type(target.dtype))
 
-    codes, overflowed = encode_real(
-        span, value, target, _rounder(span, ports, rules), rules.overflow, real_format
-    )
+    holder = float_format(value.type) if is_computed or source.scaling else source.dtype
+    rounder = _rounder(span, ports, rules)
+    codes, overflowed = encode_real(span, value, target, rounder, rules.overflow, holder, nan)
     if rules.keeps_infinity and source.dtype.has_infinity:
         is_infinite = abs(span.value(source)) == float("inf")
         codes = select(is_infinite, encode(value, target.dtype).codes, codes)
@@ -117,18 +118,19 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
         overflowed |= (abs(value) == float("inf")) & real.is_finite()
     if _is_copy(ports, rules):
         codes = span.load(source)
-    if ports.nan:
-        codes = select(is_nan, span.load(ports.nan), codes)
-    elif value.type.is_float and not target.dtype.has_nan and target.dtype.kind != "bool":
+    if value.type.is_float and not (ports.nan or target.dtype.has_nan or target.dtype is BOOL):
         refused["nan"] = is_nan
     if rules.overflow == "raise":
         refused["overflow"] = overflowed
     if rules.is_exact:
         refused["inexact"] = ~(is_same_number(value, stored) | is_nan | overflowed)
 
+    if not rules.is_counted:
+        return _Outcome(value, codes, refused, [])
+
     is_nonzero = (shifted != 0) & value.is_finite()
     is_flushed = is_nonzero & ~overflowed & _stands_for_zero(span, stored, target)
-    return _Outcome(codes, refused, [overflowed, is_flushed, ~real.is_finite(), is_nonzero])
+    return _Outcome(value, codes, refused, [overflowed, is_flushed, ~real.is_finite(), is_nonzero])
 
 
 def _rounder(span: Span, ports: Ports, rules: Rules) -> Rounder:
@@ -141,7 +143,7 @@ def _rounder(span: Span, ports: Ports, rules: Rules) -> Rounder:
 def _is_copy(ports: Ports, rules: Rules) -> bool:
     """Whether the bits can move as they are, NaN payloads included."""
     source, target = ports.source, ports.target
-    is_changed = ports.bias or ports.scale or source.scaling or target.scaling
+    is_changed = ports.nan or ports.bias or ports.scale or source.scaling or target.scaling
     clamps = rules.overflow == "saturate" and target.dtype.has_infinity
     return source.dtype is target.dtype and not is_changed and not clamps
 

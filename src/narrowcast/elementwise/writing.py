@@ -1,7 +1,7 @@
 """Real values into an operand's codes, through its scales if it has any."""
 
 from narrowcast.dtypes import DType
-from narrowcast.elementwise.encoder import Encoded, Overflow, encode, encode_whole
+from narrowcast.elementwise.encoder import Encoded, Overflow, encode, encode_integer
 from narrowcast.elementwise.rounding import Rounder
 from narrowcast.elementwise.tile import Port, Span, work_type
 from narrowcast.jit import Vector, select
@@ -13,23 +13,27 @@ def encode_real(
     target: Port,
     rounder: Rounder,
     overflow: Overflow = "saturate",
-    *also_holds: DType,
+    source: DType | None = None,
+    nan: Vector | None = None,
 ) -> Encoded:
     """The codes for `value`: round(value / scale) + zero_point, with a true division.
 
-    It is worked in float32 if that holds the codes, the scales and the formats in `also_holds`.
+    It is worked in float32 if that holds the codes, the scales and the format `source`, which
+    holds every value. `nan` is the code for NaN.
     """
-    if target.scaling is None:
-        return encode(value, target.dtype, rounder, overflow)
-    work = work_type(*(part.dtype for part in target.parts), *also_holds)
-    scale = span.scale(target.scaling, work)
+    dtype, scaling = target.dtype, target.scaling
+    if scaling is None:
+        return encode(value, dtype, rounder, overflow, source=source, nan=nan)
+    work = work_type(*(part.dtype for part in target.parts), source or dtype)
+    scale = span.scale(scaling, work)
     steps = value.to(work) / scale
-    if target.scaling.global_scale is not None:
+    if scaling.global_scale is not None and scaling.scale.dtype.has_zero:
         # A block whose narrow scale was rounded to zero can hold nothing but zeros.
-        steps = select((scale == 0) & ~value.is_nan(), 0, steps)
-    if target.scaling.zero_point is None:
-        return encode(steps, target.dtype, rounder, overflow)
-    zero_point = span.value(target.scaling.zero_point).to(work)
-    if target.scaling.zero_point.dtype.is_float or not target.dtype.is_integer:
-        return encode(steps + zero_point, target.dtype, rounder, overflow)
-    return encode_whole(rounder.whole(steps) + zero_point, target.dtype)
+        steps = select(scale == 0, 0, steps)
+    if scaling.zero_point is None:
+        return encode(steps, dtype, rounder, overflow, nan=nan)
+    zero_point = span.value(scaling.zero_point)
+    if zero_point.type.is_float or not dtype.is_integer:
+        return encode(steps + zero_point.to(work), dtype, rounder, overflow, nan=nan)
+    codes, overflowed = encode_integer(steps, dtype, rounder, zero_point)
+    return Encoded(codes if nan is None else select(steps.is_nan(), nan, codes), overflowed)

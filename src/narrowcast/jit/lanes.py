@@ -1,9 +1,11 @@
 """Moving values between lanes, and folding lanes into one."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 
-from narrowcast.jit.emitter import builder
-from narrowcast.jit.vector import I32, I64, Type, Vector, constant
+from narrowcast.jit.emitter import builder, target
+from narrowcast.jit.vector import I32, I64, MASK, Type, Vector, constant
 
 
 def lane_numbers(type: Type, lanes: int) -> Vector:
@@ -55,6 +57,17 @@ def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
 
 def count_lanes(mask: Vector) -> Vector:
     return mask.view(Type("unsigned", mask.lanes)).apply("ctpop").to(I64)
+
+
+def any_nan(value: Vector) -> Vector:
+    """`any_lane(value.is_nan())`, at one comparison for two registers."""
+    lanes = target().vector_bytes // value.type.bytes
+    if value.lanes <= lanes:
+        return any_lane(value.is_nan())
+    registers = split(value, lanes)
+    pairs = zip(registers[::2], registers[1::2], strict=True)
+    masks = [Vector(builder().fcmp_unordered("uno", a.llvm, b.llvm), MASK, lanes) for a, b in pairs]
+    return any_lane(functools.reduce(operator.or_, masks))
 
 
 def any_lane(mask: Vector) -> Vector:

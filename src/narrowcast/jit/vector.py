@@ -6,6 +6,7 @@ single value is repeated across the other side's lanes. Float arithmetic is neve
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -36,6 +37,7 @@ class Type(NamedTuple):
     def unsigned(self) -> Type:
         return Type("unsigned", self.bits)
 
+    @functools.cache  # noqa: B019
     def llvm(self, lanes: int = 1) -> ir.Type:
         floats = {16: ir.HalfType, 32: ir.FloatType, 64: ir.DoubleType}
         lane = floats[self.bits]() if self.is_float else ir.IntType(self.bits)
@@ -73,7 +75,9 @@ class Vector:
         else:
             instruction = "trunc"
         converted = getattr(builder(), instruction)(self.llvm, type.llvm(self.lanes))
-        return Vector(converted, type, self.lanes)
+        result = Vector(converted, type, self.lanes)
+        # LLVM would move later steps back into float16, which x86 then does one lane at a time.
+        return result.apply("arithmetic.fence") if source == F16 else result
 
     def view(self, type: Type) -> Vector:
         """The same bits as another type, with more or fewer lanes if its width differs."""
@@ -86,6 +90,10 @@ class Vector:
             return self
         if self.lanes != 1:
             raise TypeError(f"{self.lanes} lanes cannot meet {lanes}")
+        if isinstance(self.llvm, ir.Constant):  # This halves the text that LLVM has to read.
+            splat = ir.FormattedConstant(self.llvm.type, f"splat ({self.llvm})")
+            splat.type = self.type.llvm(lanes)
+            return Vector(splat, self.type, lanes)
         undefined = ir.Constant(self.type.llvm(2), ir.Undefined)
         first = builder().insert_element(undefined, self.llvm, constant(0, I32).llvm)
         everywhere = ir.Constant(I32.llvm(lanes), None)
