@@ -5,7 +5,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
@@ -23,6 +23,11 @@ from narrowcast.streaming.driver import Driver, Progress
 from narrowcast.streaming.run import Run
 from narrowcast.streaming.summary import Summary
 from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.scales import BlockLike
+
+if TYPE_CHECKING:  # `convert` starts sooner without these.
+    from narrowcast.quantization.recipes import Mode, ScaleRule
+    from narrowcast.streaming.quantize import Metric
 
 
 def load(
@@ -135,6 +140,49 @@ def convert(
         return convert_source(open_source(source, options), target, conversion, run)
 
 
+def quantize_file(
+    source: PathLike,
+    target: PathLike,
+    to: object = None,
+    *,
+    axis: int | None = None,
+    block: BlockLike = None,
+    mode: "Mode | None" = None,
+    percentile: float | None = None,
+    scale: Any = None,
+    zero_point: Any = None,
+    like: PathLike | Tensor | None = None,
+    rounding: Rounding = "nearest_even",
+    scale_rule: "ScaleRule" = "floor",
+    seed: Seed = None,
+    normalize: bool = False,
+    metric: "Metric | None" = None,
+    allow_underflow: bool = False,
+    overwrite: bool = False,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Summary:
+    """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
+
+    `like` is a base's file, whose scales and `normalize` are repeated, or a `Tensor`.
+    """
+    from narrowcast.streaming.quantize import Quantization, quantize_source
+
+    scales = {"axis": axis, "block": block, "mode": mode, "percentile": percentile}
+    given = {"scale": scale, "zero_point": zero_point}
+    rounded = {"rounding": rounding, "scale_rule": scale_rule, "seed": seed}
+    quantization = Quantization(
+        to, like, normalize, metric, allow_underflow, {**scales, **given, **rounded}
+    )
+    options = _options_for(target, reading)
+    with _driver(cluster, progress) as driver:
+        run = Run(driver, overwrite)
+        return quantize_source(
+            open_source(source, options), Path(target), quantization, run, options
+        )
+
+
 def _options_for(
     target: PathLike, reading: ReadKeywords, *, wants_codes: bool = False
 ) -> ReadOptions:
@@ -147,7 +195,11 @@ def _options_for(
 
 
 def _driver(cluster: Any, progress: Progress | None) -> contextlib.AbstractContextManager[Driver]:
-    return contextlib.nullcontext(Driver(progress))
+    if cluster is None:
+        return contextlib.nullcontext(Driver(progress))
+    from narrowcast.cluster.driver import connected
+
+    return connected(cluster, progress)
 
 
 def _as_array(tensor: StoredTensor) -> Any:

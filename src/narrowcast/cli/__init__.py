@@ -15,7 +15,7 @@ from typing import Any
 import narrowcast
 from narrowcast.cli.printing import complain, explain
 
-COMMANDS = ("convert", "info")
+COMMANDS = ("convert", "quantize", "info")
 REFUSED, INTERRUPTED = 2, 130
 
 

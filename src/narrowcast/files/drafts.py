@@ -32,8 +32,8 @@ _UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP)
 @dataclass(frozen=True)
 class Draft:
     path: Path
-    # One that will be read again, and never published, is best left in the page cache.
-    is_temporary: bool = False
+    name: str = ""
+    """What it will be called. One with no name is read again soon, so it is left in the cache."""
 
     def begin(self, header: bytes, size: int) -> None:
         """Write the header and claim `size` bytes in all, so that a full disk shows at once."""
@@ -71,7 +71,7 @@ class Draft:
                 write_all(file, piece)
 
     def _write_direct(self, offset: int, pages: Bytes) -> bool:
-        if sys.platform != "linux" or self.is_temporary:
+        if sys.platform != "linux" or not self.name:
             return False
         try:
             with io.FileIO(os.open(self.path, os.O_WRONLY | os.O_DIRECT), "w") as file:

@@ -73,6 +73,13 @@ class ReadOptions:
             decimal=None if decimal is None else check_choice("--decimal", decimal, (".", ",")),
         )
 
+    @property
+    def rows_needed(self) -> int | None:
+        """How many of a file's first rows will do, if `--rows` says. The rest can stay unread."""
+        if self.rows is None or self.shape is not None or (self.rows.start or 0) < 0:
+            return None
+        return self.rows.stop if (self.rows.stop or 0) > 0 else None
+
     def picks(self, name: str) -> bool:
         """Whether `--include` and `--exclude` let the tensor `name` through."""
         is_included = not self.include or any(matches(name, each) for each in self.include)

@@ -66,14 +66,15 @@ class Output:
 
     def draft(self, name: str | None = None) -> Draft:
         """A file that will become the target, or `name` beside it, or `name` in the folder."""
-        draft = self._drafts[name or self.target.name] = Draft(self.temporary().path)
+        draft = Draft(self.temporary().path, name or self._given.name)
+        self._drafts[name or self.target.name] = draft
         return draft
 
     def temporary(self) -> Draft:
         """A file that is never published."""
         path = self._workshop / f"{os.urandom(8).hex()}.part"
         path.touch(exist_ok=False)
-        return Draft(path, is_temporary=True)
+        return Draft(path)
 
     def retire(self, name: str) -> None:
         """Remove the file `name` beside the target, if there is one, when the target appears."""

@@ -34,10 +34,9 @@ def open_file(path: Path, options: ReadOptions) -> Opened:
     plain = InputFile(path)
     name = FileName.of(path)
     file = _gunzipped(path, options) if name.is_gzipped else plain
-    has_sidecar = not name.format.has_room_for_scales and not options.wants_codes
-    sidecar = Sidecar.beside(path) if has_sidecar else None
+    sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
-        if sidecar:
+        if sidecar and (not options.wants_codes or sidecar.is_fresh(file)):
             return _open_with_sidecar(file, name.format, sidecar, options)
         contents = name.format.read(file, options)
         records, _ = stored_scales.from_metadata(contents.metadata)

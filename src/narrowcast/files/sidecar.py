@@ -57,8 +57,11 @@ class Sidecar:
                 return cls(path, records, contents.arrays, whole.get(FINGERPRINT))
         return None
 
+    def is_fresh(self, file: Input) -> bool:
+        return self.fingerprint == fingerprint(file)
+
     def check_fresh(self, file: Input) -> None:
-        if self.fingerprint != fingerprint(file):
+        if not self.is_fresh(file):
             raise Error(
                 f"{file.path} has changed since {self.path.name} was written, so those scales "
                 "may not be its own.\nQuantize again, or remove the scales to read the raw codes. "

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from narrowcast.errors import Error
-from narrowcast.files import checkpoints, shards
+from narrowcast.files import shards
 from narrowcast.files.arrays import UNNAMED, fitted_shape
+from narrowcast.files.checkpoints.config import quantization_of
+from narrowcast.files.checkpoints.folders import Model, is_model, open_model, read_config
+from narrowcast.files.checkpoints.schemes import UndecodableError, with_scales
 from narrowcast.files.formats import Format
 from narrowcast.files.messages import about, dimensions, listed
-from narrowcast.files.models import Model, is_model, open_model, read_config
 from narrowcast.files.options import ReadOptions, matches, resolve_span
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
@@ -57,6 +59,9 @@ class Source:
     def noting(self, *notes: str) -> Source:
         return dataclasses.replace(self, notes=[*self.notes, *notes])
 
+    def also_reading(self, *paths: Path) -> Source:
+        return dataclasses.replace(self, paths=[*self.paths, *paths])
+
     def one(self) -> StoredTensor:
         (tensor,) = self.narrowed().tensors.values()
         return tensor
@@ -77,13 +82,15 @@ def open_source(
         if opened.format.has_room_for_scales:
             config = model.config if model else read_config(opened.paths[0].parent, is_needed=False)
             try:
-                tensors = checkpoints.with_scales(tensors, config, is_whole=model is not None)
-            except checkpoints.UnknownSchemeError as error:
+                tensors = with_scales(tensors, quantization_of(config), is_whole=model is not None)
+            except UndecodableError as error:
                 if not allows_unknown_scheme:
                     raise
                 notes.append(f"These are the arrays as stored: {error}")
         tensors = _named(tensors, opened, options)
         picked = {name: _shaped(tensors[name], options) for name in _picked(tensors, options)}
+    if options.wants_codes and any(tensors[name].scaling for name in picked):
+        notes.append("The bias and scale act on the raw codes, in place of the stored scales.")
     everything = {**tensors, **picked}
     return Source(
         path,

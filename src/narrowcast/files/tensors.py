@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from narrowcast.dtypes import DType
+from narrowcast.dtypes import BINARY, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Block, Form, Scaling
 from narrowcast.elementwise.operand import Operand
@@ -51,6 +51,11 @@ class StoredTensor:
     @property
     def dtype(self) -> DType:
         return self.codes.dtype
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the codes are the values."""
+        return self.scaling is None and self.dtype is not BINARY
 
     @property
     def block(self) -> Block:

@@ -151,4 +151,4 @@ def _staged(
         name: DenseArray(slot.spec.shape, slot.spec.dtype, file, slot.offset)
         for name, slot in slots.items()
     }
-    format.export(draft.path, arrays, metadata)
+    format.export(draft, arrays, metadata)

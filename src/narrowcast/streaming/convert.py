@@ -9,14 +9,15 @@ from typing import Any
 
 from narrowcast import dtypes
 from narrowcast.casting import Cast
-from narrowcast.dtypes import BINARY, FLOAT32, INT32, UINT32, DType
+from narrowcast.dtypes import FLOAT32, INT32, UINT32, DType
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
 from narrowcast.errors import Error
-from narrowcast.files import checkpoints
+from narrowcast.files.checkpoints.config import dtype_in, quantization_of, updated
+from narrowcast.files.checkpoints.folders import Model, writing_model
+from narrowcast.files.checkpoints.schemes import is_cache_scale
 from narrowcast.files.formats import FileName
-from narrowcast.files.models import Model, writing_model
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import is_ground_truth, output_name, suits_suffix
@@ -98,13 +99,12 @@ def _steps(source: Source, conversion: Conversion, dtype: DType | None) -> dict[
     has_reals = any(each.dtype.is_float or each.scaling for each in source.picked.values())
     steps: dict[str, Step] = {}
     for name, tensor in source.tensors.items():
-        is_plain = not tensor.scaling and tensor.dtype is not BINARY
         # Ids and masks beside weights stay, as does what a quantized model needed in float32.
-        is_spared = is_plain and (
+        is_spared = tensor.is_plain and (
             (has_reals and not tensor.dtype.is_float)
             or (is_dequantizing and tensor.dtype is FLOAT32)
         )
-        is_carried = not is_plain and tensor.dtype is dtype and not conversion.changes_values
+        is_carried = not tensor.is_plain and tensor.dtype is dtype and not conversion.changes_values
         if name not in source.picked or is_spared or is_carried:
             steps |= copies_of(source, name)
         else:
@@ -112,13 +112,13 @@ def _steps(source: Source, conversion: Conversion, dtype: DType | None) -> dict[
                 source, name, conversion, dtype or _own_type(tensor, conversion)
             )
     if is_dequantizing and not _is_still_quantized(source, steps):
-        steps = {name: step for name, step in steps.items() if not checkpoints.is_cache_scale(name)}
+        steps = {name: step for name, step in steps.items() if not is_cache_scale(name)}
     return steps
 
 
 def _own_type(tensor: StoredTensor, conversion: Conversion) -> DType:
     """The type to write when neither `--to` nor the suffix gives one."""
-    if tensor.scaling or tensor.dtype is BINARY:
+    if not tensor.is_plain:
         return tensor.real_dtype
     if conversion.changes_values and not tensor.dtype.is_float:
         raise Error(
@@ -159,7 +159,7 @@ def _convert_model(
     source: Source, model: Model, path: Path, conversion: Conversion, run: Run
 ) -> Summary:
     is_quantized = any(tensor.originals for tensor in source.picked.values())
-    dtype = checkpoints.dtype_in(model.config) if is_quantized else None
+    dtype = dtype_in(model.config) if is_quantized else None
     if conversion.to is not None:
         dtype = dtypes.dtype(conversion.to)
     if dtype and (not dtype.is_float or dtype.bits < 16):
@@ -170,14 +170,14 @@ def _convert_model(
     steps = _steps(source, conversion, dtype)
     decoded = [name for name, step in steps.items() if step.action == "dequantized"]
     is_converted = any(step.action != "copied" for step in steps.values())
-    config = checkpoints.updated(
+    config = updated(
         model.config,
         dtype if is_converted else None,
         decoded,
         is_quantized=_is_still_quantized(source, steps),
     )
     notes = model.other_files()[1]
-    if checkpoints.quantization_of(model.config) and not checkpoints.quantization_of(config):
+    if quantization_of(model.config) and not quantization_of(config):
         notes.append("Removed quantization_config from config.json.")
     opener = functools.partial(writing_model, path, model, config=config, overwrite=run.overwrite)
     return run.into(opener, path, source.noting(*notes), steps, "Converting")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from narrowcast.files.checkpoints.schemes import BLOCKS_SUFFIX
 from narrowcast.files.messages import listed
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import TensorSpec
@@ -55,7 +56,9 @@ class Run:
         stored = (
             each for name, tensor in source.tensors.items() for each in tensor.originals or [name]
         )
-        removed = [name for name in stored if name not in steps and not name.endswith("_blocks")]
+        removed = [
+            name for name in stored if name not in steps and not name.endswith(BLOCKS_SUFFIX)
+        ]
         notes = [f"Removed the scales {listed(removed, 3)}."] if removed else []
         return Summary(
             str(path),

@@ -91,15 +91,12 @@ class Copy(Step):
         return self.tensor.spec
 
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
-        return [
-            Pass(
-                functools.partial(_copy_chunk, part, place),
-                Chunks.of(part.shape, part.dtype.bits),
-                part.seams,
-                [place.draft.path],
-            )
-            for part, place in zip(self.tensor.parts, slot.parts, strict=True)
-        ]
+        return list(map(copy_pass, self.tensor.parts, slot.parts))
+
+
+def copy_pass(array: StoredArray, slot: Slot) -> Pass[Outcome]:
+    work = functools.partial(_copy_chunk, array, slot)
+    return Pass(work, Chunks.of(array.shape, array.dtype.bits), array.seams, [slot.draft.path])
 
 
 def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:

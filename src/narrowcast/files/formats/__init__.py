@@ -4,7 +4,7 @@ A module has `read(file, options) -> Contents`, and one of two ways to write:
 
 - `lay_out(draft, specs, metadata)` writes a header and returns each array's `Slot`, so that chunks
   can be written in any order, by any thread or process.
-- `export(path, arrays, metadata)` writes finished arrays from start to end. It serves formats in
+- `export(draft, arrays, metadata)` writes finished arrays from start to end. It serves formats in
   which a value's place cannot be known ahead, and the row says `is_exported`. Its `check(specs)`
   refuses, before any work is done, what it could not write.
 """
@@ -39,8 +39,6 @@ class Format:
     has_room_for_scales: bool = False
     # It knows no shape but rows and columns.
     is_table: bool = False
-    # Search indexes read such files, and never their scales.
-    is_vector_file: bool = False
     # The file itself names no type, so `--from` does.
     takes_type: bool = False
     is_exported: bool = False
@@ -61,9 +59,9 @@ class Format:
         return self._function("lay_out")(draft, specs, metadata)  # type: ignore[no-any-return]
 
     def export(
-        self, path: Path, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]
+        self, draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]
     ) -> None:
-        self._function("export")(path, arrays, metadata)
+        self._function("export")(draft, arrays, metadata)
 
     def check(self, specs: Mapping[str, Spec]) -> None:
         self._function("check")(specs)
@@ -89,13 +87,12 @@ _BIN_TYPES = {
     ".bin": None,
 }
 _VECS_TYPES = {".fvecs": "float32", ".ivecs": "int32", ".bvecs": "uint8", ".hvecs": "float16"}
+_TEXT_SUFFIXES = dict.fromkeys((".csv", ".tsv", ".txt"))
 IDX_TYPES = {8: "uint8", 9: "int8", 11: "int16", 12: "int32", 13: "float32", 14: "float64"}
 # The two arrays that a DiskANN file can hold together.
 GROUND_TRUTH = ("neighbors", "distances")
 
-DISKANN = Format(
-    "DiskANN", "diskann", _BIN_TYPES, is_table=True, is_vector_file=True, takes_type=True
-)
+DISKANN = Format("DiskANN", "diskann", _BIN_TYPES, is_table=True, takes_type=True)
 SAFETENSORS = Format(
     "safetensors", "safetensors", {".safetensors": None}, has_names=True, has_room_for_scales=True
 )
@@ -107,7 +104,6 @@ FORMATS = (
         _VECS_TYPES,
         lambda t: not t.is_packed,
         is_table=True,
-        is_vector_file=True,
         takes_type=True,
     ),
     SAFETENSORS,
@@ -123,15 +119,7 @@ FORMATS = (
         has_names=True,
         is_exported=True,
     ),
-    Format("CSV", "text.csv", {".csv": None}, is_table=True, takes_type=True, is_exported=True),
-    Format(
-        "TSV",
-        "text.tsv",
-        {".tsv": None, ".txt": None},
-        is_table=True,
-        takes_type=True,
-        is_exported=True,
-    ),
+    Format("text", "text", _TEXT_SUFFIXES, is_table=True, takes_type=True, is_exported=True),
     Format("IDX", "idx", {".idx": None, "-ubyte": None}, lambda t: t.name in IDX_TYPES.values()),
     Format("raw", "raw", {".raw": None}, takes_type=True),
     Format(

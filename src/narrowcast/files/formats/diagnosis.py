@@ -78,9 +78,8 @@ def size_error(file: Input, offset: int, spec: Spec, hint: str) -> Error:
 
 def enough_for_rows(file: Input, offset: int, row_bytes: int, options: ReadOptions) -> int | None:
     """How many rows `--rows` needs, if a compressed file has more: the rest can stay packed."""
-    span = options.rows
-    if not file.is_lazy or span is None or span.stop is None or options.shape is not None:
+    rows = options.rows_needed
+    if not file.is_lazy or rows is None:
         return None
-    needed = offset + span.stop * row_bytes
-    is_from_the_front = span.stop > 0 and (span.start or 0) >= 0
-    return span.stop if is_from_the_front and file.size_up_to(needed + 1) > needed else None
+    needed = offset + rows * row_bytes
+    return rows if file.size_up_to(needed + 1) > needed else None

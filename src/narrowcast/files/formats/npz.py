@@ -4,11 +4,11 @@ import dataclasses
 import io
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import cast
 
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Contents, Spec, StoredArray
+from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis, npy
 from narrowcast.files.inputs import Input, Unpacked
 from narrowcast.files.messages import about
@@ -57,8 +57,8 @@ def check(specs: Mapping[str, Spec]) -> None:
             raise Error(f"{name!r} is not safe as a name in a zip archive. Write .safetensors.")
 
 
-def export(path: Path, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+    with zipfile.ZipFile(draft.path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 member.write(npy.header_of(array))

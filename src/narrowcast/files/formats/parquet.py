@@ -5,7 +5,6 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ import numpy as np
 from narrowcast.dtypes import DTYPES, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, Spec, StoredArray
+from narrowcast.files.arrays import Contents, Spec, StoredArray, checked_shape
 from narrowcast.files.chunks import rows_of
+from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.inputs import Input
 from narrowcast.files.messages import import_extra, listed
@@ -106,12 +106,14 @@ def read(file: Input, options: ReadOptions) -> Contents:
         fields = list(table.schema_arrow)
         groups = (table.metadata.row_group(group) for group in range(table.num_row_groups))
         *starts, rows = itertools.accumulate((group.num_rows for group in groups), initial=0)
+        if rows != table.metadata.num_rows or [*starts, rows] != sorted([*starts, rows]):
+            raise Error("its row groups do not add up to its count of rows, so it is damaged.")
         arrays = {}
         for field in fields:
             dtype = _number_type(field.type.value_type if _is_list(field.type) else field.type)
             if dtype:
                 columns = _row_length(file, table, field) if _is_list(field.type) else 1
-                shape = (rows, columns) if _is_list(field.type) else (rows,)
+                shape = checked_shape((rows, columns) if _is_list(field.type) else (rows,))
                 seams = tuple(start * columns for start in starts)
                 arrays[field.name] = Column(shape, dtype, file, field.name, columns, seams)
     names = [field.name for field in fields]
@@ -181,7 +183,7 @@ def check(specs: Mapping[str, Spec]) -> None:
         raise Error("a Parquet file cannot hold rows of no values. Write .npy.")
 
 
-def export(path: Path, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
     arrow = import_extra("pyarrow", "parquet")
     parquet = import_extra("pyarrow.parquet", "parquet")
     rows = next(iter(arrays.values())).matrix[0]
@@ -198,6 +200,6 @@ def export(path: Path, arrays: Mapping[str, StoredArray], metadata: Mapping[str,
         scratch.recycle()
         return arrow.table({name: column(array, first, stop) for name, array in arrays.items()})
 
-    with parquet.ParquetWriter(path, table(0, 0).schema, use_dictionary=False) as writer:
+    with parquet.ParquetWriter(draft.path, table(0, 0).schema, use_dictionary=False) as writer:
         for first in range(0, rows, step):
             writer.write_table(table(first, min(first + step, rows)))

@@ -11,6 +11,7 @@ from typing import Any
 
 from narrowcast.errors import Error
 from narrowcast.files import stored_scales
+from narrowcast.files.checkpoints.schemes import BLOCKS_SUFFIX
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.inputs import InputFile
 from narrowcast.files.messages import about, listed
@@ -121,7 +122,7 @@ def writing_model(
     homes = {name: home for home, shard in model.shards.items() for name in shard.tensors}
     by_shard: dict[str, dict[str, TensorSpec]] = {}
     for name, spec in specs.items():
-        by_shard.setdefault(homes.get(name) or homes[f"{name}_blocks"], {})[name] = spec
+        by_shard.setdefault(homes.get(name) or homes[name + BLOCKS_SUFFIX], {})[name] = spec
     with Output(path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
         slots: dict[str, TensorSlot] = {}
         for home, held in by_shard.items():

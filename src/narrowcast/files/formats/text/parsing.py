@@ -1,0 +1,150 @@
+"""A piece of text, whole lines of it, as a matrix of int64, uint64 or float64."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import FLOAT64, DType
+from narrowcast.files.formats.text.dialect import Dialect, decode
+from narrowcast.files.messages import counted, import_extra
+from narrowcast.files.scratch import Bytes
+
+# From here up, float64 cannot hold every whole number.
+_EXACT_LIMIT = 2**53
+_GROUPED = re.compile(
+    r"\s*[-+]?\d{1,3}([.,' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]\d{3})+([.,]\d*)?\s*"
+)
+
+
+class BadLineError(Exception):
+    """`line` counts from 0 within the piece."""
+
+    def __init__(self, line: int, fault: str) -> None:
+        self.line, self.fault = line, fault
+
+
+class TooNarrowError(Exception):
+    """A number that the integer type cannot hold."""
+
+
+class Parsed(NamedTuple):
+    values: NDArray[Any]
+    empty_rows: int = 0
+    """Lines of nothing but delimiters, or comments."""
+
+
+@dataclass(frozen=True)
+class Parser:
+    dialect: Dialect
+    dtype: DType
+    may_round_integers: bool
+
+    def parse(self, text: Bytes, *, is_fast: bool) -> Parsed:
+        values = self._parse_clean(text) if is_fast else None
+        if values is None or self._may_have_rounded(values):
+            return self._parse_any(text.tobytes())
+        return Parsed(values)
+
+    def _parse_clean(self, text: Bytes) -> NDArray[Any] | None:
+        """With pyarrow. None if it finds anything but plain rows of numbers."""
+        if self.dtype is not FLOAT64 and (text | 0x20 == ord("x")).any():
+            return None  # It would read hexadecimal, and let that wrap.
+        arrow, csv = (import_extra(name, "csv") for name in ("pyarrow", "pyarrow.csv"))
+        dialect, kind = self.dialect, arrow.type_for_alias(self.dtype.name)
+        names = [str(number) for number in range(dialect.fields)]
+        wanted = names[dialect.columns.start : dialect.columns.stop]
+        try:
+            table = csv.read_csv(
+                arrow.BufferReader(arrow.py_buffer(text)),
+                csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+                csv.ParseOptions(delimiter=dialect.delimiter),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(wanted, kind),
+                    include_columns=wanted,
+                    null_values=[],
+                    decimal_point=dialect.decimal,
+                ),
+            )
+        except arrow.ArrowInvalid:
+            return None
+        batches = table.combine_chunks().to_batches()
+        return np.asarray(memoryview(batches[0].to_tensor())) if batches else None
+
+    def _parse_any(self, text: bytes) -> Parsed:
+        dialect, columns = self.dialect, self.dialect.columns
+        rows, empty_rows = [], 0
+        for number, line in enumerate(text.splitlines()):
+            fields = dialect.split(decode(line))
+            if not any(map(str.strip, fields)):
+                empty_rows += bool(line.strip())
+            elif len(fields) != dialect.fields:
+                raise BadLineError(number, self._ragged(len(fields)))
+            else:
+                rows.append(self._row(number, fields[columns.start : columns.stop], b"_" in line))
+        values = np.array(rows, self.dtype.storage).reshape(len(rows), len(columns))
+        return Parsed(values, empty_rows)
+
+    def _row(self, line: int, fields: list[str], has_underscore: bool) -> NDArray[Any]:
+        try:
+            if has_underscore or self.dialect.decimal != ".":
+                raise ValueError
+            convert: Callable[[str], float] = float if self.dtype is FLOAT64 else int
+            row = np.fromiter(map(convert, fields), self.dtype.storage, len(fields))
+            if not self._may_have_rounded(row):
+                return row
+        except (ValueError, OverflowError):
+            pass
+        numbers = [
+            self._number(line, *each) for each in zip(self.dialect.columns, fields, strict=True)
+        ]
+        return np.array(numbers, self.dtype.storage)
+
+    def _number(self, line: int, column: int, field: str) -> float:
+        text = field.strip().replace("\N{MINUS SIGN}", "-")
+        try:
+            if "_" in text or (self.dialect.decimal == "," and "." in text):
+                raise ValueError
+            value = float(text.replace(self.dialect.decimal, "."))
+            whole = int(text) if text.lstrip("+-").isdecimal() else None
+        except ValueError:
+            raise BadLineError(line, self._not_a_number(column, field)) from None
+        if self.dtype is not FLOAT64:
+            if whole is None or not self.dtype.min <= whole <= self.dtype.max:
+                raise TooNarrowError
+            return whole
+        if whole is not None and whole != value and not self.may_round_integers:
+            raise BadLineError(
+                line,
+                f"has {text[:40]}, which float64 would round, beside numbers that no integer type "
+                "holds.\nRead such columns apart with --columns, or allow it with --from f64.",
+            )
+        return value
+
+    def _may_have_rounded(self, values: NDArray[Any]) -> bool:
+        if self.dtype is not FLOAT64 or self.may_round_integers:
+            return False
+        return bool(np.fmax.reduce(np.abs(values), None, initial=0) >= _EXACT_LIMIT)
+
+    def _ragged(self, count: int) -> str:
+        return (
+            f"has {counted(count, 'value')}, but the first row has {self.dialect.fields:,}.\n"
+            "Skip lines before the data with --header N, or a last one that is cut with --salvage."
+        )
+
+    def _not_a_number(self, column: int, field: str) -> str:
+        place = f"in column {column:,} (from 0)"
+        if not field.strip():
+            return f"has nothing {place}.\nWrite nan there, or use --columns A:B or --header N."
+        hint = "Leave out columns of text with --columns A:B, and lines of it with --header N."
+        if _GROUPED.fullmatch(field) or re.fullmatch(r"[-+\d\s]*[.,][\d\s]*", field):
+            hint = (
+                f"The decimal mark is taken to be '{self.dialect.decimal}'. Give --decimal, "
+                "or save the numbers with no thousands separator."
+            )
+        return f"has {field[:40]!r} {place}, which is not a number.\n{hint}"

@@ -1,0 +1,137 @@
+"""One tensor quantized: passes that find its scales if it needs any, and then one that encodes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from narrowcast.comparison import compare_operands
+from narrowcast.dtypes import BINARY
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import Block, Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.transfer import real_values, transfer
+from narrowcast.errors import Error
+from narrowcast.files.arrays import Spec
+from narrowcast.files.chunks import scales_under
+from narrowcast.files.derived import MemoryArray
+from narrowcast.files.messages import about
+from narrowcast.files.scratch import Scratch
+from narrowcast.files.tensors import TensorSpec
+from narrowcast.files.writer import TensorSlot
+from narrowcast.quantization import Quantizer
+from narrowcast.streaming import rules
+from narrowcast.streaming.driver import Driver, Pass
+from narrowcast.streaming.steps import Outcome, ValueStep, copy_pass
+from narrowcast.streaming.summary import Action
+
+
+@dataclass(frozen=True)
+class QuantizeStep(ValueStep):
+    quantizer: Quantizer
+    recipe: str | None
+    allows_zero_point: bool
+
+    @property
+    def action(self) -> Action:
+        return "quantized"
+
+    @property
+    def spec(self) -> TensorSpec:
+        form = self.quantizer.recipe.form(self.tensor.shape)
+        parts = (
+            form.scaling.map(lambda part: Spec(part.shape, part.dtype)) if form.scaling else None
+        )
+        return TensorSpec(Spec(form.shape, form.dtype), parts, self.recipe, self.is_normalized)
+
+    def prepared(self, driver: Driver) -> QuantizeStep:
+        step, shape = self, self.tensor.shape
+        if not math.prod(shape):
+            nothing = Operand.empty(Form.dense(self.tensor.real_dtype, shape))
+            step = replace(
+                self, quantizer=replace(self.quantizer, scaling=self.quantizer(nothing).scaling)
+            )
+        while step.quantizer.needs_pass(step._has_whole_blocks):
+            measuring = step.pass_of(step._measure, step._bits, block=step._block)
+            (measured,) = driver.run("Finding scales", [measuring], step.quantizer.merge)
+            assert measured is not None
+            step = replace(step, quantizer=step.quantizer.after(measured))
+        step._check_zero_point()
+        return step
+
+    def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
+        work = functools.partial(self._encode, slot)
+        passes = [self.pass_of(work, self._bits, block=self._block, slot=slot)]
+        known: list[tuple[Operand, Any]] = []
+        if slot.scaling and self.quantizer.scaling:
+            known = list(zip(self.quantizer.scaling.parts, slot.scaling.parts, strict=True))
+        elif slot.scaling and self.quantizer.global_scale:
+            known = [(self.quantizer.global_scale, slot.scaling.global_scale)]
+        for part, place in known:
+            passes.append(copy_pass(MemoryArray(part.shape, part.dtype, part), place))
+        return passes
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:
+        if self.allows_underflow or not rules.loses_most(outcome.tally):
+            return
+        way_out = (
+            "Give fewer values a scale, as with --block 32, or clip outliers with --percentile 99.9"
+        )
+        if self.quantizer.recipe.method == "given":
+            way_out = "Give a smaller scale, or take the scales from this data"
+        elif all(self._block):
+            way_out = "Use a smaller block or a wider type"
+        with about(self.subject):
+            raise rules.underflow_error(outcome.tally, self.quantizer.recipe.codes, way_out)
+
+    @property
+    def _block(self) -> Block:
+        scaling = self.quantizer.recipe.scaling
+        return scaling.block if scaling else ()
+
+    @property
+    def _bits(self) -> int:
+        return self.quantizer.recipe.codes.bits
+
+    @property
+    def _has_whole_blocks(self) -> bool:
+        """Whether each chunk can find its own scales. A single scale is always found ahead."""
+        if not self.spec.scaling or self.spec.scaling.scale.size <= 1 or not self.spec.codes.size:
+            return False
+        first = self.pass_of(self._measure, self._bits, block=self._block).chunks[0]
+        axes = zip(self._block, first.shape, first.whole, strict=True)
+        return all(side or size == whole for side, size, whole in axes)
+
+    def _check_zero_point(self) -> None:
+        point = self.quantizer.scaling.zero_point if self.quantizer.scaling else None
+        if point and not self.allows_zero_point and (values := real_values(point)).any():
+            raise Error(
+                f"{self.subject}: its codes would have a zero point of {values.flat[0]}, which a "
+                "search index never sees. That keeps L2 distances, but no inner product.\n"
+                "Use a signed type, or say --metric l2 (or none, if it will not be searched)."
+            )
+
+    def _measure(self, chunk: Chunk, scratch: Scratch) -> NDArray[Any]:
+        source, _ = self.read(chunk, scratch)
+        with about(self.subject):
+            return self.quantizer.measure(source, chunk)
+
+    def _encode(self, slot: TensorSlot, chunk: Chunk, scratch: Scratch) -> Outcome:
+        source, zero_rows = self.read(chunk, scratch)
+        with about(self.subject), slot.codes.filling(chunk, scratch) as codes:
+            target = self.quantizer.attach(codes, chunk)
+            tally = self.quantizer.encode(source, target, chunk)
+            # Signs alone have no scale, so their distance from the values would mean nothing.
+            error = None if codes.dtype is BINARY else compare_operands(target, source, chunk=chunk)
+        if target.scaling and slot.scaling and not self.quantizer.scaling:
+            for part, place in zip(target.scaling.parts, slot.scaling.parts, strict=True):
+                if part is not target.scaling.global_scale:
+                    with place.filling(
+                        scales_under(chunk, self._block, place.spec.shape), scratch
+                    ) as stored:
+                        transfer(part, stored, is_fresh=True)
+        return Outcome(tally, zero_rows, error)

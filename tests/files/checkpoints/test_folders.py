@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import narrowcast as nc
+from tests.files.by_hand import assert_same, names_in, normal, written
+
+INDEX = "model.safetensors.index.json"
+SHARDS = {
+    "model-1.safetensors": {"a.weight": normal((8, 4)), "positions": np.arange(4)},
+    "model-2.safetensors": {"norm.weight": normal(4)},
+}
+HOMES = {name: shard for shard, arrays in SHARDS.items() for name in arrays}
+
+
+@pytest.fixture
+def model(tmp_path):
+    """As a Hugging Face cache has it: every file is a link to one elsewhere."""
+    blobs, folder = tmp_path / "blobs", tmp_path / "model"
+    blobs.mkdir()
+    (folder / "extra").mkdir(parents=True)
+    for name, arrays in SHARDS.items():
+        safetensors.numpy.save_file(arrays, blobs / name, {"format": "pt"})
+    config = {"torch_dtype": "float32", "text_config": {"dtype": "float32"}, "size": 4}
+    written(blobs / "config.json", json.dumps(config))
+    written(blobs / INDEX, json.dumps({"metadata": {"total_size": 176}, "weight_map": HOMES}))
+    for path in list(blobs.iterdir()):
+        (folder / path.name).symlink_to(path)
+    (folder / "extra" / "vocab.txt").symlink_to(written(blobs / "vocab", "words"))
+    return folder
+
+
+def test_a_folder_is_converted_with_its_config_index_and_other_files(model, tmp_path):
+    out = tmp_path / "model-0.5B"
+    nc.convert(model, out, to="float16", exclude="*norm*")
+    assert names_in(out) == names_in(model)
+    assert not any(path.is_symlink() for path in out.rglob("*"))
+    assert (out / "extra" / "vocab.txt").read_text() == "words"
+    config = {"torch_dtype": "float16", "text_config": {"dtype": "float16"}, "size": 4}
+    assert json.loads((out / "config.json").read_text()) == config
+    assert json.loads((out / INDEX).read_text()) == {
+        "metadata": {"total_size": 112},
+        "weight_map": HOMES,
+    }
+    with safetensors.safe_open(out / "model-1.safetensors", "np") as shard:
+        assert shard.metadata() == {"format": "pt"}
+        assert_same(shard.get_tensor("a.weight"), normal((8, 4)).astype(np.float16))
+        assert_same(shard.get_tensor("positions"), np.arange(4))
+    assert_same(nc.load(out, "norm.weight"), normal(4))
+
+
+def test_shards_can_be_merged_into_one_file(model, tmp_path):
+    nc.convert(model, tmp_path / "one.safetensors")
+    assert sorted(safetensors.numpy.load_file(tmp_path / "one.safetensors")) == sorted(HOMES)
+
+
+def test_a_folder_appears_whole_or_not_at_all(model, tmp_path):
+    nc.save(tmp_path / "blobs" / "model-2.safetensors", {"norm.weight": [1e6]}, overwrite=True)
+    with pytest.raises(nc.Error, match=r"'norm.weight'.*1000000.0 at index 0 overflows"):
+        nc.convert(model, tmp_path / "out", to="float16")
+    assert names_in(tmp_path) == ["blobs", "model"]
+
+
+def test_overwriting_a_folder_replaces_an_earlier_output_and_nothing_else(model, tmp_path):
+    nc.convert(model, tmp_path / "out", to="float16")
+    with pytest.raises(nc.Error, match="--overwrite"):
+        nc.convert(model, tmp_path / "out", to="float64")
+    nc.convert(model, tmp_path / "out", to="float64", overwrite=True)
+    assert nc.load(tmp_path / "out", "a.weight").dtype == np.float64
+    assert names_in(tmp_path) == ["blobs", "model", "out"]
+    written(tmp_path / "out" / "thesis.tex", "")
+    with pytest.raises(nc.Error, match=r"'thesis.tex', which replacing it would delete"):
+        nc.convert(model, tmp_path / "out", to="float16", overwrite=True)
+
+
+@pytest.mark.parametrize("out", ["model", "model/inner", ".", "blobs"])
+def test_the_output_cannot_be_hold_or_lie_in_the_input(model, tmp_path, out):
+    with pytest.raises(nc.Error, match="the input"):
+        nc.convert(model, tmp_path / out, to="float16", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("home", "message"),
+    [
+        ("../blobs/model-2.safetensors", "in this folder"),
+        ("/model-2.safetensors", "in this folder"),
+        (7, "in this folder"),
+        ("model-3.safetensors", "lacks the shards 'model-3.safetensors'"),
+        ("model-1.safetensors", "which does not hold it"),
+    ],
+)
+def test_an_index_must_be_true_and_stay_within_the_folder(model, home, message):
+    written(model / INDEX, json.dumps({"weight_map": HOMES | {"norm.weight": home}}))
+    with pytest.raises(nc.Error, match=message):
+        nc.load_all(model)
+
+
+def test_a_folder_that_no_loader_would_know_is_refused(model, tmp_path):
+    with pytest.raises(nc.Error, match="is a model folder"):
+        nc.quantize_file(model, tmp_path / "out.safetensors", "int8")
+    with pytest.raises(nc.Error, match="No loader would know a model folder in float8_e4m3fn"):
+        nc.convert(model, tmp_path / "out", to="e4m3")
+
+
+@pytest.mark.slow
+def test_smollm2_in_float16_gives_close_logits(tmp_path):
+    torch = pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    wanted = ["*.json", "model.safetensors", "merges.txt"]
+    folder = hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=wanted)
+    nc.convert(folder, tmp_path / "half", to="float16")
+    tokens = transformers.AutoTokenizer.from_pretrained(tmp_path / "half")(
+        "Paris is in", return_tensors="pt"
+    )
+    half = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "half", dtype="auto")
+    assert half.dtype == torch.float16
+    original = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            half.float()(**tokens).logits, original(**tokens).logits, rtol=0, atol=1e-3
+        )

@@ -1,0 +1,67 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import narrowcast as nc
+from tests.files.by_hand import assert_same, normal
+
+VALUES = normal((9, 7, 13))
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("byte_order", ["<", ">"])
+def test_any_order_of_axes_and_bytes_loads_and_streams(tmp_path, order, byte_order):
+    np.save(tmp_path / "a.npy", VALUES.astype(f"{byte_order}f4", order))
+    assert_same(nc.load(tmp_path / "a.npy"), VALUES)
+    nc.convert(tmp_path / "a.npy", tmp_path / "b.npy", shape=(-1, 21), rows="2:30")
+    assert_same(np.load(tmp_path / "b.npy"), VALUES.reshape(-1, 21)[2:30])
+
+
+@pytest.mark.parametrize("values", [VALUES, np.array(3), np.zeros((3, 0, 5), "u2"), VALUES > 0])
+def test_npy_has_the_bytes_that_numpy_writes(tmp_path, values):
+    np.save(tmp_path / "theirs.npy", values)
+    nc.save(tmp_path / "ours.npy", values)
+    assert (tmp_path / "ours.npy").read_bytes() == (tmp_path / "theirs.npy").read_bytes()
+    assert_same(nc.load(tmp_path / "ours.npy"), values)
+
+
+def test_bfloat16_needs_its_type_given_and_is_never_written(tmp_path):
+    values = VALUES.astype(ml_dtypes.bfloat16)
+    np.save(tmp_path / "void.npy", values)
+    np.save(tmp_path / "bits.npy", values.view(np.uint16))
+    with pytest.raises(nc.Error, match="--from bfloat16"):
+        nc.load(tmp_path / "void.npy")
+    assert_same(nc.load(tmp_path / "void.npy", dtype="bf16"), values)
+    assert_same(nc.load(tmp_path / "bits.npy", dtype="bf16"), values)
+    with pytest.raises(nc.Error, match=r"cannot name bfloat16. Write \.safetensors"):
+        nc.save(tmp_path / "out.npy", values)
+
+
+def test_a_type_that_the_file_names_is_not_reinterpreted(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(3, dtype=np.int32))
+    with pytest.raises(nc.Error, match="holds int32, so it cannot be read as float32"):
+        nc.load(tmp_path / "a.npy", dtype="float32")
+
+
+def test_nothing_is_unpickled(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{}], object))
+    with pytest.raises(nc.Error, match="pickled objects"):
+        nc.load(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_goes_both_ways_and_says_what_it_leaves_out(tmp_path, save):
+    save(tmp_path / "a.npz", x=VALUES.T, ids=np.arange(5), words=np.array(["a"]))
+    summary = nc.convert(tmp_path / "a.npz", tmp_path / "b.npz", to="float64")
+    assert "'words'" in str(summary)
+    with np.load(tmp_path / "b.npz") as archive:
+        assert list(archive) == ["x", "ids"]
+        assert_same(archive["x"], VALUES.T.astype(np.float64))
+        assert_same(archive["ids"], np.arange(5))
+
+
+@pytest.mark.parametrize("name", ["../up", "/root", "a\\b", "a\n"])
+def test_a_name_cannot_lead_out_of_an_archive(tmp_path, name):
+    with pytest.raises(nc.Error, match="not safe as a name"):
+        nc.save(tmp_path / "a.npz", {name: VALUES})

@@ -1,0 +1,65 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import narrowcast as nc
+from tests.files.by_hand import assert_same, bin_bytes, normal
+
+VALUES = normal((300, 12))
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
+
+@pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda item: pa.list_(item, 12)])
+@pytest.mark.parametrize("group_rows", [7, 130, 1000])
+def test_the_one_list_column_is_taken_and_the_rest_are_named(
+    tmp_path, monkeypatch, kind, group_rows
+):
+    monkeypatch.setattr("narrowcast.files.formats.parquet._BATCH_BYTES", 3000)
+    columns = {
+        "id": range(300),
+        "text": ["a"] * 300,
+        "emb": pa.array(VALUES.tolist(), kind(pa.float64())),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=group_rows)
+    report = str(nc.convert(tmp_path / "a.parquet", tmp_path / "a.fbin", rows="9:"))
+    assert (tmp_path / "a.fbin").read_bytes() == bin_bytes(VALUES[9:])
+    assert "'text'" in report
+    assert "'id'" in report
+    assert_same(nc.load(tmp_path / "a.parquet", "id"), np.arange(300))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [(None, "is null"), ([1.0], "has 1 values, not 12"), ([None] * 12, "holds a null")],
+)
+def test_a_null_or_ragged_row_is_refused_by_its_number(tmp_path, row, message):
+    rows = VALUES.tolist()
+    rows[211] = row
+    pq.write_table(pa.table({"emb": rows}), tmp_path / "a.parquet", row_group_size=100)
+    with pytest.raises(nc.Error, match=rf"row 211 \(from 0\) of 'emb' {message}"):
+        nc.convert(tmp_path / "a.parquet", tmp_path / "a.fbin")
+
+
+def test_pyarrow_reads_what_is_written(tmp_path):
+    arrays = {"id": np.arange(300), "emb": VALUES, "half": VALUES.astype("f2"), "ok": VALUES > 0}
+    nc.save(tmp_path / "a.parquet", arrays)
+    table = pq.read_table(tmp_path / "a.parquet")
+    for name, values in arrays.items():
+        assert table[name].to_pylist() == values.tolist()
+        assert_same(nc.load(tmp_path / "a.parquet", name), values)
+
+
+def test_columns_of_different_lengths_are_refused(tmp_path):
+    with pytest.raises(nc.Error, match="columns of a table have one length"):
+        nc.save(tmp_path / "a.parquet", {"a": VALUES, "b": VALUES[1:]})
+
+
+def test_shards_are_joined_column_by_column(tmp_path):
+    for part in range(3):
+        rows = slice(100 * part, 100 * part + 100)
+        table = pa.table({"id": np.arange(300)[rows], "emb": list(VALUES[rows])})
+        pq.write_table(table, tmp_path / f"train-{part}.parquet", row_group_size=30)
+    nc.convert(tmp_path / "*.parquet", tmp_path / "base.fbin")
+    assert (tmp_path / "base.fbin").read_bytes() == bin_bytes(VALUES)
+    assert_same(nc.load(tmp_path / "*.parquet", "id"), np.arange(300))

@@ -1,0 +1,158 @@
+import gzip
+import sys
+
+import numpy as np
+import pytest
+
+import narrowcast as nc
+from narrowcast.files.formats.text import reading, writing
+from tests.files.by_hand import assert_same, normal, written
+
+CLEAN = np.array([[1.5, -2, 0.003], [4, 5.25, 6]])
+
+
+@pytest.fixture(autouse=True, params=["standard library", "pyarrow"])
+def library(request, monkeypatch):
+    """Every test holds with pyarrow and without, on pieces of a few lines."""
+    monkeypatch.setattr(reading, "PIECE_BYTES", 512)
+    monkeypatch.setattr(reading, "FAST_BYTES", 1)
+    monkeypatch.setattr(writing, "FAST_VALUES", 1)
+    if request.param != "pyarrow":
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2,0.003\n4,5.25,6\n",
+        "\ufeff1.5,-2,0.003\r\n4,5.25,6",
+        "1.5,-2,0.003\r4,5.25,6\r",
+        "\n\n1.5, -2 ,3E-3\n\n  \n+4,5.25,6.\n\n",
+        "1,5;-2;0,003\n4;5,25;6\n",
+        "1.5;-2;0.003;\n4;5.25;6;\n",
+        '"1,5","-2","0,003"\n"4","5,25","6"\n',
+        "1,5\t-2\t0,003\n4\t5,25\t6\n",
+        "  1.5   -2   .003\n  4   5.25   6 \n",
+        "1.5|\N{MINUS SIGN}2|0.003\n4|5.25|6\n",
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_array(tmp_path, text):
+    assert_same(nc.load(written(tmp_path / "a.csv", text)), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"x1,x2,x3\n1.5,-2,0.003\n4,5.25,6\n", "1 line of text.*'x1,x2,x3'"),
+        (b"Ma\xdfe 2024;;\n;;\na;b;c\n1,5;-2;0,003\n4;5,25;6\n", "2 lines of text"),
+        (b"sep=;\n1.5;-2;0.003\n4;5.25;6\n", "'sep=;'"),
+        (b"# 2 rows\n1.5 -2 0.003\n4 5.25 6\n", "'# 2 rows'"),
+        (b"1.5,-2,0.003\n,,\n4,5.25,6\n,,\n", "2 lines of only delimiters"),
+    ],
+)
+def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
+    with pytest.warns(UserWarning, match=said):
+        assert_same(nc.load(written(tmp_path / "a.csv", data)), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "expected"),
+    [
+        ("1,234;2,500\n", "group thousands.*--decimal ','", {"decimal": ","}, [[1.234, 2.5]]),
+        ("1.234;2.500\n", "group thousands", {"decimal": "."}, [[1.234, 2.5]]),
+        ("0,5\n1,05\n", "'1,05' may be two numbers", {"decimal": ","}, [[0.5], [1.05]]),
+        ("0,1\n0.5,1.5\n", "names of the columns.*--header 1", {"header": 1}, [[0.5, 1.5]]),
+        (
+            ",0,1\n0,2,3\n",
+            "(?s)line 1 has nothing in column 0.*--header",
+            {"header": 1, "columns": "1:"},
+            [[2, 3]],
+        ),
+        (
+            "cat 1 2\ndog 3 4\n",
+            "(?s)line 1 has 'cat'.*--columns",
+            {"columns": "1:"},
+            [[1, 2], [3, 4]],
+        ),
+        ("1,2,3\n4,5", "(?s)line 2 has 2 values.*has 3.*--salvage", {"rows": ":1"}, [[1, 2, 3]]),
+        ("9007199254740993,0.5\n", "float64 would round", {"columns": ":1"}, [[2**53 + 1]]),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(
+    tmp_path, text, message, options, expected
+):
+    path = written(tmp_path / "a.csv", text)
+    with pytest.raises(nc.Error, match=message):
+        nc.load(path)
+    assert nc.load(path, **options).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"1,2\r\n" * 999 + b"3,x\r\n", "line 1,000 has 'x' in column 1"),
+        (b"1,2,3\n4,,6\n", "line 2 has nothing in column 1"),
+        (b"1,2\n1_0,2\n", "'1_0'"),
+        (b"1,2\n0x10,2\n", "'0x10'"),
+        (b'"1,234.5",2\n', "no thousands separator"),
+        (b"1,5;2\n1.234,5;2\n", "no thousands separator"),
+        ("1,2\n".encode("utf-16"), "save it as UTF-8"),
+        (b"", "starts with nothing"),
+        (b"a,b\n", "starts with 'a,b'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_numbers_is_refused_with_its_place(tmp_path, data, message):
+    with pytest.raises(nc.Error, match=message):
+        nc.load(written(tmp_path / "a.csv", data))
+
+
+def test_a_late_fraction_makes_the_whole_file_float(tmp_path):
+    path = written(tmp_path / "a.csv.gz", gzip.compress(b"1,2\n" * 999 + b"3,0.5\n"))
+    assert_same(nc.load(path), np.array([[1, 2]] * 999 + [[3, 0.5]]))
+
+
+def test_a_given_type_must_hold_the_numbers(tmp_path):
+    path = written(tmp_path / "a.csv", "1,2.0\n3,300\n")
+    assert_same(nc.load(path, dtype="int16"), np.array([[1, 2], [3, 300]], np.int16))
+    with pytest.raises(nc.Error, match=r"cannot hold 300.0 at index \(1, 1\)"):
+        nc.load(path, dtype="int8")
+
+
+def test_a_cut_last_line_is_left_out_by_salvage(tmp_path):
+    with pytest.warns(UserWarning, match="unfinished last line"):
+        assert nc.load(written(tmp_path / "a.csv", "1,2\n3,4\n5,6"), salvage=True).shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "suffix"), [("float16", ".txt"), ("float32", ".csv"), ("float64", ".tsv")]
+)
+def test_floats_read_back_to_the_same_bits(tmp_path, small_chunks, dtype, suffix):
+    values = np.frombuffer(np.random.default_rng(1).bytes(8 * 700), dtype).reshape(-1, 50).copy()
+    values[np.isnan(values)] = np.nan
+    values[0, :7] = [-0.0, 1, 60000, np.inf, -np.inf, np.nan, 7.0385307e-26]
+    path = tmp_path / f"a{suffix}"
+    nc.save(path, values)
+    assert_same(nc.load(path, dtype=dtype), values)
+    assert_same(np.loadtxt(path, delimiter="," if suffix == ".csv" else None).astype(dtype), values)
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (np.array([[65, -128], [0, 127]], np.int8), "65,-128\n0,127\n"),
+        (np.array([[0.1, 1], [-0.0, 2.5]], np.float32), "0.1,1.0\n-0.0,2.5\n"),
+        (np.array([[2**64 - 1], [0]], np.uint64), "18446744073709551615\n0\n"),
+        (np.array([[True, False]]), "1,0\n"),
+    ],
+)
+def test_numbers_are_written_plainly(tmp_path, values, text):
+    nc.save(tmp_path / "a.csv", values)
+    assert (tmp_path / "a.csv").read_text() == text
+    assert_same(nc.load(tmp_path / "a.csv").astype(values.dtype), values)
+
+
+def test_many_pieces_keep_their_order(tmp_path):
+    np.savetxt(tmp_path / "a.csv", normal((200, 9)), delimiter=",")
+    nc.convert(tmp_path / "a.csv", tmp_path / "a.fbin")
+    assert_same(nc.load(tmp_path / "a.fbin"), normal((200, 9)))

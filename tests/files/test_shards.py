@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import narrowcast as nc
+from tests.files.by_hand import assert_same, bin_bytes, normal, written
+
+VALUES = normal((90, 10))
+PARTS = {"part_1": VALUES[:7], "part_2": VALUES[7:60], "part_3": VALUES[:0], "part_10": VALUES[60:]}
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, values in PARTS.items():
+        written(tmp_path / "in" / f"{name}.fbin", bin_bytes(values))
+    written(tmp_path / "in" / "README.md", "")
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize("pattern", ["", "part_*.fbin"])
+def test_shards_are_joined_in_numeric_order_which_is_reported(folder, tmp_path, pattern):
+    summary = nc.convert(folder / pattern, tmp_path / "all.npy", rows="5:-3")
+    assert_same(np.load(tmp_path / "all.npy"), VALUES[5:-3])
+    assert "'part_1.fbin', 'part_2.fbin', 'part_3.fbin', 'part_10.fbin'" in str(summary)
+
+
+def test_a_shard_with_other_rows_is_named(folder):
+    written(folder / "part_4.fbin", bin_bytes(normal((2, 9))))
+    with pytest.raises(nc.Error, match=r"part_4.fbin is 2 x 9 float32"):
+        nc.load(folder)
+
+
+def test_a_folder_of_several_formats_asks_for_a_pattern(folder):
+    np.save(folder / "other.npy", VALUES)
+    with pytest.raises(nc.Error, match=r"several kinds \(.fbin .npy\).*quoted pattern"):
+        nc.load(folder)
+
+
+def test_a_pattern_must_match_and_its_matches_are_never_replaced(folder):
+    with pytest.raises(nc.Error, match="no file matches"):
+        nc.load(folder / "*.npy")
+    with pytest.raises(nc.Error, match="is also the input"):
+        nc.convert(folder / "*.fbin", folder / "part_1.fbin", overwrite=True)
+
+
+def test_shards_keep_a_scale_that_they_share_and_else_give_real_values(tmp_path):
+    first = nc.quantize(VALUES[:50], "int8")
+    same, other = nc.quantize(VALUES[50:], like=first), nc.quantize(VALUES[50:] * 3, "int8")
+    nc.save(tmp_path / "1.i8bin", first)
+    nc.save(tmp_path / "2.i8bin", same)
+    assert_same(nc.load(tmp_path).codes, np.vstack([first.codes, same.codes]))
+    assert nc.load(tmp_path).scale == first.scale
+    nc.save(tmp_path / "2.i8bin", other, overwrite=True)
+    assert_same(nc.load(tmp_path), np.vstack([np.asarray(first), np.asarray(other)]))
+
+
+def test_shards_of_different_tensors_are_merged(tmp_path):
+    nc.save(tmp_path / "1.safetensors", {"a": VALUES})
+    nc.save(tmp_path / "2.safetensors", {"b": VALUES.T, "c": VALUES})
+    assert list(nc.load_all(tmp_path)) == ["a", "b", "c"]
+    nc.save(tmp_path / "3.safetensors", {"c": VALUES})
+    with pytest.raises(nc.Error, match="'c' is in both"):
+        nc.load_all(tmp_path)
