@@ -1,0 +1,41 @@
+"""The accuracy rule: how far a float32 output may be from the float64 one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.convolution.geometry import Window
+from narrowcast.convolution.reference import inputs_by_tap
+from narrowcast.elementwise.transfer import real_values
+from narrowcast.tensor import as_operand
+
+
+def tolerance(window: Window) -> float:
+    """The rule's constant."""
+    return 2e-5 if max(window.kernel) <= 3 else 1e-4
+
+
+def allowed_error(x: Any, weight: Any, bias: Any = None, **options: Any) -> NDArray[np.float64]:
+    """For each output, c * (M * sum|w| + |bias|), where M is the largest |x| in its window.
+
+    The options are `stride`, `padding`, `dilation`, `groups` and `channel_axis`, as for `conv`.
+    The rule applies before a result is rounded to a narrower type.
+
+    >>> allowed_error([[[1.0, 0, 0, 0]]], [[[2.0, -3]]]).round(6)
+    array([[[0.0001, 0.    , 0.    ]]])
+    """
+    inputs, weights = (real_values(as_operand(each, allows_grad=True)) for each in (x, weight))
+    window = Window.of(weights.shape, **options)
+    geometry, inputs = window.over(inputs.shape), inputs.transpose(window.axis_order)
+    by_group = inputs.reshape(*inputs.shape[:-1], window.groups, window.group_channels)
+    lowest, highest = by_group.min(-1, initial=0), by_group.max(-1, initial=0)
+    peaks = np.zeros((geometry.batch, *geometry.outputs, window.groups))
+    for _, pixels in inputs_by_tap(geometry, np.maximum(-lowest.astype(np.float64), highest)):
+        np.maximum(peaks, pixels, out=peaks)
+    sizes = np.abs(weights, dtype=np.float64).reshape(window.filters, window.terms).sum(1)
+    with np.errstate(invalid="ignore"):
+        bound: NDArray[np.float64] = peaks.repeat(window.group_filters, -1) * sizes
+    if bias is not None:
+        bound += np.abs(real_values(as_operand(bias, allows_grad=True)), dtype=np.float64)
+    return tolerance(window) * bound.transpose(np.argsort(window.axis_order))

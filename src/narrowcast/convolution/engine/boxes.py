@@ -1,0 +1,255 @@
+"""The one task kernel: find a box, stage its input, call the method, and move its sums out."""
+
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+from narrowcast.convolution.engine.method import AXES, Box, grid, offset
+from narrowcast.convolution.engine.movers import Run
+from narrowcast.convolution.engine.records import Address, Word, read, write
+from narrowcast.jit import (
+    I32,
+    I64,
+    Pointer,
+    Variable,
+    Vector,
+    constant,
+    loop,
+    minimum,
+    select,
+    target,
+    task_kernel,
+    when,
+)
+from narrowcast.jit.arithmetic import clamp
+from narrowcast.jit.memory import CACHE_LINE
+
+# The constants are the activation's two limits, and then from this offset on the bias.
+BIAS_OFFSET = CACHE_LINE
+
+
+class Buffers(NamedTuple):
+    """The arguments of a job's `run`."""
+
+    source: Address
+    target: Address
+    scratch: Address
+    weights: Address
+    constants: Address
+    table: Address
+    """Whatever the exit's conversion needs."""
+    padding: Word
+    """Four bytes of padding, in the working type."""
+
+
+class Cut(NamedTuple):
+    """`size` things, in `tiles` tiles of `tile`, shared out evenly among `parts`."""
+
+    size: Word
+    tile: Word
+    tiles: Word
+    parts: Word
+
+
+class Course(NamedTuple):
+    """One axis. In the slab a widely dilated window is `pieces` runs, with the gaps left out."""
+
+    cut: Cut
+    size: Word
+    stride: Word
+    dilation: Word
+    before: Word
+    pieces: Word
+    piece_reach: Word
+    piece_length: Word
+    source_step: Word
+    target_step: Word
+    input_step: Word
+    output_step: Word
+
+
+class Side(NamedTuple):
+    """The way in or the way out."""
+
+    is_staged: Word
+    mover: Address
+    scratch_offset: Word
+    channels: Word
+    group_channels: Word
+    channel_step: Word
+    memory_step: Word
+
+
+class Layout(NamedTuple):
+    courses: Annotated[tuple[Course, ...], AXES]
+    groups: Cut
+    panels: Cut
+    panel_width: Word
+    sum_bytes: Word
+    entry: Side
+    exit: Side
+    kernel: Address
+    settings: Address
+    method_offset: Word
+    thread_bytes: Word
+
+
+class _Share(NamedTuple):
+    first: Vector
+    length: Vector
+    whole_length: Vector
+    """Rounded up to whole tiles."""
+
+
+@task_kernel
+def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -> None:
+    layout, buffers = read(Layout, parameters), read(Buffers, given)
+    courses, entry, exit = layout.courses, layout.entry, layout.exit
+    # The channels are outermost, so that a thread's run of tasks keeps to the same weights.
+    cuts = [layout.groups, layout.panels, *(course.cut for course in courses)]
+    groups, panels, *shares = _shares(task, cuts)
+    scratch = buffers.scratch + thread * layout.thread_bytes
+    slab, sums = scratch + entry.scratch_offset, scratch + exit.scratch_offset
+
+    first_input = groups.first * entry.group_channels
+    first_output = groups.first * exit.group_channels + panels.first * layout.panel_width
+    pairs = list(zip(courses, shares, strict=True))
+    origins = [share.first * course.stride - course.before for course, share in pairs]
+    spans = [(share.whole_length - 1) * c.stride + c.piece_reach for c, share in pairs]
+    source = buffers.source + first_input * entry.channel_step
+    corner = offset([share.first for share in shares], [c.target_step for c in courses])
+    destination = buffers.target + (corner + first_output * exit.channel_step)
+
+    is_staged = entry.is_staged != 0
+    with when(is_staged):
+        channels = minimum(groups.length * entry.group_channels, entry.channels - first_input)
+        _stage(layout, buffers, source, slab, origins, spans, channels)
+    # A piece starts where the largest box's would, so a smaller box leaves gaps between them.
+    slab_sizes = [
+        (c.pieces - 1) * c.piece_length + span for c, span in zip(courses, spans, strict=True)
+    ]
+    in_place = source + offset(origins, [course.source_step for course in courses])
+    box = Box(
+        input=slab.where(is_staged, in_place),
+        output=sums.where(exit.is_staged != 0, destination),
+        weights=buffers.weights,
+        bias=buffers.constants + (BIAS_OFFSET + first_output * layout.sum_bytes),
+        limits=buffers.constants,
+        scratch=scratch + layout.method_offset,
+        counts=tuple(share.length for share in shares),
+        origins=tuple(select(is_staged, 0, origin) for origin in origins),
+        sizes=tuple(select(is_staged, n, c.size) for n, c in zip(slab_sizes, courses, strict=True)),
+        first_group=groups.first,
+        groups=groups.length,
+        first_panel=panels.first,
+        panels=panels.length,
+    )
+    layout.kernel.call(layout.settings, write(box))
+
+    with when(exit.is_staged != 0):
+        in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
+        stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
+        channels = minimum(stop, exit.channels) - first_output
+        _move_out(
+            layout,
+            Run(
+                destination,
+                sums,
+                0,
+                channels,
+                exit.memory_step,
+                courses[-1].output_step,
+                buffers.table,
+                first_output,
+            ),
+            box,
+        )
+
+
+def _shares(task: Vector, cuts: list[Cut]) -> list[_Share]:
+    shares = []
+    for cut in reversed(cuts):
+        first, stop = Variable(0), Variable(cut.tiles)
+        rest = Variable(task)
+        with when(cut.parts > 1):  # Most axes are not cut, and division is slow.
+            part, rest.value = task % cut.parts, task // cut.parts
+            first.value, stop.value = (cut.tiles * end // cut.parts for end in (part, part + 1))
+        start, end, task = first.value * cut.tile, stop.value * cut.tile, rest.value
+        shares.append(_Share(start, minimum(end, cut.size) - start, end - start))
+    return shares[::-1]
+
+
+def _stage(
+    layout: Layout,
+    buffers: Buffers,
+    source: Pointer,
+    slab: Pointer,
+    origins: list[Vector],
+    spans: list[Vector],
+    channels: Vector,
+) -> None:
+    *outer, width = layout.courses
+    span, step = spans[-1], width.input_step
+    for from_row, to_row, is_inside in _slab_rows(outer, origins, spans):
+        for piece in loop(width.pieces):
+            origin, row = (
+                origins[-1] + piece * width.dilation,
+                slab + (to_row + piece * width.piece_length * step),
+            )
+            start = select(is_inside, clamp(-origin, 0, span), span)
+            stop = clamp(width.size - origin, start, span)
+            _fill(row, start * step, buffers.padding)
+            with when(start < stop):
+                memory = source + (from_row + (origin + start) * width.source_step)
+                run = Run(
+                    memory,
+                    row + start * step,
+                    stop - start,
+                    channels,
+                    layout.entry.memory_step,
+                    step,
+                    buffers.table,
+                    0,
+                )
+                layout.entry.mover.call(write(run))
+            _fill(row + stop * step, (span - stop) * step, buffers.padding)
+
+
+def _slab_rows(
+    courses: list[Course], origins: list[Vector], spans: list[Vector]
+) -> Iterator[tuple[Vector, Vector, Vector]]:
+    """Each row's offsets in the source and in the slab, and whether the source has it."""
+    if not courses:
+        zero = constant(0, I64)
+        yield zero, zero, zero == 0
+        return
+    *outer, course = courses
+    for source, slab, is_inside in _slab_rows(outer, origins, spans):
+        for piece, at in grid([course.pieces, spans[len(outer)]]):
+            place = origins[len(outer)] + piece * course.dilation + at
+            yield (
+                source + place * course.source_step,
+                slab + (piece * course.piece_length + at) * course.input_step,
+                is_inside & (place >= 0) & (place < course.size),
+            )
+
+
+def _fill(memory: Pointer, size: Vector, padding: Vector) -> None:
+    """It may write up to a vector too far, into what is staged next."""
+    vector_bytes = target().vector_bytes
+    for at in loop(0, size, vector_bytes):
+        (memory + at).view(I32).store(padding.to(I32).broadcast(vector_bytes // I32.bytes))
+
+
+def _move_out(layout: Layout, corner: Run, box: Box) -> None:
+    *outer, height, width = layout.courses
+    rows, columns = box.counts[-2:]
+    # Whole rows that follow each other on both sides are one run.
+    is_joined = height.target_step == columns * width.target_step
+    is_joined &= height.output_step == columns * width.output_step
+    rows, columns = select(is_joined, 1, rows), select(is_joined, rows, 1) * columns
+    for index in grid([*box.counts[:-2], rows]):
+        memory = corner.memory + offset(index, [c.target_step for c in (*outer, height)])
+        scratch = corner.scratch + offset(index, [c.output_step for c in (*outer, height)])
+        layout.exit.mover.call(
+            write(corner._replace(memory=memory, scratch=scratch, pixels=columns))
+        )

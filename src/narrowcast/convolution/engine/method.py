@@ -1,0 +1,163 @@
+"""What an algorithm gives the engine, and what the engine gives its kernel."""
+
+import abc
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from narrowcast.convolution.engine.memory import Bytes
+from narrowcast.convolution.engine.records import Address, Quad, Word
+from narrowcast.convolution.geometry import Geometry, Window
+from narrowcast.jit import POINTER, Vector, current_target, kernel, loop
+from narrowcast.jit.dot import Dot
+from narrowcast.layout import Shape
+
+AXES = 4
+"""Image, depth, height and width. A convolution of lower rank has axes of length 1."""
+
+box_kernel = kernel(POINTER, POINTER)
+"""Declares `define(settings, box, **options)`, with the method's own record and a `Box`."""
+
+
+class Axis(NamedTuple):
+    size: int = 1
+    outputs: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before > 0 or self.span(self.outputs) > self.size
+
+    def span(self, outputs: int) -> int:
+        """How many inputs lie under that many outputs in a row."""
+        return (outputs - 1) * self.stride + self.reach
+
+
+def axes_of(geometry: Geometry) -> tuple[Axis, ...]:
+    window, befores = geometry.window, [before for before, _ in geometry.padding]
+    columns = geometry.size, geometry.outputs, window.kernel, window.stride, window.dilation
+    spatial = [Axis(*row) for row in zip(*columns, befores, strict=True)]
+    return Axis(geometry.batch, geometry.batch), *[Axis()] * (AXES - 1 - len(spatial)), *spatial
+
+
+class Channels(NamedTuple):
+    """How a method divides the channels: into groups, and a group's outputs into panels."""
+
+    groups: int
+    inputs: int
+    outputs: int
+    panel_width: int
+
+    @property
+    def panels(self) -> int:
+        return -(-self.outputs // self.panel_width)
+
+
+class Work(NamedTuple):
+    """The size of a box: its outputs along each axis, and one group's panels or several groups."""
+
+    counts: Shape
+    groups: int
+    panels: int
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.counts)
+
+
+class Frame(NamedTuple):
+    """The memory that a method's kernel will see, staged or not. Steps are in bytes."""
+
+    axes: tuple[Axis, ...]
+    input_steps: Shape
+    output_steps: Shape
+    largest: Work
+
+
+class Program(NamedTuple):
+    kernel: int
+    settings: tuple[Any, ...]
+    scratch_bytes: int
+
+
+class Box(NamedTuple):
+    """One task, as a method's kernel sees it."""
+
+    input: Address
+    """The corner of the first window, in the first group."""
+    output: Address
+    weights: Address
+    bias: Address
+    limits: Address
+    """The activation's low and high ends."""
+    scratch: Address
+    counts: Quad
+    origins: Quad
+    """With `sizes`, where `input` lies in the memory that may be read."""
+    sizes: Quad
+    first_group: Word
+    groups: Word
+    first_panel: Word
+    panels: Word
+
+
+class Method(abc.ABC):
+    """An algorithm, set up for one layer's window and one kind of arithmetic."""
+
+    algorithm: str
+    channels: Channels
+    tile: Shape = (1,) * AXES
+    """Boxes are cut at multiples of this."""
+    takes_many_groups = True
+    """Whether a box may hold several groups."""
+
+    def __init__(self, window: Window, dot: Dot) -> None:
+        self.window, self.dot, self.cpu = window, dot, current_target()
+        self.lanes = self.cpu.vector_bytes // dot.sums.bytes
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def packed_bytes(self) -> int: ...
+
+    @abc.abstractmethod
+    def pack(self, weights: NDArray[Any]) -> Bytes:
+        """Lay out the weights, which have the arithmetic's own type, for the kernel."""
+
+    @abc.abstractmethod
+    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+        """Whether channels-last input of the working type needs no staging."""
+
+    @abc.abstractmethod
+    def cycles(self, work: Work) -> float:
+        """An estimate for one box, without its staging."""
+
+    @abc.abstractmethod
+    def program(self, frame: Frame) -> Program: ...
+
+
+def grid(counts: Sequence[Vector]) -> Iterator[tuple[Vector, ...]]:
+    """Nested loops in a kernel, the last axis innermost."""
+    if not counts:
+        yield ()
+        return
+    for first in loop(counts[0]):
+        for others in grid(counts[1:]):
+            yield first, *others
+
+
+def offset(index: Sequence[Any], steps: Sequence[Any]) -> Any:
+    """The distance to `index`, whose axes are the first of those of `steps`."""
+    return sum(at * step for at, step in zip(index, steps, strict=False))

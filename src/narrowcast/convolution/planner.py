@@ -1,0 +1,147 @@
+"""Choosing an algorithm by its estimated cost, never by timing, and the job that runs it."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
+
+from narrowcast.convolution.depthwise import Depthwise
+from narrowcast.convolution.direct import Direct, Im2col
+from narrowcast.convolution.engine.costs import packing_cycles
+from narrowcast.convolution.engine.method import AXES, Axis, Method, axes_of
+from narrowcast.convolution.engine.movers import Conversion, Decoding, Encoding
+from narrowcast.convolution.engine.schedule import BoxJob, Port, Schedule
+from narrowcast.convolution.geometry import Geometry, Window
+from narrowcast.convolution.requantization import Requantizing, Rule
+from narrowcast.convolution.winograd import method as winograd
+from narrowcast.dtypes import DType
+from narrowcast.elementwise.form import Form
+from narrowcast.errors import Error
+from narrowcast.jit import F32, get_num_threads, plan_cache
+from narrowcast.jit.dot import Dot
+
+Algorithm = Literal["auto", "im2col", "direct", "winograd", "reference"]
+ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
+
+# A sum of this many products of 9-bit integers is exact in float32.
+_EXACT_FLOAT32_TERMS = 2**24 // 255**2
+
+
+class Arithmetic(NamedTuple):
+    """The types of a convolution: what is read, how it is summed, and what is written."""
+
+    source: DType
+    dot: Dot
+    result: DType
+    rule: Rule | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.dot.sums.is_float
+
+    def conversions(self, method: Method) -> tuple[Decoding, Conversion]:
+        entry, sums = Decoding(self.source, method.dot.inputs), method.dot.sums
+        if self.is_exact:
+            return entry, Requantizing(self.result, sums, self.rule)
+        return entry, Encoding(self.result, sums)
+
+
+def obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> str | None:
+    """Why an algorithm cannot run a layer, if it cannot."""
+    if algorithm != "winograd":
+        return None
+    if arithmetic.dot.sums != F32:
+        return f"it sums in float32, which is not exact enough for {arithmetic.source}"
+    return winograd.obstacle(window)
+
+
+@plan_cache
+def choose(
+    geometry: Geometry, arithmetic: Arithmetic, algorithm: Algorithm, is_prepared: bool
+) -> Method | None:
+    """The cheapest method, as if on channels-last arrays. None stands for the reference."""
+    window = geometry.window
+    if reason := obstacle(algorithm, window, arithmetic):
+        raise Error(f'{algorithm} cannot run this layer: {reason}. Use algorithm="auto".')
+    if algorithm == "reference" or not geometry.multiplies * math.prod(geometry.size):
+        return None
+    methods = [m for m in _methods(window, arithmetic) if algorithm in ("auto", m.algorithm)]
+    if len(methods) == 1:
+        return methods[0]
+    source = Form.dense(arithmetic.source, (geometry.batch, *geometry.size, window.channels))
+    target = Form.dense(arithmetic.result, (geometry.batch, *geometry.outputs, window.filters))
+
+    def cycles(method: Method) -> float:
+        packing = 0 if is_prepared else packing_cycles(method.packed_bytes) / get_num_threads()
+        return _schedule(geometry, arithmetic, method, source, target).cycles + packing
+
+    return min(methods, key=cycles)
+
+
+@plan_cache
+def plan_job(
+    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, target: Form
+) -> BoxJob:
+    """The forms have their channels as the last axis, and both are `is_native`."""
+    return _schedule(geometry, arithmetic, method, source, target).job()
+
+
+def is_native(form: Form) -> bool:
+    """Whether the engine can stage it. The channels are its last axis."""
+    is_plain = not (form.is_packed or form.is_swapped or form.scaling)
+    return is_plain and (_is_contiguous(form, -1) or _is_contiguous(form, -2))
+
+
+@plan_cache
+def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
+    dot = arithmetic.dot
+    lanewise = Dot.of_floats(F32) if arithmetic.is_exact else dot
+    is_accurate = not arithmetic.is_exact or window.terms <= _EXACT_FLOAT32_TERMS
+    is_depthwise = is_accurate and Depthwise.suits(window, lanewise.sums)
+    methods: list[Method] = [
+        Depthwise(window, lanewise) if is_depthwise else Direct(window, dot),
+        Im2col(window, dot),
+    ]
+    if not obstacle("winograd", window, arithmetic):
+        methods += [winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)]
+    return methods
+
+
+@plan_cache
+def _schedule(
+    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, target: Form
+) -> Schedule:
+    entry, exit = arithmetic.conversions(method)
+    axes, ports = list(axes_of(geometry)), [_port(source, entry), _port(target, exit)]
+    if isinstance(method, Direct):
+        axes, ports = _simplified(axes, *ports)
+    return Schedule(method, axes, *ports)
+
+
+def _is_contiguous(form: Form, axis: int) -> bool:
+    return form.shape[axis] == 1 or form.strides[axis] == form.width
+
+
+def _port(form: Form, conversion: Conversion) -> Port:
+    image_step, *steps, channel_step = (stride // 8 for stride in form.strides)
+    is_planar = not _is_contiguous(form, -1)
+    if form.shape[-1] == 1:
+        channel_step = form.dtype.itemsize
+    unused = [0] * (AXES - 1 - len(steps))
+    return Port((image_step, *unused, *steps), channel_step, is_planar, conversion)
+
+
+def _simplified(axes: Sequence[Axis], source: Port, target: Port) -> tuple[list[Axis], list[Port]]:
+    """Along axes with one tap, skip unread inputs, and join axes that follow on in memory."""
+    axes, from_steps, to_steps = list(axes), list(source.steps), list(target.steps)
+    for number, axis in enumerate(axes):
+        is_movable = number < AXES - 1 or not source.is_planar
+        if axis.taps == 1 and not axis.is_padded and is_movable:
+            axes[number] = Axis(axis.outputs, axis.outputs)
+            from_steps[number] *= axis.stride
+    for number in reversed(range(AXES - 1)):
+        outer, inner = axes[number], axes[-1]
+        is_plain = all(axis == Axis(axis.size, axis.size) for axis in (outer, inner))
+        follows = all(steps[number] == steps[-1] * inner.size for steps in (from_steps, to_steps))
+        if is_plain and follows and inner.size > 1:
+            axes[number], axes[-1] = Axis(), Axis(outer.size * inner.size, outer.size * inner.size)
+    return axes, [source._replace(steps=tuple(from_steps)), target._replace(steps=tuple(to_steps))]

@@ -1,0 +1,160 @@
+"""Which of Winograd's outputs can be trusted to keep the accuracy rule.
+
+Every output of a tile is made from every input of the tile, so its rounding error grows with the
+tile's largest input, while the rule allows only for the largest in the output's own window. An
+output is trusted if the first is at most some ratio times the second. All others are done again
+directly: those beside an outlier, a NaN or an infinity, and those on the edge of a region of zeros.
+
+The ratio comes from the weights. A dense filter spreads its weight over taps whose errors partly
+cancel, and can bear a large one. A filter with one live tap can bear the least.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.convolution.engine.method import grid, offset
+from narrowcast.convolution.engine.records import Address, Quad, Word
+from narrowcast.convolution.winograd.matrices import Transform, matrices
+from narrowcast.dtypes import FLOAT32
+from narrowcast.jit import (
+    F32,
+    I32,
+    Pointer,
+    Variable,
+    Vector,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    select,
+    target,
+    when,
+)
+from narrowcast.jit.arithmetic import multiply_add, sqrt
+from narrowcast.jit.lanes import fold, lane_numbers
+
+# The windows along a tile's row lie within this many pixels.
+ROW_LANES = 8
+# The error of one position's sum, as a share of the sum of its terms' sizes. A long run of equal
+# terms is the worst case, and the tests hold the rule on such data.
+_SUM_ERROR = 8 * 2.0**-24
+# No transform enlarges a value by more than this, so inputs this far under the top cannot overflow.
+_HEADROOM = 2.0**20
+
+
+def error_gains(height: Transform, width: Transform, tolerance: float) -> NDArray[np.float32]:
+    """For each position, the error that a unit of weight there can cause, in tolerances."""
+
+    def along(transform: Transform) -> NDArray[np.float64]:
+        inputs, _, outputs = (np.abs(np.array(each, float)) for each in matrices(transform))
+        gains: NDArray[np.float64] = inputs.sum(axis=1) * outputs.max(axis=0)
+        return gains
+
+    return (np.outer(along(height), along(width)) * _SUM_ERROR / tolerance).astype(np.float32)
+
+
+class Trust(NamedTuple):
+    """What some filters can bear. Both are NaN or 0 if a weight is not finite."""
+
+    ratio: Vector
+    ceiling: Vector
+    """The largest input that is safe from overflow."""
+
+    @classmethod
+    def of_filters(cls, weight: Vector, squared_error: Vector) -> "Trust":
+        """From each filter's sum of sizes, and the sum over positions of its errors' squares."""
+        ratios = select(weight == 0, math.inf, 1 / sqrt(squared_error))
+        ceilings = FLOAT32.max / _HEADROOM / maximum(weight, 1)
+        is_tame = weight < FLOAT32.max / _HEADROOM
+        ratio = fold(select(is_tame, minimum(ratios, FLOAT32.max), 0), minimum)
+        return cls(ratio, fold(select(is_tame, ceilings, -1), minimum))
+
+    @classmethod
+    def least(cls, stored: Pointer, count: Vector) -> "Trust":
+        """Of `count` that were stored one after another."""
+        both = Variable(constant(math.inf, F32, 2))
+        for each in loop(count):
+            both.value = minimum(both.value, (stored.view(F32) + 2 * each).load(2))
+        return cls(both.value[0], both.value[1])
+
+    def store(self, place: Pointer) -> None:
+        place.view(F32)[0], place.view(F32)[1] = self
+
+    def holds(self, window_peak: Vector, tile_peak: Vector) -> Vector:
+        window, tile = window_peak.view(F32), tile_peak.view(F32)
+        return (window * self.ratio >= tile) & (tile <= self.ceiling)
+
+
+TRUST_BYTES = len(Trust._fields) * F32.bytes
+
+
+def add_squared_error(total: Vector, size: Vector, weight: Vector, gain: Vector) -> Vector:
+    error = size / weight * gain
+    return multiply_add(error, error, total)
+
+
+class Peaks(NamedTuple):
+    """The largest size among a pixel's channels, and then within each window.
+
+    Sizes are float32 bits compared as integers, under which NaN is the largest of all.
+    """
+
+    place: Word
+    """In the scratch. It has the slab's shape, with `spare_bytes` after."""
+    steps: Quad
+    taps: Quad
+
+    def measure(
+        self, scratch: Pointer, slab: Address, sizes: Sequence[Vector], pixel_bytes: Vector
+    ) -> None:
+        peaks, lanes = (scratch + self.place).view(I32), target().vector_bytes // I32.bytes
+        channels = pixel_bytes // F32.bytes
+        whole = (channels - 1) & -lanes
+        last_bits = select(lane_numbers(I32, lanes) < (channels - whole).to(I32), _SIZE_BITS, 0).to(
+            I32
+        )
+        for row in grid(sizes[:-1]):
+            first = offset(row, self.steps)
+            for place in loop(first, first + sizes[-1]):
+                pixel = (slab + place * pixel_bytes).view(I32)
+                peak = Variable((pixel + whole).load(lanes) & last_bits)
+                for channel in loop(0, whole, lanes):
+                    peak.value = maximum(peak.value, (pixel + channel).load(lanes) & _SIZE_BITS)
+                peaks[place] = fold(peak.value, maximum)
+        # In place, as each reads only what lies ahead. Windows that leave the box go unused.
+        end = offset([size - 1 for size in sizes], self.steps) + 1
+        for step, taps in zip(self.steps[1:], self.taps[1:], strict=True):
+            end -= (taps - 1) * step
+            with when(taps > 1):
+                for place in loop(0, end, lanes):
+                    peak = Variable((peaks + place).load(lanes))
+                    for tap in loop(1, taps):
+                        peak.value = maximum(peak.value, (peaks + (place + tap * step)).load(lanes))
+                    (peaks + place).store(peak.value)
+
+    def of_window(self, scratch: Pointer, corner: Sequence[Vector]) -> Pointer:
+        peak: Pointer = (scratch + self.place).view(I32) + offset(corner, self.steps)
+        return peak
+
+
+_SIZE_BITS = 0x7FFF_FFFF
+
+
+def tile_extremes(
+    first: Pointer, row_step: Vector, stride: Vector, rows: Vector, columns: Vector
+) -> tuple[Vector, Vector]:
+    """The least and the greatest peak of a tile's windows. The stride is 1 or 2."""
+    lane = lane_numbers(I32, ROW_LANES)
+    is_window = (lane < (columns * stride).to(I32)) & ((lane & (stride - 1).to(I32)) == 0)
+    least, greatest = (Variable(first.load(ROW_LANES)) for _ in range(2))
+    for row in loop(1, rows):
+        peaks = (first + row * row_step).load(ROW_LANES)
+        least.value, greatest.value = minimum(least.value, peaks), maximum(greatest.value, peaks)
+    return (
+        fold(select(is_window, least.value, _SIZE_BITS), minimum),
+        fold(select(is_window, greatest.value, 0), maximum),
+    )

@@ -1,0 +1,204 @@
+"""Which tiles suit a layer, what they cost, and the memory that they need."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.convolution.accuracy import tolerance
+from narrowcast.convolution.direct import Direct
+from narrowcast.convolution.engine.costs import cache_bytes, with_weights
+from narrowcast.convolution.engine.memory import Areas, Bytes, aligned, round_up
+from narrowcast.convolution.engine.method import AXES, Axis, Frame, Method, Program, Work
+from narrowcast.convolution.engine.product import SPARE_ROWS, Product
+from narrowcast.convolution.engine.records import pack
+from narrowcast.convolution.geometry import Window
+from narrowcast.convolution.winograd.guard import TRUST_BYTES, Peaks, error_gains
+from narrowcast.convolution.winograd.kernels import (
+    Filters,
+    Packed,
+    Tiles,
+    run_tiles,
+    transform_filters,
+)
+from narrowcast.convolution.winograd.matrices import MOST_PRODUCTS, Transform
+from narrowcast.convolution.winograd.passes import BLOCK_BYTES, Passes
+from narrowcast.jit import F32, Job
+from narrowcast.jit.dot import Dot
+from narrowcast.jit.memory import CACHE_LINE
+from narrowcast.layout import Shape, dense_strides
+
+# Errors are magnified after the product, so its running sums are kept shorter than direct ones.
+_CHUNK_WORDS = 128
+
+TilePair = tuple[Transform, Transform]
+
+
+def obstacle(window: Window) -> str | None:
+    """Why Winograd cannot run a layer, if it cannot."""
+    axes = [
+        (n, step) for n, step in zip(window.kernel[-2:], window.stride[-2:], strict=True) if n > 1
+    ]
+    if any(gap > 1 and taps > 1 for gap, taps in zip(window.dilation, window.kernel, strict=True)):
+        return f"it takes no dilation, but this is {window.dilation}"
+    if not axes or any(not stride < taps < MOST_PRODUCTS or stride > 2 for taps, stride in axes):
+        return (
+            f"it takes kernels 2 to {MOST_PRODUCTS - 1} wide, at a stride of 1 or 2 that is less "
+            f"than their width, but this one is {window.kernel} at the stride {window.stride}"
+        )
+    return None
+
+
+def tile_choices(window: Window) -> list[TilePair]:
+    """The largest tile that is accurate enough, and the smallest, whose weights are fewer."""
+    axes = list(zip((1, *window.kernel)[-2:], (1, *window.stride)[-2:], strict=True))
+    is_flat = any(taps == 1 for taps, _ in axes)
+
+    def along(taps: int, stride: int, most: int) -> Transform:
+        # Eight points magnify errors too much for the tolerance of a 3x3 filter.
+        points = MOST_PRODUCTS if stride == 1 and (is_flat or taps > 3) else 6
+        outputs = min(most, points + 1 - -(-taps // stride), 4 if stride > 1 else most)
+        return Transform(outputs, taps, stride) if taps > 1 else Transform(1, 1)
+
+    tiles = [(along(*axes[0], most), along(*axes[1], most)) for most in (6 if is_flat else 4, 2)]
+    return list(dict.fromkeys(tiles))
+
+
+class Winograd(Method):
+    algorithm = "winograd"
+    takes_many_groups = False
+
+    def __init__(self, window: Window, dot: Dot, transforms: TilePair) -> None:
+        super().__init__(window, dot)
+        self._direct, self._transforms = Direct(window, dot), transforms
+        self.channels = channels = self._direct.channels
+        self.tile = (1, 1, *(each.outputs for each in transforms))
+        self._taps = (*[1] * (AXES - len(window.kernel)), *window.kernel)
+        self._positions = math.prod(each.products for each in transforms)
+        self._words = self._taps[1] * channels.inputs
+        panels, areas = channels.groups * channels.panels, Areas()
+        panel_bytes = self._words * channels.panel_width * F32.bytes
+        position_bytes = _staggered(panels * panel_bytes)
+        areas.add(self._direct.packed_bytes)
+        self._packed = Packed(
+            areas.add(self._positions * position_bytes),
+            position_bytes,
+            panel_bytes,
+            areas.add(panels * TRUST_BYTES),
+            *(each.products for each in transforms),
+        )
+        self._packed_bytes = areas.size
+
+    @property
+    def description(self) -> str:
+        height, width = self._transforms
+        return f"F({height.outputs}x{width.outputs}, {height.taps}x{width.taps})"
+
+    @property
+    def packed_bytes(self) -> int:
+        return self._packed_bytes
+
+    def pack(self, weights: NDArray[Any]) -> Bytes:
+        packed = aligned(self.packed_bytes)
+        self._direct.packer.pack(weights, packed)
+        self._filter_job[0].run(packed)
+        return packed
+
+    @functools.cached_property
+    def _filter_job(self) -> tuple[Job, Filters]:
+        channels = self.channels
+        settings = Filters(
+            packed=self._packed,
+            passes=Passes.of(*self._transforms, "filter"),
+            gains=error_gains(*self._transforms, tolerance(self.window)),
+            taps=self._taps,
+            tap_bytes=channels.inputs * channels.panel_width * F32.bytes,
+            panel_width=channels.panel_width,
+        )
+        panels, nanoseconds = channels.groups * channels.panels, self.packed_bytes / 8
+        return Job(transform_filters.address(), pack(settings), panels, nanoseconds), settings
+
+    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+        return False
+
+    def cycles(self, work: Work) -> float:
+        cpu, positions, packed = self.cpu, self._positions, self._packed
+        tiles = work.pixels // math.prod(self.tile)
+        product = self._direct.register_tile.cycles(tiles, self._words, self._taps[1], cpu)
+        arithmetic = positions * (work.panels * product + 150)
+        streamed = positions * work.panels * packed.panel_bytes
+        transformed, sums = self._plane_sizes(work)
+        passes = positions * (transformed + sums) / cpu.vector_bytes * 3.5
+        passes += (transformed + sums) / BLOCK_BYTES * 200
+        passes *= 1 + 0.2 * min(positions * max(transformed, sums) / cache_bytes(cpu), 4)
+        peaks = math.prod(self._slab_shape(work)) * (5 + self.channels.inputs / self.lanes)
+        weights = positions * packed.position_bytes
+        # Planes that leave the second cache come back once for each panel.
+        spill = 1 + max(0, transformed / cache_bytes(cpu) - 0.3) / 4 + positions * sums / (64 << 20)
+        return with_weights(arithmetic, streamed, weights, cpu) * spill + passes + peaks
+
+    def _slab_shape(self, work: Work) -> Shape:
+        strides = (*[1] * (AXES - len(self.window.stride)), *self.window.stride)
+        axes = zip(work.counts, strides, self._taps, strict=True)
+        return tuple([(count - 1) * stride + taps for count, stride, taps in axes])
+
+    def _transformed_shape(self, work: Work) -> Shape:
+        """In bytes along the last axis."""
+        tiles = [count // side for count, side in zip(work.counts[2:], self.tile[2:], strict=True)]
+        row_bytes = round_up(self.channels.inputs * F32.bytes, self.cpu.vector_bytes)
+        return *self._slab_shape(work)[:2], *tiles, row_bytes
+
+    def _plane_sizes(self, work: Work) -> tuple[int, int]:
+        """The bytes of one position, before the product and after."""
+        sums_step = work.panels * self.channels.panel_width * F32.bytes
+        tiles = work.pixels // math.prod(self.tile)
+        return math.prod(self._transformed_shape(work)), tiles * sums_step
+
+    def program(self, frame: Frame) -> Program:
+        # A larger or smaller input may call for the other tile, and is to compile nothing.
+        for transforms in tile_choices(self.window):
+            for role in ("input", "filter", "output"):
+                Passes.of(*transforms, role)
+        work, channels, areas = frame.largest, self.channels, Areas()
+        windows = self._direct.windows(frame, areas)
+        steps = dense_strides(self._transformed_shape(work))[:-1]
+        starts = [depth * steps[1] for depth in range(self._taps[1])]
+        tile, block_rows = self._direct.register_tile, work.pixels // math.prod(self.tile)
+        width_bytes, plane_bytes = (
+            channels.panel_width * F32.bytes,
+            _staggered(max(self._plane_sizes(work))),
+        )
+        peak_steps = [step // frame.input_steps[-1] for step in frame.input_steps]
+        peak_bytes = work.counts[0] * peak_steps[0] * F32.bytes + 2 * self.cpu.vector_bytes
+        settings = Tiles(
+            windows=windows._replace(
+                totals=areas.add(
+                    (max(block_rows, windows.product.block_rows) + SPARE_ROWS) * width_bytes
+                )
+            ),
+            product=Product.of(tile, starts, channels.inputs, block_rows, self.cpu, _CHUNK_WORDS),
+            packed=self._packed,
+            peaks=Peaks(areas.add(peak_bytes), tuple(peak_steps), self._taps),
+            inward=Passes.of(*self._transforms, "input"),
+            outward=Passes.of(*self._transforms, "output"),
+            tile=self.tile,
+            strides=tuple(axis.stride for axis in frame.axes),
+            input_steps=frame.input_steps,
+            transformed_steps=steps,
+            sums_step=work.panels * width_bytes,
+            panel_width_bytes=width_bytes,
+            planes=areas.add((self._positions + 1) * plane_bytes),
+            plane_bytes=plane_bytes,
+            nothing=np.array(
+                [-np.inf, np.inf, *[0] * work.panels * channels.panel_width], np.float32
+            ),
+        )
+        return Program(run_tiles.address(), settings, areas.size)
+
+
+def _staggered(size: int) -> int:
+    """An odd number of cache lines, so that a tile's positions fall into different sets."""
+    return (-(-size // CACHE_LINE) | 1) * CACHE_LINE

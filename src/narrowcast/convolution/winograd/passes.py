@@ -1,0 +1,162 @@
+"""One of Winograd's matrices applied along one axis of a tile. Vectors run along the channels.
+
+Each matrix is a tiny kernel of its own, so that a new tile shape compiles in milliseconds and the
+kernels that call them serve every shape.
+"""
+
+import itertools
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+from narrowcast.convolution.engine.product import activate
+from narrowcast.convolution.engine.records import Address, Word, read, write
+from narrowcast.convolution.winograd.matrices import Matrix, Transform, matrices
+from narrowcast.jit import F32, POINTER, Pointer, Vector, kernel, loop, target, when
+from narrowcast.jit.arithmetic import multiply_add
+
+# The bytes of a pixel's channels that go through both passes at once, between which a tile of
+# them waits in the first cache.
+BLOCK_BYTES = 256
+
+Role = Literal["input", "filter", "output"]
+
+
+class Plane(NamedTuple):
+    """A tile of pixels in memory. The steps are in bytes."""
+
+    corner: Address
+    row_step: Word
+    column_step: Word
+
+    def turned(self) -> "Plane":
+        return Plane(self.corner, self.column_step, self.row_step)
+
+    def moved(self, distance: Vector) -> "Plane":
+        return self._replace(corner=self.corner + distance)
+
+
+class Ending(NamedTuple):
+    """What the last pass does besides: keep some columns, add the bias, and clamp."""
+
+    columns: Word
+    bias: Address
+    limits: Address
+
+
+class _Call(NamedTuple):
+    source: Plane
+    target: Plane
+    rows: Word
+    size: Word
+
+
+class Passes(NamedTuple):
+    """The two passes of one role. Tiles that are one row high skip the first."""
+
+    vertical: Address
+    horizontal: Address
+    is_flat: Word
+    source_columns: Word
+
+    @classmethod
+    def of(cls, height: Transform, width: Transform, role: Role) -> "Passes":
+        is_flat, is_last = height.products == 1, role == "output"
+        horizontal = _pass.address(transform=width, role=role, is_last=is_last)
+        vertical = 0 if is_flat else _pass.address(transform=height, role=role, is_last=False)
+        return cls(vertical, horizontal, is_flat, len(getattr(matrices(width), role)[0]))
+
+    def run(
+        self,
+        source: Plane,
+        target: Plane,
+        rows: Vector,
+        size: Vector,
+        between: Pointer,
+        ending: Ending | None = None,
+    ) -> None:
+        """Make `rows` rows of `target`, for `size` bytes of channels, `BLOCK_BYTES` at most."""
+        half_way = Plane(between, self.source_columns * BLOCK_BYTES, BLOCK_BYTES)
+        last = write(ending) if ending else between
+        with when(self.is_flat != 0):
+            self.horizontal.call(write(_Call(source, target, rows, size)), last)
+        with when(self.is_flat == 0):
+            down = _Call(source.turned(), half_way.turned(), self.source_columns, size)
+            self.vertical.call(write(down), last)
+            self.horizontal.call(write(_Call(half_way, target, rows, size)), last)
+
+
+@kernel(POINTER, POINTER)
+def _pass(
+    given: Pointer, last: Pointer, *, transform: Transform, role: Role, is_last: bool
+) -> None:
+    """Multiply each row of the source by the matrix."""
+    call, matrix = read(_Call, given), getattr(matrices(transform), role)
+    ending, vector_bytes = read(Ending, last) if is_last else None, target().vector_bytes
+    lanes = vector_bytes // F32.bytes
+    limits = [ending.limits.view(F32)[end] for end in range(2)] if ending else []
+    for row in loop(call.rows):
+        sources = _places(call.source, row, len(matrix[0]))
+        targets = _places(call.target, row, len(matrix))
+        for at in loop(0, call.size, vector_bytes):
+            results = _multiply(matrix, [(each + at).view(F32).load(lanes) for each in sources])
+            if ending is None:
+                for place, result in zip(targets, results, strict=True):
+                    (place + at).view(F32).store(result)
+                continue
+            bias = (ending.bias + at).view(F32).load(lanes)
+            for column, (place, result) in enumerate(zip(targets, results, strict=True)):
+                with when(ending.columns > column, likely=True):
+                    (place + at).view(F32).store(activate(result + bias, *limits))
+
+
+def _places(plane: Plane, row: Vector, columns: int) -> list[Pointer]:
+    first = plane.corner + row * plane.row_step
+    return [first + column * plane.column_step for column in range(columns)]
+
+
+def _multiply(matrix: Matrix, values: list[Vector]) -> list[Vector]:
+    """Rows, or columns, that differ only in signs share their work."""
+    columns = [list(column) for column in zip(*matrix, strict=True)]
+    for first in _mirrored_pairs(columns):
+        one, other = values[first : first + 2]
+        values[first : first + 2] = one + other, one - other
+        columns[first : first + 2] = _halves(*columns[first : first + 2])
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    results: dict[int, Vector] = {}
+    for first in _mirrored_pairs(rows):
+        even, odd = _halves(*rows[first : first + 2])
+        scale = next(weight for weight in odd if weight)
+        if 1 not in even:  # The half that can do without a multiplication goes unscaled.
+            scale = next(weight for weight in even if weight)
+            parts = [_sum([weight / scale for weight in even], values), _sum(odd, values)]
+            weights = [[scale, Fraction(sign)] for sign in (1, -1)]
+        else:
+            parts = [_sum(even, values), _sum([weight / scale for weight in odd], values)]
+            weights = [[Fraction(1), sign * scale] for sign in (1, -1)]
+        results[first], results[first + 1] = (_sum(each, parts) for each in weights)
+    return [results[at] if at in results else _sum(row, values) for at, row in enumerate(rows)]
+
+
+def _mirrored_pairs(lines: Matrix) -> list[int]:
+    """Where a line and the next have the same sizes, and signs that agree only in part."""
+    firsts: list[int] = []
+    for at, (line, following) in enumerate(itertools.pairwise(lines)):
+        is_mirrored = list(map(abs, line)) == list(map(abs, following))
+        if is_mirrored and all(map(any, _halves(line, following))) and at - 1 not in firsts:
+            firsts.append(at)
+    return firsts
+
+
+def _halves(line: Sequence[Fraction], other: Sequence[Fraction]) -> Matrix:
+    """What two lines have in common, and what they have opposite."""
+    return [[(a + sign * b) / 2 for a, b in zip(line, other, strict=True)] for sign in (1, -1)]
+
+
+def _sum(weights: Sequence[Fraction], values: Sequence[Vector]) -> Vector:
+    terms = [(weight, value) for weight, value in zip(weights, values, strict=True) if weight]
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if weight == 1 else total * float(weight)
+    for weight, value in rest:
+        total = total + value if weight == 1 else multiply_add(value, float(weight), total)
+    return total
