@@ -62,14 +62,15 @@ def test_no_command_on_files_needs_ml_dtypes(tmp_path):
     [
         ("convert missing.fbin b.fbin", "missing.fbin: No such file or directory."),
         ("convert a.fbin b.fbin c.fbin", "a quoted pattern"),
-        ("convert a.fbin", "Missing argument"),
+        ("convert a.fbin", "required: OUT"),
+        ("convert a.fbin b.npy --scal 2", "no option --scal, but there is --scale"),
         ("convert a.fbin b.npy --to float8", "ambiguous"),
         ("convert a.fbin b.npy --scale x", "--scale"),
         ("convert a.fbin b.fbin.gz", "writes none"),
         ("quantize a.fbin q.safetensors", "--to must give a type"),
         ("quantize a.fbin q.i8bin --block a", "--block takes whole numbers"),
         ("quantize a.fbin q.i8bin --metric taxi", "--metric must be one of"),
-        ("frobnicate", "No such command"),
+        ("frobnicate", "must be one of convert, "),
     ],
 )
 def test_a_refusal_is_status_2_and_a_line_or_two(run, line, message):
@@ -87,7 +88,7 @@ def test_help_lists_every_command_and_version_is_known(run):
 
 
 def test_quantize_takes_the_options_of_its_function_and_reports_as_json(run):
-    status, out, _ = run("quantize a.fbin q.safetensors --to uint4 --block 4,8 --rows 4: --json")
+    status, out, _ = run("quantize a.fbin q.safetensors --to uint4 --block 4,8 --rows -16: --json")
     expected = nc.quantize(normal((20, 32))[4:], "uint4", block=(4, 8))
     assert_same(np.asarray(nc.load("q.safetensors")), np.asarray(expected))
     report = json.loads(out)

@@ -9,25 +9,24 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import narrowcast
-from narrowcast.cli.printing import complain, explain
+from narrowcast.cli.parser import Parser
+from narrowcast.cli.printing import complain, explain, say
+from narrowcast.errors import check_choice
 
-COMMANDS = ("convert", "quantize", "info")
+COMMANDS = ("convert", "quantize", "info", "compare", "survey", "random")
 REFUSED, INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. A command may return 1 for a failed verdict."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments == ["--version"]:
-        print(f"narrowcast {narrowcast.__version__}")
-        return 0
+    words = sys.argv[1:] if arguments is None else arguments
     _stop_cleanly_when_terminated()
     try:
-        status = _run(arguments or ["--help"])
+        status = _run(*words or ["--help"])
         sys.stdout.flush()
     except KeyboardInterrupt:
         complain("Interrupted. No unfinished output was left.")
@@ -43,21 +42,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(arguments: list[str]) -> int:
-    import typer
+def _run(name: str, *words: str) -> int:
+    if name == "--version":
+        say(f"narrowcast {narrowcast.__version__}")
+    elif name in ("-h", "--help"):
+        say(f"usage: narrowcast COMMAND [--help] ...\n\n{narrowcast.__doc__}\n")
+        for each in COMMANDS:
+            say(f"  {each:10}{str(_command(each).__doc__).splitlines()[0]}")
+    else:
+        command = _command(check_choice("The command", name, COMMANDS))
+        try:
+            arguments = Parser(name, command).parse(words)
+        except SystemExit:  # It has printed its help.
+            return 0
+        return command(**arguments) or 0
+    return 0
 
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.callback(help=narrowcast.__doc__)(lambda: None)
-    for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
-    group: Any = typer.main.get_command(app)
-    try:
-        with group.make_context(
-            "narrowcast", arguments, help_option_names=["-h", "--help"]
-        ) as context:
-            return int(group.invoke(context) or 0)
-    except typer.Exit as done:
-        return int(done.exit_code)
+
+def _command(name: str) -> Callable[..., int | None]:
+    command: Callable[..., int | None] = importlib.import_module(f"{__name__}.{name}").command
+    return command
 
 
 def _stop_cleanly_when_terminated() -> None:

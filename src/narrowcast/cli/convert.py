@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from typer import Option
-
 from narrowcast.api.files import convert
 from narrowcast.cli import options
+from narrowcast.cli.parser import Option
 from narrowcast.cli.printing import progress_bar, report
 from narrowcast.files.options import ReadKeywords
 

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Argument
-
 from narrowcast.cli import options
+from narrowcast.cli.parser import Argument
 from narrowcast.cli.printing import printable, say, say_json, say_table
 from narrowcast.files.messages import counted, dimensions, readable_size
 from narrowcast.files.options import ReadKeywords, ReadOptions

@@ -5,8 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_args
 
-from typer import Argument, Option
-
+from narrowcast.cli.parser import Argument, Option
 from narrowcast.elementwise.rounding import ROUNDINGS
 
 Returned = TypeVar("Returned")

@@ -77,12 +77,6 @@ def explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):
         return "There is not enough memory."
-    if hasattr(error, "format_message"):  # How Typer refuses a command line.
-        message = str(error.format_message())
-        if "unexpected extra argument" in message:
-            hint = "To join shards, give their folder or a quoted pattern, as in 'part_*.fbin'."
-            return f"{message[:200]}\n{hint}"
-        return f"{message}\nSee --help."
     return (
         f"narrowcast failed, which is a bug: {type(error).__name__}: {error}\n"
         "Please report it, with the output under NARROWCAST_TRACEBACK=1."
