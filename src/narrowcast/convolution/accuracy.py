@@ -31,7 +31,7 @@ def allowed_error(x: Any, weight: Any, bias: Any = None, **options: Any) -> NDAr
     by_group = inputs.reshape(*inputs.shape[:-1], window.groups, window.group_channels)
     lowest, highest = by_group.min(-1, initial=0), by_group.max(-1, initial=0)
     peaks = np.zeros((geometry.batch, *geometry.outputs, window.groups))
-    for _, pixels in inputs_by_tap(geometry, np.maximum(-lowest.astype(np.float64), highest)):
+    for pixels in inputs_by_tap(geometry, np.maximum(-lowest.astype(np.float64), highest)):
         np.maximum(peaks, pixels, out=peaks)
     sizes = np.abs(weights, dtype=np.float64).reshape(window.filters, window.terms).sum(1)
     with np.errstate(invalid="ignore"):

@@ -13,20 +13,20 @@ from narrowcast.convolution.geometry import Geometry
 def window_sums(geometry: Geometry, x: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
     """Sum in float64, which is exact for 8-bit integers. `x` and the sums are channels last."""
     window = geometry.window
-    by_group = weights.reshape(window.groups, window.group_filters, *weights.shape[1:])
+    by_group = weights.reshape(
+        window.groups, window.group_filters, window.group_channels, window.taps
+    )
     pixels = (len(x), *geometry.outputs)
     sums = np.zeros((window.groups, np.prod(pixels), window.group_filters))
     with np.errstate(all="ignore"):
-        for tap, inputs in inputs_by_tap(geometry, x):
+        for tap, inputs in enumerate(inputs_by_tap(geometry, x)):
             rows = inputs.reshape(len(sums[0]), window.groups, window.group_channels)
-            columns = by_group[:, :, :, *tap].astype(np.float64).swapaxes(1, 2)
+            columns = by_group[..., tap].astype(np.float64).swapaxes(1, 2)
             sums += rows.swapaxes(0, 1) @ columns
     return sums.swapaxes(0, 1).reshape(*pixels, window.filters)
 
 
-def inputs_by_tap(
-    geometry: Geometry, x: NDArray[Any]
-) -> Iterator[tuple[tuple[int, ...], NDArray[np.float64]]]:
+def inputs_by_tap(geometry: Geometry, x: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
     """For each tap, the pixel of channels-last `x` that it meets at every output, or zeros."""
     window = geometry.window
     for tap in itertools.product(*map(range, window.kernel)):
@@ -40,4 +40,4 @@ def inputs_by_tap(
             targets.append(slice(first, stop))
         inputs = np.zeros((len(x), *geometry.outputs, x.shape[-1]))
         inputs[tuple(targets)] = x[tuple(sources)]
-        yield tap, inputs
+        yield inputs
