@@ -195,6 +195,8 @@ _AMBIGUOUS = {
     "float": "float32 or float64",
     "int": "int32 or int64",
     **dict.fromkeys(("float8", "fp8", "f8"), "float8_e4m3fn or float8_e5m2"),
+    # In ml_dtypes this is another format, with infinities.
+    "float8_e4m3": "float8_e4m3fn if that is meant, since ml_dtypes' own is not supported",
     **dict.fromkeys(("float6", "fp6", "f6"), "float6_e2m3fn or float6_e3m2fn"),
 }
 
@@ -230,8 +232,8 @@ def dtype(name: object) -> DType:
         spelling = np.dtype(name).name
     else:
         spelling = str(name).strip().lower().removeprefix("torch.")
-    if spelling in _BY_SPELLING:
-        return _BY_SPELLING[spelling]
     if spelling in _AMBIGUOUS:
         raise Error(f"The type {spelling!r} is ambiguous: say {_AMBIGUOUS[spelling]}.")
+    if spelling in _BY_SPELLING:
+        return _BY_SPELLING[spelling]
     raise Error(f"{spelling!r} is not a type that narrowcast has. Use one of {', '.join(DTYPES)}.")

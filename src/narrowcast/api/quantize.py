@@ -2,13 +2,21 @@
 
 from typing import Any
 
-from narrowcast.api.shortcuts import Shortcuts, signature, spell, transfer_shortcut
+from narrowcast.api.shortcuts import (
+    Shortcut,
+    Shortcuts,
+    buffers_of,
+    signature,
+    spell,
+    transfer_shortcut,
+)
 from narrowcast.casting import Cast
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
 from narrowcast.elementwise.transfer import DECODING, real_dtype
-from narrowcast.quantization import make_quantizer
+from narrowcast.quantization import Quantizer, make_quantizer
 from narrowcast.quantization.recipes import Mode, ScaleRule
+from narrowcast.quantization.repeat import repeat
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.scales import BlockLike
 
@@ -43,8 +51,8 @@ def quantize(
     """
     numbers = "" if scale is zero_point is seed is None else spell(scale, zero_point, seed)
     # A tensor's scales never change, and the shortcut keeps them, so that their id stays theirs.
-    base = like.operand.scaling if isinstance(like, Tensor) else None
-    borrowed = like is None or (base and (id(base), like.operand.form))
+    base = like.operand.scaling if type(like) is Tensor else None
+    borrowed = like is None or (base and id(base))
     key = (
         signature(x),
         numbers,
@@ -70,13 +78,20 @@ def quantize(
         scale_rule=scale_rule,
         seed=seed,
     )
-
-    def again(x: Any, _: None, kept: object = base) -> Tensor:
-        return Tensor(quantizer(as_operand(x)))
-
+    result = Tensor(quantizer(source))
     if rounding != "stochastic":
-        _quantizing.offer(key, lambda: again)
-    return Tensor(quantizer(source))
+        _quantizing.offer(key, lambda: _shortcut(quantizer, x, base))
+    return result
+
+
+def _shortcut(quantizer: Quantizer, x: Any, base: object) -> Shortcut[Tensor]:
+    encode, read = repeat(quantizer, as_operand(x).form), buffers_of(x)
+
+    def again(x: Any, _: None, kept_alive: object = base) -> Tensor | None:
+        target = encode(*read(x)) if encode else quantizer(as_operand(x))
+        return Tensor(target) if target else None
+
+    return again
 
 
 def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:

@@ -70,6 +70,14 @@ def transfer_shortcut(
     constants = [each.to_numpy() for each in extras if each]
     allocate = allocator(x, target.form)
 
+    def between_ndarrays(x: Any, _: None) -> Any:
+        result = allocate()
+        return None if run(x, result) else result
+
+    def between_tensors(x: Any, _: None) -> Any:
+        result = allocate()
+        return None if run(x.data_ptr(), result.data_ptr()) else result
+
     def into_new(x: Any, _: None) -> Any:
         result = allocate()
         return None if run(*read(x), *constants, *write(result)) else result
@@ -86,7 +94,11 @@ def transfer_shortcut(
             return None
         return None if run(*sources, *constants, place) else out
 
-    return into_new if out is None else into_out
+    if out is not None:
+        return into_out
+    if constants or isinstance(x, Tensor):
+        return into_new
+    return between_tensors if is_torch(x) else between_ndarrays
 
 
 def buffers_of(x: Any) -> Callable[[Any], Any]:

@@ -111,6 +111,9 @@ class _Mover:
         for column in loop(0, covered_columns, side):
             for row in loop(0, covered_rows, side):
                 square = [self._in_memory(row, column + at).load(side) for at in range(side)]
+                # The columns are too short for the processor to learn where they go.
+                for at in range(side):
+                    self._in_memory(row, column + (at + 2 * side)).prefetch(level=2)
                 for at, codes in enumerate(transpose(square)):
                     self._in_scratch(row + at, column).store(self._ordered(codes))
         return covered_rows, covered_columns

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -35,10 +35,20 @@ class Operand(NamedTuple):
     @classmethod
     def empty(cls, form: Form) -> Operand:
         """New memory for a dense form. The unused bits of a last packed byte are zero."""
-        memory = np.empty(-(-form.size * form.width // 8), np.uint8)
-        if form.is_packed:
-            memory[-1:] = 0
-        return cls(form, address_of(memory), memory)
+        return cls.allocator(form)()
+
+    @classmethod
+    def allocator(cls, form: Form) -> Callable[..., Operand]:
+        """What makes `empty(form)`, given the scales if the form has any."""
+        nbytes, spare_bits = -(-form.size * form.width // 8), -form.size * form.width % 8
+
+        def allocate(scaling: Scaling[Operand] | None = None) -> Operand:
+            memory = np.empty(nbytes, np.uint8)
+            if spare_bits:
+                memory[-1] = 0
+            return cls(form, address_of(memory), memory, True, scaling)
+
+        return allocate
 
     @property
     def dtype(self) -> DType:
@@ -53,7 +63,7 @@ class Operand(NamedTuple):
         """One for each of `form.parts`."""
         if self.scaling is None:
             return [self.address]
-        return [self.address, *(part.address for part in self.scaling.parts)]
+        return [self.address, *[part.address for part in self.scaling[1:] if part]]
 
     def scaled(self, scaling: Scaling[Operand] | None) -> Operand:
         """The same codes under other scales, or under none."""

@@ -18,12 +18,17 @@ TASK_ELEMENTS = 1 << 16
 STAGED_BYTES = 16 * 1024
 # A transposed tile outgrows L1, to read and write longer runs of memory.
 TRANSPOSED_BYTES = SCRATCH_BYTES - 32 * CACHE_LINE
+# How far such a tile reads along its input. The processor fetches ahead only on long runs.
+TRANSPOSED_ROWS = 256
 # A tile's sides are multiples of this, so that tiles share no cache line and no packed byte.
 GRAIN = 64
 # What staging adds to the cost of an element, roughly.
 MOVE_NANOSECONDS = 0.2
 # Under this many elements a tile costs more to find than to work on.
 SMALL_TILE = 256
+# Under this many elements a row costs more as a part of a vector than moved one by one.
+SHORT_ROW = 12
+LONG_ROW = 8192
 
 
 class Tiling:
@@ -35,6 +40,8 @@ class Tiling:
         self._staged = [slot for slot in range(len(uses)) if self._needs_staging(slot)]
         self._rows = self._choose_rows(outer)
         outer.remove(self._rows)
+        if self._columns.size < SHORT_ROW and self._rows.size >= SHORT_ROW:
+            self._stage_to_join_rows()
         self._outer = outer
 
         size = math.prod(axis.size for axis in region.axes)
@@ -58,7 +65,9 @@ class Tiling:
             is_aligned = step == 8 and not use.form.phase and self._rows_start_on(slot, 4)
             return Port(slot, use.form.dtype, is_aligned=is_aligned)
         is_direct = slot not in self._staged
-        can_stream = is_direct and self._rows_start_on(slot, STREAM_ALIGNMENT)
+        # The end of a ragged row is stored the plain way, which stalls a line that is streaming.
+        has_few_ends = self.row_length % GRAIN == 0 or self.row_length >= LONG_ROW
+        can_stream = is_direct and has_few_ends and self._rows_start_on(slot, STREAM_ALIGNMENT)
         return Port(
             slot,
             use.form.dtype,
@@ -100,6 +109,12 @@ class Tiling:
         )
         return not is_plain and use.role != "index"
 
+    def _stage_to_join_rows(self) -> None:
+        """Also stage whatever keeps short rows apart, if that makes the tile one long row."""
+        apart = [slot for slot in range(len(self._uses)) if not self._carries_on_across_rows(slot)]
+        if all(self._uses[slot].role in ("read", "write") for slot in apart):
+            self._staged = sorted({*self._staged, *apart})
+
     def _choose_rows(self, outer: list[Axis]) -> Axis:
         for axis in outer:
             if any(self._is_transposed(slot, axis) for slot in self._staged):
@@ -119,9 +134,8 @@ class Tiling:
         rows, columns = self._rows.size, self._columns.size
         staged_bytes = sum(self._uses[slot].form.dtype.itemsize for slot in self._staged)
         if any(self._is_transposed(slot, self._rows) for slot in self._staged):
-            elements = max(min(elements, TRANSPOSED_BYTES // staged_bytes), 16 * 16)
-            longest = max(elements // min(rows, math.isqrt(elements)), 16)
-            tile_columns = columns if columns <= longest else longest & -16
+            elements = max(min(elements, TRANSPOSED_BYTES // staged_bytes), 16 * GRAIN)
+            tile_columns = min(columns, max(elements // min(rows, TRANSPOSED_ROWS) & -GRAIN, GRAIN))
             return min(rows, elements // tile_columns & -16 or 16), tile_columns
         if staged_bytes:
             elements = min(elements, STAGED_BYTES // staged_bytes)

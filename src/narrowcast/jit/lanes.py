@@ -40,12 +40,25 @@ def interleave(first: Vector, second: Vector) -> Vector:
 
 def transpose(rows: Sequence[Vector]) -> list[Vector]:
     """Transpose a square block whose side is a power of two."""
-    side, half = len(rows), len(rows) // 2
-    # Each perfect shuffle rotates the bits of (row, lane) by one place.
-    for _ in range(side.bit_length() - 1):
-        pairs = [interleave(rows[row], rows[row + half]) for row in range(half)]
-        rows = [part for pair in pairs for part in split(pair, side)]
-    return list(rows)
+    side, lane_bits = len(rows), rows[0].type.bits
+    # Shuffles are cheap within 128 bits. So transpose squares of that size, and then move them.
+    small = min(side, 128 // lane_bits)
+    within = [_shuffle_perfectly(rows[at : at + small], 1) for at in range(0, side, small)]
+    across = [_shuffle_perfectly(squares, small) for squares in zip(*within, strict=True)]
+    return [row for squares in zip(*across, strict=True) for row in squares]
+
+
+def _shuffle_perfectly(rows: Sequence[Vector], unit: int) -> Sequence[Vector]:
+    """Transpose each square of `len(rows)` units. A round rotates the bits of (row, unit)."""
+    half, lanes, run = len(rows) // 2, rows[0].lanes, len(rows) * unit
+    low = [
+        lane // run * run + lane % run // (2 * unit) * unit + lane % unit + lane // unit % 2 * lanes
+        for lane in range(lanes)
+    ]
+    halves = (low, [lane + run // 2 for lane in low])
+    for _ in range(half.bit_length()):
+        rows = [shuffle(rows[at], rows[at + half], picks) for at in range(half) for picks in halves]
+    return rows
 
 
 def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:

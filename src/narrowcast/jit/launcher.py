@@ -25,7 +25,10 @@ MAX_BUFFERS = 32
 # In words from an object's start: its type ends the header, and an array's data pointer follows.
 _DATA_WORD = object.__basicsize__ // 8
 _TYPE_WORD = _DATA_WORD - 1
+_DATA_OFFSET = 8 * _DATA_WORD
 _METH_FASTCALL = 0x80
+
+_word_at = ctypes.c_int64.from_address
 
 
 class _MethodDef(ctypes.Structure):
@@ -84,7 +87,7 @@ def _run_turn(
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
     """`array.ctypes.data`, several times faster."""
-    return ctypes.c_int64.from_address(id(array) + 8 * _DATA_WORD).value
+    return _word_at(id(array) + _DATA_OFFSET).value
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast import dtypes
-from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, DType
+from narrowcast.dtypes import BFLOAT16, BINARY, FLOAT64, DType
 from narrowcast.elementwise.form import Form, Scaling, grid_shape
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.philox import Seed
@@ -142,8 +142,8 @@ def _measured(
     codes: DType, source: DType, mode: Mode | None, granularity: Granularity, ndim: int
 ) -> Recipe:
     mode = mode or ("symmetric" if codes.is_signed else "asymmetric")
-    is_too_wide = mode == "asymmetric" and codes.max - codes.min > FLOAT32.max
-    scale = FLOAT64 if mode == "range" or is_too_wide else scale_type(source, codes)
+    # bfloat16 codes span all of float32, so a float32 scale for them would be subnormal.
+    scale = FLOAT64 if mode == "range" or codes is BFLOAT16 else scale_type(source, codes)
     zero_point = (
         whole_zero_point_type(codes) if mode == "asymmetric" and codes.is_integer else scale
     )

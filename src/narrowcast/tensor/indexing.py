@@ -4,7 +4,18 @@ import operator
 from typing import Any
 
 from narrowcast.errors import Error
-from narrowcast.layout import BoundsError, Layout
+from narrowcast.layout import BoundsError, Layout, Shape
+
+
+def element_index(subscript: Any, shape: Shape) -> Shape | None:
+    """The subscript, if it is just a plain index within bounds for every axis."""
+    index = subscript if type(subscript) is tuple else (subscript,)
+    if len(index) != len(shape):
+        return None
+    for at, size in zip(index, shape):  # noqa: B905
+        if type(at) is not int or not 0 <= at < size:
+            return None
+    return index
 
 
 def picks(subscript: object, layout: Layout) -> list[int | range]:

@@ -16,7 +16,6 @@ from narrowcast.tensor.pytorch import is_torch, torch_operand
 class HasOperand:
     """A narrowcast object that stands for an array."""
 
-    __slots__ = ("operand",)
     operand: Operand
 
 

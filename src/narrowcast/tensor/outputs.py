@@ -44,6 +44,8 @@ def new_array(
 def allocator(like: object, form: Form) -> Callable[[], Any]:
     """PyTorch in gives PyTorch out (a `Tensor` for a type that it lacks). Else NumPy."""
     if not is_torch(like):
+        if form == Form.dense(form.dtype, form.shape):
+            return functools.partial(np.empty, form.shape, form.dtype.numpy)
         strides = tuple(stride // 8 for stride in form.strides)
         new: Callable[..., Any] = np.ndarray
         return functools.partial(new, form.shape, form.dtype.numpy, None, 0, strides)

@@ -65,7 +65,8 @@ def torch_allocator(form: Form) -> Callable[[], Any] | None:
     dtype, steps = getattr(torch, form.dtype.name), [s // form.width for s in form.strides]
     nbytes = form.dtype.nbytes(form.size)
     if nbytes < HUGE_PAGE_BYTES:
-        return functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device="cpu")
+        cpu = torch.device("cpu")
+        return functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device=cpu)
     return lambda: (
         torch.from_numpy(np.empty(nbytes, np.uint8)).view(dtype).as_strided(form.shape, steps)
     )

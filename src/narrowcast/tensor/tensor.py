@@ -19,7 +19,8 @@ from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
 from narrowcast.layout import Layout, Shape, ShapeLike, as_axis, as_integers, as_shape, spell_index
-from narrowcast.tensor.indexing import picks
+from narrowcast.tensor.elements import SATURATING, Elements
+from narrowcast.tensor.indexing import element_index, picks
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
 from narrowcast.tensor.scales import (
     BlockLike,
@@ -29,7 +30,6 @@ from narrowcast.tensor.scales import (
     whole_zero_point_type,
 )
 
-_SATURATE = Rules(overflow="saturate")
 _EXACT = Rules(overflow="raise", is_exact=True)
 
 
@@ -51,8 +51,6 @@ class Tensor(HasOperand):
     >>> t[0, 1], t.tobytes()
     (3.5, b'p\\x00\\x00')
     """
-
-    __slots__ = ("__weakref__",)
 
     def __init__(self, operand: Operand) -> None:
         if not isinstance(operand, Operand):
@@ -186,18 +184,24 @@ class Tensor(HasOperand):
 
     def __getitem__(self, subscript: object) -> Any:
         """The real value of one element, or a view of several."""
+        index = element_index(subscript, self.operand.form.shape)
+        if index is not None:
+            return self._elements.read(index)
         part = view(self.operand, picks(subscript, self.layout))
         return Tensor(part) if part.shape else real_values(part).item()
 
     def __setitem__(self, subscript: object, values: Any) -> None:
         """Round and saturate real values. If one is refused, nothing is written."""
+        index = element_index(subscript, self.operand.form.shape)
+        if index is not None and self._is_writable and self._elements.write(index, values):
+            return
         target = view(self.operand, picks(subscript, self.layout))
         source = as_operand(values, "The value")
         target.check_writable("This tensor")
         check_broadcast("The value", source.shape, target.shape)
         if not self.dtype.has_nan:
-            check_transfer(source, target, _SATURATE)
-        transfer(source, target, _SATURATE)
+            check_transfer(source, target, SATURATING)
+        transfer(source, target, SATURATING)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -233,6 +237,14 @@ class Tensor(HasOperand):
             fields |= {"scale": self.scale, "zero_point": self.zero_point}
         shown = (f"{name}={value!s}" for name, value in fields.items() if value is not None)
         return f"Tensor({', '.join(shown)})"
+
+    @functools.cached_property
+    def _elements(self) -> Elements:
+        return Elements(self.operand)
+
+    @functools.cached_property
+    def _is_writable(self) -> bool:
+        return self.operand.is_writable and not self.operand.form.overlaps_itself()
 
     @property
     def _granularity(self) -> Granularity:

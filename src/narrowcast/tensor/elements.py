@@ -1,0 +1,71 @@
+"""Reading and writing single elements, in a few µs each where a view and a transfer take 80."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from narrowcast.dtypes import FLOAT64, INT64, DType
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.space import Use
+from narrowcast.elementwise.transfer import DECODING, plan_transfer, real_dtype
+from narrowcast.elementwise.transfer_kernel import Rules
+from narrowcast.elementwise.views import view
+from narrowcast.elementwise.walk import Walk
+from narrowcast.layout import Shape
+
+SATURATING = Rules(overflow="saturate")
+
+
+class Elements:
+    """The elements of one operand that is not empty. Indices are whole numbers within bounds."""
+
+    def __init__(self, operand: Operand) -> None:
+        self._first = view(operand, [0] * len(operand.shape)).form
+        self._real = real_dtype(operand.form)
+        self._walks: dict[tuple[int, DType | None], Walk] = {}
+        # For each buffer, its first bit, and each axis along which it moves.
+        self._tracks = [
+            (8 * address + use.form.phase, list(_moving_axes(use)))
+            for address, use in zip(operand.addresses, Use(operand.form).parts(), strict=True)
+        ]
+
+    def read(self, index: Shape) -> float:
+        value = np.empty((), self._real.storage)
+        walk, addresses = self._find(index, None)
+        walk.run(*addresses, value)
+        number: float = value.item()
+        return number
+
+    def write(self, index: Shape, number: object) -> bool:
+        """Store a plain Python number. Return False, and store nothing, for anything else."""
+        is_float = type(number) is float and number == number
+        if not (is_float or (type(number) is int and INT64.min <= number <= INT64.max)):
+            return False
+        dtype = FLOAT64 if is_float else INT64
+        walk, addresses = self._find(index, dtype)
+        walk.run(np.array(number, dtype.storage), *addresses)
+        return True
+
+    def _find(self, index: Shape, written: DType | None) -> tuple[Walk, list[int]]:
+        bits = []
+        for bit, axes in self._tracks:
+            for axis, side, stride in axes:
+                bit += index[axis] // side * stride
+            bits.append(bit)
+        variant = bits[0] & 7, written
+        if variant not in self._walks:
+            self._walks[variant] = self._plan(*variant)
+        return self._walks[variant], [bit >> 3 for bit in bits]
+
+    def _plan(self, phase: int, written: DType | None) -> Walk:
+        element = self._first._replace(phase=phase)
+        if written:
+            return plan_transfer((("source", Form.dense(written, ())),), element, SATURATING)
+        return plan_transfer((("source", element),), Form.dense(self._real, ()), DECODING)
+
+
+def _moving_axes(use: Use) -> Iterator[tuple[int, int, int]]:
+    for axis, (size, stride) in enumerate(zip(use.form.shape, use.form.strides, strict=True)):
+        if size > 1:
+            yield axis, (use.block and use.block[axis]) or 1, stride
