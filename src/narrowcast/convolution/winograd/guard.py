@@ -6,7 +6,8 @@ output is trusted if the first is at most some ratio times the second. All other
 directly: those beside an outlier, a NaN or an infinity, and those on the edge of a region of zeros.
 
 The ratio comes from the weights. A dense filter spreads its weight over taps whose errors partly
-cancel, and can bear a large one. A filter with one live tap can bear the least.
+cancel, and can bear about 6. One with a single live tap, or with the same weight in every channel,
+can bear little or nothing. The bound is a model of rounding errors, not a proof.
 """
 
 import math
@@ -34,14 +35,20 @@ from narrowcast.jit import (
     target,
     when,
 )
-from narrowcast.jit.arithmetic import multiply_add, sqrt
+from narrowcast.jit.arithmetic import sqrt
 from narrowcast.jit.lanes import fold, lane_numbers
 
 # The windows along a tile's row lie within this many pixels.
 ROW_LANES = 8
-# The error of one position's sum, as a share of the sum of its terms' sizes. A long run of equal
-# terms is the worst case, and the tests hold the rule on such data.
-_SUM_ERROR = 8 * 2.0**-24
+# A position's sum is off by at most this many roundings of the sum of its terms' sizes, as
+# measured on data made to be as bad as it can be, with a margin. Errors of different positions
+# partly cancel, so a tile with few has to allow more for each.
+_ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION = 4, 24
+# Equal terms all round the same way, which makes that many times as much again.
+_FOR_EQUAL_TERMS = 3
+# Sizes that agree in these bits count as equal.
+_LEADING_BITS = 0x7FFF_FF00
+_SIZE_BITS = 0x7FFF_FFFF
 # No transform enlarges a value by more than this, so inputs this far under the top cannot overflow.
 _HEADROOM = 2.0**20
 
@@ -54,7 +61,9 @@ def error_gains(height: Transform, width: Transform, tolerance: float) -> NDArra
         gains: NDArray[np.float64] = inputs.sum(axis=1) * outputs.max(axis=0)
         return gains
 
-    return (np.outer(along(height), along(width)) * _SUM_ERROR / tolerance).astype(np.float32)
+    gains = np.outer(along(height), along(width))
+    roundings = max(_ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION / math.sqrt(gains.size))
+    return (gains * roundings * FLOAT32.eps / 2 / tolerance).astype(np.float32)
 
 
 class Trust(NamedTuple):
@@ -92,9 +101,24 @@ class Trust(NamedTuple):
 TRUST_BYTES = len(Trust._fields) * F32.bytes
 
 
-def add_squared_error(total: Vector, size: Vector, weight: Vector, gain: Vector) -> Vector:
-    error = size / weight * gain
-    return multiply_add(error, error, total)
+def total_size(column: Pointer, size: Vector, step: Vector) -> tuple[Vector, Vector]:
+    """Down a vector of filters: the sum of the sizes, and of those that repeat an earlier one.
+
+    A repeat is looked for in the weight just before, and in the largest so far.
+    """
+    lanes = target().vector_bytes // F32.bytes
+    total, repeated, last, largest = (Variable(constant(0, F32, lanes)) for _ in range(4))
+    for at in loop(0, size, step):
+        weight = ((column + at).view(I32).load(lanes) & _LEADING_BITS).view(F32)
+        total.value += weight
+        repeated.value += select((weight == last.value) | (weight == largest.value), weight, 0)
+        last.value, largest.value = weight, maximum(weight, largest.value)
+    return total.value, repeated.value
+
+
+def effective_size(total: Vector, repeated: Vector) -> Vector:
+    """What a position's error grows with."""
+    return total + sqrt(total) * sqrt(repeated) * _FOR_EQUAL_TERMS
 
 
 class Peaks(NamedTuple):
@@ -139,9 +163,6 @@ class Peaks(NamedTuple):
     def of_window(self, scratch: Pointer, corner: Sequence[Vector]) -> Pointer:
         peak: Pointer = (scratch + self.place).view(I32) + offset(corner, self.steps)
         return peak
-
-
-_SIZE_BITS = 0x7FFF_FFFF
 
 
 def tile_extremes(

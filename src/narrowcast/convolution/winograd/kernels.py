@@ -11,8 +11,9 @@ from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
     Peaks,
     Trust,
-    add_squared_error,
+    effective_size,
     tile_extremes,
+    total_size,
 )
 from narrowcast.convolution.winograd.passes import BLOCK_BYTES, Ending, Passes, Plane
 from narrowcast.jit import (
@@ -33,6 +34,8 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import ceil_divide
 
 MOST_POSITIONS = 144
+# With filters that bear less, so much would be done twice that it is quicker to go direct.
+_WORTHWHILE_RATIO = 1.15
 
 
 class Packed(NamedTuple):
@@ -76,13 +79,19 @@ def run_tiles(planned: Pointer, given: Pointer) -> None:
     tiles = [
         ceil_divide(count, side) for count, side in zip(box.counts, settings.tile, strict=True)
     ]
-    between = stack(U8, MOST_POSITIONS * BLOCK_BYTES)
-    settings.peaks.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
-    _transform_inputs(settings, box, tiles, between)
-    _multiply_positions(settings, box, tiles)
-    doubtful = _transform_outputs(settings, box, tiles, between)
-    with when(doubtful > 0):
-        settings.windows.product.run(settings.windows.operands(box, 0, doubtful))
+    trusts = box.weights + (settings.packed.trusts + _first_panel(settings, box) * TRUST_BYTES)
+    trust, doubtful = Trust.least(trusts, box.panels), Variable(0)
+    with when(trust.ratio < _WORTHWHILE_RATIO):
+        doubtful.value = settings.windows.list_all(box)
+    with when(trust.ratio >= _WORTHWHILE_RATIO):
+        between = stack(U8, MOST_POSITIONS * BLOCK_BYTES)
+        settings.peaks.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
+        _transform_inputs(settings, box, tiles, between)
+        _multiply_positions(settings, box, tiles)
+        for corner, kept in _transform_outputs(settings, box, tiles, between):
+            _list_doubtful(settings, box, corner, kept, trust, doubtful)
+    with when(doubtful.value > 0):
+        settings.windows.product.run(settings.windows.operands(box, 0, doubtful.value))
 
 
 def _blocks(size: Vector) -> Iterator[tuple[Vector, Vector]]:
@@ -127,11 +136,11 @@ def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
         settings.product.run(operands)
 
 
-def _transform_outputs(settings: Tiles, box: Box, tiles: list[Vector], between: Pointer) -> Vector:
-    """Returns the number of doubtful outputs, which are listed for the direct product."""
-    trusts = box.weights + (settings.packed.trusts + _first_panel(settings, box) * TRUST_BYTES)
-    trust, steps = Trust.least(trusts, box.panels), settings.windows.output_steps
-    sums, doubtful = Variable(settings.planes), Variable(0)
+def _transform_outputs(
+    settings: Tiles, box: Box, tiles: list[Vector], between: Pointer
+) -> Iterator[tuple[list[Vector], list[Vector]]]:
+    """Yields each finished tile's corner, and how many of its rows and columns are in the box."""
+    sums, steps = Variable(settings.planes), settings.windows.output_steps
     for index in grid(tiles):
         corner = [at * side for at, side in zip(index, settings.tile, strict=True)]
         rows, columns = (minimum(settings.tile[n], box.counts[n] - corner[n]) for n in (2, 3))
@@ -142,9 +151,8 @@ def _transform_outputs(settings: Tiles, box: Box, tiles: list[Vector], between: 
             settings.outward.run(
                 source.moved(start), target.moved(start), rows, size, between, ending
             )
-        _list_doubtful(settings, box, corner, (rows, columns), trust, doubtful)
+        yield corner, [rows, columns]
         sums.value += settings.sums_step
-    return doubtful.value
 
 
 def _list_doubtful(
@@ -215,19 +223,14 @@ def _store_trust(
     packed, vector_bytes = settings.packed, target().vector_bytes
     row_bytes, lanes = settings.panel_width * F32.bytes, vector_bytes // F32.bytes
 
-    def sizes(column: Pointer, size: Vector) -> Vector:
-        total = Variable(constant(0, F32, lanes))
-        for at in loop(0, size, row_bytes):
-            total.value += abs((column + at).view(F32).load(lanes))
-        return total.value
-
     trusts = stack(F32, 16)
     for vector in loop(row_bytes // vector_bytes):
-        weight = sizes(direct + vector * vector_bytes, direct_bytes)
+        weight, _ = total_size(direct + vector * vector_bytes, direct_bytes, row_bytes)
         errors = Variable(constant(0, F32, lanes))
         for position in loop(packed.position_rows * packed.position_columns):
             column = transformed + (position * packed.position_bytes + vector * vector_bytes)
-            size, gain = sizes(column, packed.panel_bytes), settings.gains.view(F32)[position]
-            errors.value = add_squared_error(errors.value, size, weight, gain)
+            size = effective_size(*total_size(column, packed.panel_bytes, row_bytes))
+            error = size / weight * settings.gains.view(F32)[position]
+            errors.value += error * error
         Trust.of_filters(weight, errors.value).store(trusts + 2 * vector)
     Trust.least(trusts, row_bytes // vector_bytes).store(place)

@@ -32,7 +32,7 @@ from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.layout import Shape, dense_strides
 
 # Errors are magnified after the product, so its running sums are kept shorter than direct ones.
-_CHUNK_WORDS = 128
+_CHUNK_WORDS = 64
 
 TilePair = tuple[Transform, Transform]
 
