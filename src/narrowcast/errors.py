@@ -1,6 +1,6 @@
 """The one exception that narrowcast raises, and the checks that many modules share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import TypeVar
 
 Choice = TypeVar("Choice")
@@ -10,9 +10,9 @@ class Error(ValueError):
     """A refusal. The message gives the rule, the offending value and place, and the way out."""
 
 
-def check_choice(option: str, value: Choice, choices: Collection[Choice]) -> Choice:
-    """Return `value` if it is one of `choices`, or refuse it with the list."""
-    if value not in tuple(choices):
-        listed = ", ".join(map(str, choices))
-        raise Error(f"{option} must be one of {listed}, but is {value!r}.")
-    return value
+def check_choice(option: str, value: object, choices: Collection[Choice]) -> Choice:
+    """The one of `choices` that equals `value`, or a refusal with the list."""
+    for choice in choices:
+        if isinstance(value, Hashable) and choice == value:
+            return choice
+    raise Error(f"{option} must be one of {', '.join(map(str, choices))}, but is {value!r}.")

@@ -4,27 +4,28 @@ Each command is the function `command` in the module of its name. Only the one t
 is imported, so that a short run starts quickly.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import narrowcast
 from narrowcast.cli.parser import Parser
 from narrowcast.cli.printing import complain, explain, say
 from narrowcast.errors import check_choice
 
-COMMANDS = ("convert", "quantize", "info", "compare", "survey", "random")
+COMMANDS = ("convert", "quantize", "info", "compare", "survey", "random", "conv", "bench", "testcase")
 REFUSED, INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. A command may return 1 for a failed verdict."""
     words = sys.argv[1:] if arguments is None else arguments
-    _stop_cleanly_when_terminated()
+    if arguments is None:
+        _take_over_process()
     try:
         status = _run(*words or ["--help"])
         sys.stdout.flush()
@@ -64,9 +65,11 @@ def _command(name: str) -> Callable[..., int | None]:
     return command
 
 
-def _stop_cleanly_when_terminated() -> None:
-    """A scheduler's SIGTERM or a closed terminal then removes temporary files, as Ctrl-C does."""
-    if threading.current_thread() is threading.main_thread():
-        for name in ("SIGTERM", "SIGHUP"):
-            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-                signal.signal(getattr(signal, name), signal.default_int_handler)
+def _take_over_process() -> None:
+    # A job scheduler's SIGTERM, or a closed terminal, then removes temporary files as Ctrl-C does.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    # Imports make little garbage, so looking for it then, and again at exit, only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

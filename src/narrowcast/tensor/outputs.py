@@ -20,9 +20,13 @@ def as_target(
     out: Any, name: str = "out", *, dtype: DType | None = None, shape: Shape | None = None
 ) -> Operand:
     """An array that is about to be written, which must have any `dtype` and `shape` given."""
+    # What NumPy can only ask for values, such as a Dask array, hands over a copy of them.
+    is_shared = isinstance(out, np.ndarray | Tensor) or hasattr(out, "__dlpack__")
+    if is_untyped(out) or (hasattr(out, "__array__") and not is_shared):
+        raise Error(
+            f"{name} must be an array in memory to write into, but is a {type(out).__name__}."
+        )
     target = as_operand(out, name)
-    if is_untyped(out) or isinstance(out, np.generic):
-        raise Error(f"{name} must be an array to write into, but is a {type(out).__name__}.")
     target.check_writable(name)
     if dtype is not None and target.dtype is not dtype:
         raise Error(f"{name} must have the result's type, {dtype}, but has {target.dtype}.")

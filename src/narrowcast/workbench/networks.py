@@ -2,14 +2,13 @@
 
 import csv
 import functools
-import math
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
+from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
 from narrowcast.errors import check_choice
-
-Pair = tuple[int, int]
+from narrowcast.layout import Shape
 
 
 @dataclass(frozen=True)
@@ -19,9 +18,9 @@ class Layer:
     name: str
     input_shape: tuple[int, int, int, int]
     weight_shape: tuple[int, int, int, int]
-    stride: Pair = (1, 1)
-    padding: Pair = (0, 0)
-    dilation: Pair = (1, 1)
+    stride: Shape = (1, 1)
+    padding: PaddingLike = (0, 0)
+    dilation: Shape = (1, 1)
     groups: int = 1
     count: int = 1
 
@@ -30,19 +29,18 @@ class Layer:
         """Keywords for `nc.conv`, which PyTorch's `conv2d` takes too."""
         return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
 
+    @functools.cached_property
+    def geometry(self) -> Geometry:
+        return Window.of(self.weight_shape, **self.options).over(self.input_shape)
+
     @property
-    def output_shape(self) -> tuple[int, ...]:
-        axes = self.input_shape[2:], self.weight_shape[2:], self.stride, self.padding, self.dilation
-        sizes = [
-            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-            for size, taps, stride, padding, dilation in zip(*axes, strict=True)
-        ]
-        return self.input_shape[0], self.weight_shape[0], *sizes
+    def output_shape(self) -> Shape:
+        return self.geometry.output_shape
 
     @property
     def operations(self) -> int:
         """The multiplications and additions of a direct convolution."""
-        return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
+        return 2 * self.geometry.multiplies
 
 
 @functools.cache

@@ -16,23 +16,22 @@ def time_rounds(
     contestants: Mapping[str, Callable[[], object]], rounds: int, settle: float = SETTLE_SECONDS
 ) -> dict[str, list[float]]:
     """The seconds of one warm call in each round. Contestants take turns, so noise hits all."""
-    batch_sizes = {name: _batch_size(call) for name, call in contestants.items()}
+    estimates = {name: _estimate(call) for name, call in contestants.items()}
     seconds: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, call in contestants.items():
+            count = math.ceil(BATCH_SECONDS / estimates[name])
             time.sleep(settle)
-            if min(seconds[name], default=0) < LONG_SECONDS:
-                _time_batch(call, batch_sizes[name])
-            seconds[name].append(_time_batch(call, batch_sizes[name]))
+            if estimates[name] < LONG_SECONDS:
+                _time_batch(call, count)
+            seconds[name].append(_time_batch(call, count))
     return seconds
 
 
-def _batch_size(call: Callable[[], object]) -> int:
+def _estimate(call: Callable[[], object]) -> float:
     call()  # The first may compile.
     once = _time_batch(call, 1)
-    if once < BATCH_SECONDS / 10:
-        once = _time_batch(call, 10)
-    return math.ceil(BATCH_SECONDS / max(once, 1e-7))
+    return max(_time_batch(call, 10), 1e-7) if once < BATCH_SECONDS / 10 else once
 
 
 def _time_batch(call: Callable[[], object], count: int) -> float:

@@ -59,11 +59,14 @@ def check(specs: Mapping[str, Spec]) -> None:
 
 def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
     records, _ = stored_scales.from_metadata(metadata)
+    own = {key: text for key, text in metadata.items() if key != stored_scales.KEY}
     prefix = _words(draft.name.removesuffix(".h")) or "array"
     prefix = prefix if prefix[0].isalpha() else f"array_{prefix}"
     guard, taken = f"NARROWCAST_{prefix.upper()}_H", set[str]()
     with draft.path.open("w", encoding="ascii", newline="\n") as file:
-        file.write(f"/* Written by narrowcast. */\n#ifndef {guard}\n#define {guard}\n\n{_PRELUDE}")
+        file.write("/* Written by narrowcast. */\n")
+        file.writelines(f"/* {_remark(key)}: {_remark(text)} */\n" for key, text in own.items())
+        file.write(f"#ifndef {guard}\n#define {guard}\n\n{_PRELUDE}")
         for name, array in arrays.items():
             identifier = _new_identifier(f"{prefix}_{_words(name) or 'data'}", taken)
             file.writelines(_declaration(identifier, array, records.get(name)))
@@ -72,6 +75,11 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[st
 
 def _words(name: str) -> str:
     return "_".join(re.findall("[A-Za-z0-9]+", name))[:_LONGEST_NAME]
+
+
+def _remark(text: str) -> str:
+    """Text that cannot end a comment, or the line that it is on."""
+    return re.sub(r"[^\w ,.:=+-]", " ", text[:_LONGEST_NAME], flags=re.ASCII)
 
 
 def _new_identifier(wanted: str, taken: set[str]) -> str:

@@ -1,0 +1,45 @@
+"""Convolutions whose arrays are in files: what `narrowcast conv` and `testcase` do."""
+
+from pathlib import Path
+from typing import Any
+
+from narrowcast.api.files import save
+from narrowcast.convolution import conv
+from narrowcast.errors import Error, check_choice
+from narrowcast.files.output import Output
+from narrowcast.files.source import Source
+from narrowcast.files.writer import output_name
+from narrowcast.streaming.summary import Summary
+from narrowcast.tensor import Tensor
+from narrowcast.workbench.samples import Sample
+from narrowcast.workbench.testcase import case_arrays, is_depthwise
+
+TESTCASE_SUFFIXES = {"c": ".h", "safetensors": ".safetensors"}
+
+
+def conv_files(sources: list[Source], target: Path, *, overwrite: bool, **options: Any) -> Summary:
+    """The sources are x, weight and any bias. They are mapped; the result must fit in memory."""
+    output_name(target)
+    inputs = [path for source in sources for path in source.paths]
+    Output(target, overwrite=overwrite, inputs=inputs).check_replaceable()
+    result = conv(*(Tensor(source.one().load()) for source in sources), **options)
+    return save(target, result, overwrite=overwrite)
+
+
+def save_testcase(
+    folder: Path, name: str, format: str, sample: Sample, seed: int, *, overwrite: bool
+) -> Path:
+    """One file, whose `name` also starts every identifier of a C header."""
+    suffix = TESTCASE_SUFFIXES[check_choice("--format", format, TESTCASE_SUFFIXES)]
+    if not (name.isascii() and name.isidentifier()):
+        raise Error(f"--name must be a C identifier, but is {name!r}.")
+    about = {
+        "layout": f"NHWC, with {'1HWO' if is_depthwise(sample) else 'OHWI'} weights",
+        "seed": str(seed),
+    }
+    if sample.dtype.is_integer:
+        about["requantize"] = sample.finishing["requantize"]
+    arrays, path = case_arrays(sample), folder / f"{name}{suffix}"
+    folder.mkdir(parents=True, exist_ok=True)
+    save(path, arrays, overwrite=overwrite, metadata=about)
+    return path
