@@ -6,8 +6,10 @@ import decimal
 import math
 from typing import Any, NamedTuple
 
-from narrowcast.comparison.kernel import ACTUAL, ERROR, EXPECTED, REMAINDER, Severity
-from narrowcast.comparison.sums import EXACT, Totals
+import numpy as np
+
+from narrowcast.comparison.kernel import ACTUAL, ERROR, EXPECTED, REMAINDER, Severity, terms
+from narrowcast.comparison.sums import EXACT, Totals, sum_words
 from narrowcast.comparison.tolerance import Tolerance
 from narrowcast.layout import Shape, unravel
 
@@ -59,6 +61,13 @@ class Comparison:
 
     def __init__(self, findings: Findings, totals: Totals, tolerance: Tolerance) -> None:
         self._findings, self._totals, self.tolerance = findings, totals, tolerance
+
+    @classmethod
+    def of_nothing(cls, tolerance: Tolerance) -> Comparison:
+        """That of two empty tensors."""
+        summed = terms(with_remainder=False)
+        findings = Findings(0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, Worst(0, 0, 0, (), 0, 0))
+        return cls(findings, Totals(summed, np.zeros(sum_words(summed), np.int64)), tolerance)
 
     def __add__(self, other: Comparison) -> Comparison:
         """The comparison of two chunks together."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import math
 import struct
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,8 +56,21 @@ class _Word(enum.IntEnum):
     GREATEST = 4
 
 
-class Statistics(NamedTuple):
-    """The range, mean and deviation are those of the finite values. Those of chunks add up."""
+@dataclass(frozen=True)
+class Statistics:
+    """The last four are those of the finite values, and are None if there is none."""
+
+    zeros: int = 0
+    nan: int = 0
+    inf: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    std: float | None = None
+
+
+class Moments(NamedTuple):
+    """What `Statistics` are made from. Those of chunks add up."""
 
     size: int
     finite: int
@@ -66,8 +80,8 @@ class Statistics(NamedTuple):
     greatest: float
     totals: Totals
 
-    def __add__(self, other: Statistics) -> Statistics:  # type: ignore[override]
-        return Statistics(
+    def __add__(self, other: Moments) -> Moments:  # type: ignore[override]
+        return Moments(
             self.size + other.size,
             self.finite + other.finite,
             self.zeros + other.zeros,
@@ -77,11 +91,10 @@ class Statistics(NamedTuple):
             self.totals + other.totals,
         )
 
-    def as_dict(self) -> dict[str, Any]:
-        """The figures by name. Those that need a finite value are None if there is none."""
-        figures = {"min": self.least, "max": self.greatest, "mean": self._mean, "std": self._std}
-        counts = {"zeros": self.zeros, "nan": self.nans, "inf": self.size - self.finite - self.nans}
-        return (figures if self.finite else dict.fromkeys(figures)) | counts
+    def statistics(self) -> Statistics:
+        figures = (self.least, self.greatest, self._mean, self._std) if self.finite else ()
+        infinite = self.size - self.finite - self.nans
+        return Statistics(self.zeros, self.nans, infinite, *figures)
 
     @property
     def _mean(self) -> float:
@@ -103,7 +116,7 @@ def first_finite(values: Operand) -> float | None:
     return reals[is_finite.argmax()].item() if is_finite.any() else None
 
 
-def measure(values: Operand, pivot: float) -> Statistics:
+def measure(values: Operand, pivot: float) -> Moments:
     """Measure one chunk. All of a tensor's chunks take the same `pivot`.
 
     That is any of its values. Squares are summed around it, so 1e9 + noise keeps its deviation.
@@ -116,7 +129,7 @@ def measure(values: Operand, pivot: float) -> Statistics:
         finite, zeros, nans, *ends = struct.unpack_from(f"=3q2{code}", record.data)
         least, greatest = ends if finite else (math.inf, -math.inf)
         size, totals = 0 if thread else values.form.size, Totals(_TERMS, record[len(_Word) :])
-        parts.append(Statistics(size, finite, zeros, nans, least, greatest, totals))
+        parts.append(Moments(size, finite, zeros, nans, least, greatest, totals))
     return sum(parts[1:], parts[0])
 
 

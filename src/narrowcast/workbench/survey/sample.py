@@ -1,0 +1,138 @@
+"""The part of a file that a survey works on: all of a small one, and seeded runs of a large one."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import FLOAT32, FLOAT64
+from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.transfer import copy
+from narrowcast.errors import Error
+from narrowcast.files import chunks as chunking
+from narrowcast.files.messages import about
+from narrowcast.files.scratch import Scratch
+from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor
+from narrowcast.streaming.driver import Driver
+from narrowcast.streaming.statistics import statistics
+
+# These keep a survey of any file to a few seconds. Each tensor has a cost of its own.
+MOST_VALUES = 1 << 24
+MOST_TENSORS = 256
+MOST_VECTORS = 20_000
+MOST_SCANNED = 1 << 29
+
+# More runs follow a sorted file better, and each is a seek. After a seam, each is a fresh decoding.
+_MOST_RUNS, _MOST_SEAMS, _SHORTEST_RUN = 64, 8, 1 << 13
+# A run cuts no block of any candidate.
+_LARGEST_BLOCK = 128
+
+
+class Sample(NamedTuple):
+    name: str
+    size: int
+    """That of the whole tensor."""
+    values: NDArray[Any]
+    """float32, or float64 if that is needed. They are all finite."""
+    nonfinite: int
+    """How many were replaced with zero."""
+    ends: tuple[float, float] | None = None
+    """The least and greatest value of the whole tensor, if those are known."""
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The ends as far as they are known."""
+        return self.ends or (self.values.min(), self.values.max())
+
+
+def usual_array(source: Source) -> str | None:
+    """The vectors, in a file that has other things beside them. ann-benchmarks calls them train."""
+    return "train" if {"train", "test"} <= source.tensors.keys() else source.default
+
+
+def worth_surveying(source: Source) -> dict[str, StoredTensor]:
+    """The usual array of a file that has one, or else the tensors that `quantize` would take."""
+    tensors = {name: each for name, each in source.picked.items() if each.codes.size}
+    if (usual := usual_array(source)) in tensors:
+        return {usual: tensors[usual]}
+    reals = {name: each for name, each in tensors.items() if each.dtype.is_float or each.scaling}
+    chosen = {name: each for name, each in reals.items() if len(each.shape) > 1} or reals or tensors
+    if not chosen:
+        raise Error(f"{source.path} holds no values to survey.")
+    return chosen
+
+
+def draw_samples(
+    source: Source, tensors: Mapping[str, StoredTensor], most_values: int, seed: int
+) -> list[Sample]:
+    """Each tensor gets an equal share, and what a small one leaves goes to the larger ones."""
+    chance, names = random.Random(seed), list(tensors)
+    names = [names[at] for at in spread(len(names), MOST_TENSORS, chance)]
+    samples: dict[str, Sample] = {}
+    for name in sorted(names, key=lambda name: tensors[name].codes.size):
+        with about(source.subject(name)):
+            values = _read(tensors[name], most_values // (len(names) - len(samples)), chance)
+        is_nonfinite = ~np.isfinite(values)
+        values[is_nonfinite] = 0
+        samples[name] = Sample(name, tensors[name].codes.size, values, int(is_nonfinite.sum()))
+        most_values = max(most_values - values.size, _SHORTEST_RUN * (len(names) - len(samples)))
+    return [samples[name] for name in names]
+
+
+def with_ends(
+    samples: Sequence[Sample], tensors: Mapping[str, StoredTensor], driver: Driver
+) -> list[Sample]:
+    """One scale hangs on the one largest value, which a sample misses. Find it if that is quick."""
+    partial = {each.name: tensors[each.name] for each in samples if each.values.size < each.size}
+    is_quick = sum(each.codes.size for each in partial.values()) <= MOST_SCANNED
+    is_quick &= all(each.codes.seams is None for each in partial.values())
+    found = statistics(partial, driver) if is_quick else {}
+    ends = {name: (each.min or 0, each.max or 0) for name, each in found.items()}
+    whole = (each for each in samples if each.name not in partial)
+    ends |= {each.name: each.range for each in whole}
+    return [each._replace(ends=ends.get(each.name)) for each in samples]
+
+
+def spread(count: int, most: int, chance: random.Random) -> Sequence[int]:
+    """All of `range(count)`, or one from each of `most` equal stretches of it."""
+    if count <= most:
+        return range(count)
+    stretches = [range(count * at // most, count * (at + 1) // most) for at in range(most)]
+    # Of Python's random methods, only this one promises the same results in every release.
+    return [stretch[int(chance.random() * len(stretch))] for stretch in stretches]
+
+
+def _read(tensor: StoredTensor, most_values: int, chance: random.Random) -> NDArray[Any]:
+    """Runs of whole rows if those are short enough, one under another."""
+    chunks = [Chunk.of(tensor.shape)]
+    if tensor.codes.size > most_values:
+        chunks = _choose_runs(tensor, most_values, chance)
+    dtype, scratch = FLOAT32 if FLOAT32.holds(tensor.real_dtype) else FLOAT64, Scratch()
+    parts = []
+    for chunk in chunks:
+        parts.append(copy(tensor.read(chunk, scratch), Form.dense(dtype, chunk.shape)).to_numpy())
+        scratch.recycle()
+    return np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+def _choose_runs(tensor: StoredTensor, most_values: int, chance: random.Random) -> list[Chunk]:
+    row = math.prod(tensor.shape[1:])
+    length = max(most_values // _MOST_RUNS, _SHORTEST_RUN, row if row <= most_values // 2 else 0)
+    block = (*[None] * (len(tensor.shape) - 1), _LARGEST_BLOCK)
+    # Values of this width would fill a chunk with one run.
+    width = 8 * max(chunking.CHUNK_BYTES // length, 1)
+    runs = chunking.Chunks.of(tensor.shape, tensor.dtype.bits, width, block=block)
+    wanted = max(most_values // runs[0].size, 1)
+    if (seams := tensor.codes.seams) is None:
+        numbers = spread(len(runs), wanted, chance)
+    else:
+        firsts = [runs.first_from(seams[at]) for at in spread(len(seams), _MOST_SEAMS, chance)]
+        each = -(-wanted // len(firsts))
+        numbers = sorted({min(first + at, len(runs) - 1) for first in firsts for at in range(each)})
+    chosen = [runs[number] for number in numbers]
+    return [chunk for chunk in chosen if chunk.shape[1:] == runs[0].shape[1:]] or [runs[0]]
