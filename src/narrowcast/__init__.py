@@ -5,27 +5,65 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-# A name's module is imported on first use, so that a short command starts quickly.
-_HOMES = {
-    "errors": ["Error"],
-    "dtypes": ["DType", "dtype"],
-    "layout": ["Layout"],
-    "jit.settings": ["get_num_threads", "set_num_threads"],
-    "tensor.tensor": ["Tensor"],
-    "api.casts": ["cast"],
-    "api.quantize": ["dequantize", "quantize"],
-    "sampling": [
-        *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),
-        *("NonZero", "Normal", "Ramp", "Sparse", "Uniform"),
-    ],
-    "comparison": ["Comparison"],
-    "convolution": ["Conv", "conv"],
-    "api.arrays": ["assert_close", "compare", "fill", "random"],
-    "api.files": ["convert", "load", "load_all", "quantize_file", "save"],
-}
-__all__ = [name for names in _HOMES.values() for name in names]
-
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from narrowcast.api.arrays import (
+        assert_close as assert_close,
+        compare as compare,
+        fill as fill,
+        random as random,
+    )
+    from narrowcast.api.casts import cast as cast
+    from narrowcast.api.files import (
+        convert as convert,
+        load as load,
+        load_all as load_all,
+        quantize_file as quantize_file,
+        save as save,
+    )
+    from narrowcast.api.quantize import dequantize as dequantize, quantize as quantize
+    from narrowcast.comparison import Comparison as Comparison
+    from narrowcast.convolution import Conv as Conv, conv as conv
+    from narrowcast.dtypes import DType as DType, dtype as dtype
+    from narrowcast.errors import Error as Error
+    from narrowcast.jit.settings import (
+        get_num_threads as get_num_threads,
+        set_num_threads as set_num_threads,
+    )
+    from narrowcast.layout import Layout as Layout
+    from narrowcast.sampling import (
+        AllCodes as AllCodes,
+        Bernoulli as Bernoulli,
+        Constant as Constant,
+        Cycle as Cycle,
+        Distinct as Distinct,
+        Integers as Integers,
+        NonZero as NonZero,
+        Normal as Normal,
+        Ramp as Ramp,
+        Sparse as Sparse,
+        Uniform as Uniform,
+    )
+    from narrowcast.tensor import Tensor as Tensor
+else:
+    # A name's module is imported on first use, so that a short command starts quickly.
+    _HOMES = {
+        "api.arrays": ["assert_close", "compare", "fill", "random"],
+        "api.casts": ["cast"],
+        "api.files": ["convert", "load", "load_all", "quantize_file", "save"],
+        "api.quantize": ["dequantize", "quantize"],
+        "comparison": ["Comparison"],
+        "convolution": ["Conv", "conv"],
+        "dtypes": ["DType", "dtype"],
+        "errors": ["Error"],
+        "jit.settings": ["get_num_threads", "set_num_threads"],
+        "layout": ["Layout"],
+        "sampling": [
+            *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),
+            *("NonZero", "Normal", "Ramp", "Sparse", "Uniform"),
+        ],
+        "tensor": ["Tensor"],
+    }
+    __all__ = [name for names in _HOMES.values() for name in names]
 
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():

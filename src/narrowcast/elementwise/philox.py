@@ -6,11 +6,11 @@ So no result depends on threads, chunks or the order of the walk.
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from narrowcast.errors import Error
-from narrowcast.jit import U32, U64, Vector, select
+from narrowcast.jit import U32, U64, Vector, select, stack
 from narrowcast.jit.lanes import interleave, lane_numbers
 from narrowcast.jit.vector import Value, unify
 from narrowcast.layout import as_integers
@@ -37,8 +37,23 @@ class Positions(NamedTuple):
     """The row-major indices of a vector of elements."""
 
     indices: Vector
-    is_whole_blocks: bool
+    is_consecutive: bool = False
+    is_whole_blocks: bool = False
     """They are consecutive and start at a multiple of 4, so every word of a block is used."""
+
+    def from_whole_blocks(self, make: Callable[["Positions"], Vector]) -> Vector:
+        """For consecutive indices: what `make` gives for the blocks around them, moved along."""
+        if self.is_whole_blocks:
+            return make(self)
+        lanes, lead = self.indices.lanes, self.indices[0] % WORDS_A_BLOCK
+        body, overhang = (
+            make(Positions(self.indices[0] - lead + at + lane_numbers(U64, count), True, True))
+            for at, count in ((0, lanes), (lanes, 2 * WORDS_A_BLOCK))
+        )
+        both = stack(body.type, lanes + overhang.lanes)
+        both.store(body)
+        (both + lanes).store(overhang)
+        return (both + lead).load(lanes)
 
 
 def seed_key(seed: Seed) -> int:
@@ -72,6 +87,8 @@ def random_words(key: Vector, positions: Positions, purpose: Purpose, draw: Valu
         # Each lane holds a word in its low half: pair them, then lay the pairs in order.
         first, second = (words[at] & _LOW_WORD | words[at + 1] << 32 for at in (0, 2))
         return interleave(first, second).view(U32)
+    if positions.is_consecutive:
+        return positions.from_whole_blocks(lambda whole: random_words(key, whole, purpose, draw))
     blocks = indices // WORDS_A_BLOCK
     words = philox(key, [blocks, blocks >> 32, draw, purpose])
     is_odd, is_late = (indices & 1) != 0, (indices & 2) != 0

@@ -52,8 +52,10 @@ class Port(NamedTuple):
     """One value serves a whole row."""
     is_streamed: bool = False
     is_prefetched: bool = False
+    is_consecutive: bool = False
+    """Of an index: rows count up by 1."""
     is_aligned: bool = False
-    """Of an index: rows count up by 1 from a multiple of 4."""
+    """And they do so from a multiple of 4."""
     scaling: Scaling[Port] | None = None
 
     @property
@@ -176,9 +178,10 @@ class Span:
 
     def positions(self, index: Port) -> Positions:
         """The row-major indices, from an operand made by `Use.of_index`."""
-        step = 1 if index.is_aligned else self._row.tile.step(index).to(U64)
+        step = 1 if index.is_consecutive else self._row.tile.step(index).to(U64)
         first = self._row.pointer(index).address().to(U64) + self._column.to(U64) * step
-        return Positions(first + lane_numbers(U64, self.lanes) * step, index.is_aligned)
+        indices = first + lane_numbers(U64, self.lanes) * step
+        return Positions(indices, index.is_consecutive, index.is_aligned)
 
 
 def body(define: Callable[..., Vector | None]) -> Kernel:

@@ -63,7 +63,7 @@ class Tiling:
         use, step = self._uses[slot], self._columns.strides[slot]
         if use.role == "index":
             is_aligned = step == 8 and not use.form.phase and self._rows_start_on(slot, 4)
-            return Port(slot, use.form.dtype, is_aligned=is_aligned)
+            return Port(slot, use.form.dtype, is_consecutive=step == 8, is_aligned=is_aligned)
         is_direct = slot not in self._staged
         # The end of a ragged row is stored the plain way, which stalls a line that is streaming.
         has_few_ends = self.row_length % GRAIN == 0 or self.row_length >= LONG_ROW
