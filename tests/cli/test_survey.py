@@ -109,6 +109,15 @@ def test_a_model_is_weighted_by_size_and_its_weakest_tensor_is_named(capsys, mon
     assert run(capsys, "survey m.safetensors --metric l2")[0] == 2
 
 
+def test_a_model_with_too_many_tensors_says_how_many_were_read(capsys, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_SHAPES", 1)
+    monkeypatch.setattr(sample, "MOST_TENSORS", 2)
+    nc.save("m.safetensors", {"odd": VECTORS[:9]} | dict.fromkeys("abcd", VECTORS))
+    found, rows = survey(capsys, "m.safetensors")
+    assert found["sample"] == "a sample of 76,800 values from 2 tensors (49.6%, seed 0)"
+    assert rows["float16"]["nbytes"] == found["nbytes"] / 2
+
+
 @pytest.mark.parametrize("suffix", ["npy", "parquet"])
 def test_a_large_file_is_sampled_by_the_seed(capsys, monkeypatch, suffix):
     monkeypatch.setattr(sample, "MOST_VECTORS", 256)

@@ -14,8 +14,7 @@ from narrowcast.elementwise.rounding import Rounding
 from narrowcast.elementwise.tile import work_type
 from narrowcast.errors import Error
 from narrowcast.jit import F64, I16, I32, I64, U64, Type
-from narrowcast.sampling import distributions as dists
-from narrowcast.sampling import samplers
+from narrowcast.sampling import distributions as dists, samplers
 from narrowcast.sampling.distributions import DistributionLike
 from narrowcast.sampling.kernel import WIDEST, Header, Steps
 

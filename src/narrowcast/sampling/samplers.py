@@ -86,12 +86,18 @@ class NormalSampler(Sampler):
 
     def _standard(self, draw: Draw) -> Vector:
         """Elements 2n and 2n + 1 are a pair."""
-        width, (indices, is_whole_blocks) = self.work.bits, draw.positions
-        if is_whole_blocks:
-            bits = draw.bits(width)
+
+        def bits_at(positions: Positions) -> Vector:
+            return draw._replace(positions=positions).bits(self.work.bits)
+
+        def in_pairs(positions: Positions) -> Vector:
+            bits = bits_at(positions)
             return interleave(*normal_pair(bits[0::2], bits[1::2]))
-        pair = (draw._replace(positions=Positions(at, False)) for at in (indices & ~1, indices | 1))
-        even, odd = normal_pair(*(each.bits(width) for each in pair))
+
+        if draw.positions.is_consecutive:
+            return draw.positions.from_whole_blocks(in_pairs)
+        indices = draw.positions.indices
+        even, odd = normal_pair(bits_at(Positions(indices & ~1)), bits_at(Positions(indices | 1)))
         return select((indices & 1) == 0, even, odd)
 
 
@@ -178,7 +184,7 @@ class TableSampler(Sampler):
     def sample(self, draw: Draw) -> tuple[Vector, None]:
         period, origin, *_ = draw.parameters
         table, indices = draw.table.view(self.work), draw.later_indices - origin
-        if draw.positions.is_whole_blocks:
+        if draw.positions.is_consecutive:
             return (table + indices[0] % period).load(indices.lanes), None
         places, values = stack(U64, indices.lanes), stack(self.work, indices.lanes)
         places.store(indices)

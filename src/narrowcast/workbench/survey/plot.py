@@ -13,11 +13,8 @@ from narrowcast.workbench.survey.measuring import Row, Survey
 from narrowcast.workbench.survey.recall import NEIGHBOURS
 
 _DARK_GREY = "#555555"
-# How far a label may stand from its point: to a side, and up or down, in points.
-_PLACES = sorted(
-    itertools.product((6, -6, 20, -20, 45, -45), range(-64, 65, 4)),
-    key=lambda place: math.hypot(*place),
-)
+# Where a label may stand from its point: to a side, and up or down, in points.
+_PLACES = list(itertools.product((6, -6, 20, -20, 45, -45), range(-64, 65, 4)))
 
 
 def plot_survey(figure: Any, survey: Survey) -> None:
@@ -62,6 +59,11 @@ def _set_bits_axis(axes: Any, bits: Sequence[float]) -> None:
     axes.set_xlim(min(bits) / 1.15, max(bits) * 1.2)
 
 
+def _places(*, on_left: bool) -> list[tuple[int, int]]:
+    """Nearest first. There is most room above the line of the best, and below it for the rest."""
+    return sorted(_PLACES, key=lambda place: math.hypot(*place) + 8 * ((place[0] < 0) != on_left))
+
+
 def _label(axes: Any, points: Sequence[tuple[Row, float]]) -> None:
     """Give each point the nearest place for its name that is still free."""
     from matplotlib.transforms import Bbox
@@ -80,14 +82,14 @@ def _label(axes: Any, points: Sequence[tuple[Row, float]]) -> None:
         ruler = axes.text(0, 0, row.name, transform=None, **look)
         width, height = ruler.get_window_extent().size
         ruler.remove()
-        for across, up in _PLACES:
+        for across, up in _places(on_left=row.is_best):
             left = x + across * pixels - width * (across < 0)
             box = Bbox.from_bounds(left, y + up * pixels - height / 2, width, height)
             if all(frame.contains(*end) for end in box.get_points()) and not box.count_overlaps(
                 taken
             ):
                 break
-        taken.append(box)
+        taken.append(box.padded(pixels))
         foot = (0 if across > 0 else 1, 0.5)
         leader = {"arrowstyle": "-", "color": "#BBBBBB", "lw": 0.5, "relpos": foot, "shrinkA": 0}
         axes.annotate(

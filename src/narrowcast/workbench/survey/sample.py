@@ -1,5 +1,6 @@
 """The part of a file that a survey works on: all of a small one, and seeded runs of a large one."""
 
+import collections
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -18,12 +19,13 @@ from narrowcast.files.messages import about
 from narrowcast.files.scratch import Scratch
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.layout import Shape
 from narrowcast.streaming.driver import Driver
 from narrowcast.streaming.statistics import statistics
 
-# These keep a survey of any file to a few seconds. Each tensor has a cost of its own.
+# These keep a survey of any file to a few seconds. A tensor takes 10 ms, and a new shape 30 more.
 MOST_VALUES = 1 << 24
-MOST_TENSORS = 256
+MOST_TENSORS, MOST_SHAPES = 256, 32
 MOST_VECTORS = 20_000
 MOST_SCANNED = 1 << 29
 
@@ -71,8 +73,8 @@ def draw_samples(
     source: Source, tensors: Mapping[str, StoredTensor], most_values: int, seed: int
 ) -> list[Sample]:
     """Each tensor gets an equal share, and what a small one leaves goes to the larger ones."""
-    chance, names = random.Random(seed), list(tensors)
-    names = [names[at] for at in spread(len(names), MOST_TENSORS, chance)]
+    chance = random.Random(seed)
+    names = _choose_tensors(tensors, chance)
     samples: dict[str, Sample] = {}
     for name in sorted(names, key=lambda name: tensors[name].codes.size):
         with about(source.subject(name)):
@@ -82,6 +84,16 @@ def draw_samples(
         samples[name] = Sample(name, tensors[name].codes.size, values, int(is_nonfinite.sum()))
         most_values = max(most_values - values.size, _SHORTEST_RUN * (len(names) - len(samples)))
     return [samples[name] for name in names]
+
+
+def _choose_tensors(tensors: Mapping[str, StoredTensor], chance: random.Random) -> list[str]:
+    """Some, or all, of those whose shapes hold the most values."""
+    values: collections.Counter[Shape] = collections.Counter()
+    for tensor in tensors.values():
+        values[tensor.shape] += tensor.codes.size
+    shapes = dict(values.most_common(MOST_SHAPES))
+    names = [name for name, tensor in tensors.items() if tensor.shape in shapes]
+    return [names[at] for at in spread(len(names), MOST_TENSORS, chance)]
 
 
 def with_ends(
