@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -26,6 +27,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(code, page_name(page), "exec"), namespace)
+        elif re.search(r"^cc ", code, re.MULTILINE) and not shutil.which("cc"):
+            pytest.skip("This page needs a C compiler.")
         else:
             done = subprocess.run(["bash", "-e", "-c", code], capture_output=True, text=True)
             assert done.returncode == 0, f"{code}\n{done.stderr}"

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -119,6 +120,7 @@ def test_bad_layers_are_refused(run, line, message):
         ("--requantize tflite_single", False),
     ],
 )
+@pytest.mark.skipif(not shutil.which("cc"), reason="It needs a C compiler.")
 def test_the_example_kernel_passes_a_tflite_case_and_no_other(run, options, is_right):
     run(f"testcase golden 2 2 30 31 3 2 16 --dtype int8 {options}")
     flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-Igolden"]
