@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast import comparison
-from narrowcast.api.shortcuts import Shortcut, Shortcuts, buffers_of, signature, spell
+from narrowcast.api.shortcuts import buffers_of
 from narrowcast.comparison import Comparison, Tolerance
 from narrowcast.comparison.comparing import plan_comparison
 from narrowcast.elementwise.form import Form
@@ -18,6 +18,7 @@ from narrowcast.sampling.filling import array_form
 from narrowcast.tensor import as_operand, as_target
 from narrowcast.tensor.inputs import is_dask
 from narrowcast.tensor.pytorch import is_torch, mark_written
+from narrowcast.tensor.shortcuts import Shortcut, Shortcuts, signature, spell
 
 _randoms: Shortcuts[Any] = Shortcuts()
 _fills: Shortcuts[Any] = Shortcuts()

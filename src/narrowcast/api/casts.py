@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from narrowcast.api.shortcuts import Shortcuts, signature, spell, transfer_shortcut
+from narrowcast.api.shortcuts import transfer_shortcut
 from narrowcast.casting import Cast
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
 from narrowcast.tensor.inputs import is_dask
+from narrowcast.tensor.shortcuts import Shortcuts, signature, spell
 
 _shortcuts: Shortcuts[Any] = Shortcuts()
 

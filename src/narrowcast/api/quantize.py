@@ -2,14 +2,7 @@
 
 from typing import Any
 
-from narrowcast.api.shortcuts import (
-    Shortcut,
-    Shortcuts,
-    buffers_of,
-    signature,
-    spell,
-    transfer_shortcut,
-)
+from narrowcast.api.shortcuts import buffers_of, transfer_shortcut
 from narrowcast.casting import Cast
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
@@ -19,6 +12,7 @@ from narrowcast.quantization.recipes import Mode, ScaleRule
 from narrowcast.quantization.repeat import repeat
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.scales import BlockLike
+from narrowcast.tensor.shortcuts import Shortcut, Shortcuts, signature, spell
 
 _quantizing: Shortcuts[Tensor] = Shortcuts()
 _decoding: Shortcuts[Any] = Shortcuts()
