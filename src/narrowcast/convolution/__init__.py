@@ -5,6 +5,7 @@
 """
 
 from narrowcast.convolution.accuracy import allowed_error
-from narrowcast.convolution.layer import Conv, Plan, conv
+from narrowcast.convolution.layer import Conv, Plan
+from narrowcast.convolution.once import conv
 
 __all__ = ["Conv", "Plan", "allowed_error", "conv"]

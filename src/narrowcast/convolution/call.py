@@ -1,126 +1,134 @@
-"""A layer's call on inputs of one form, worked out once so that repeating it costs microseconds."""
+"""A convolution on inputs of one form, worked out once so that repeating it costs microseconds.
 
-import ctypes
-from collections.abc import Callable, Hashable
+The engine runs it whole wherever it can read and write the arrays. Otherwise it goes a few images
+at a time through copies, so that scratch does not grow with the batch.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from narrowcast.convolution.execution import Engine, channels_last, run_reference
-from narrowcast.convolution.geometry import Geometry
-from narrowcast.convolution.problem import Problem
+from narrowcast.convolution.engine.memory import scratch
+from narrowcast.convolution.engine.schedule import BoxJob
+from narrowcast.convolution.geometry import Geometry, Window
+from narrowcast.convolution.planner import Algorithm, Arithmetic, choose, is_native, plan_job
+from narrowcast.convolution.problem import Loaded, Problem
+from narrowcast.convolution.results import allocator, as_result
 from narrowcast.elementwise.form import Form, Scaling
 from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy, real_values
-from narrowcast.errors import Error
-from narrowcast.jit.launcher import address_of
-from narrowcast.jit.memory import CACHE_LINE
-from narrowcast.tensor import Tensor, as_operand, as_target
-from narrowcast.tensor.outputs import allocator
+from narrowcast.elementwise.transfer import copy, real_values, transfer
+from narrowcast.elementwise.views import permute, view
+from narrowcast.jit import plan_cache
 from narrowcast.tensor.pytorch import is_torch
 
-Allocate = Callable[[], tuple[Any, int]]
-"""Returns a new result and its address."""
+# How many values are copied at a time, unless one image has more.
+_PIECE_VALUES = 1 << 20
 
 
 class Call:
-    def __init__(
-        self, problem: Problem, geometry: Geometry, engine: Engine | None, x: Any, source: Operand
-    ) -> None:
-        """Without an `engine` the reference runs."""
-        self._problem, self._geometry, self._engine = problem, geometry, engine
-        self._source = problem.readable(source).form
-        dtype, scaling = problem.arithmetic.result, problem.result_scaling
-        shape, order = geometry.output_shape, source.form.order
-        self._result = Form.dense(dtype, shape, order, packs=scaling is not None)
-        self._allocate = _allocator(x, self._result, scaling)
-        self._launchers: dict[Form, Callable[[Any, Any], None] | None] = {}
+    """It knows no weight's value, so layers of one shape share it."""
 
-    def __call__(self, source: Operand, out: Any) -> Any:
-        if out is None:
-            result, address = self._allocate()
-            form = self._result
+    def __init__(
+        self,
+        window: Window,
+        source: Form,
+        arithmetic: Arithmetic,
+        algorithm: Algorithm,
+        result_scaling: Scaling[Form] | None,
+        is_prepared: bool,
+        gives_torch: bool,
+    ) -> None:
+        self._geometry, self._arithmetic = window.over(source.shape), arithmetic
+        self.method = choose(self._geometry, arithmetic, algorithm, is_prepared)
+        # Integers are summed as codes, and floats as real values.
+        self._source = source._replace(scaling=None) if arithmetic.is_exact else source
+        shape, packs = self._geometry.output_shape, result_scaling is not None
+        self._result = Form.dense(arithmetic.result, shape, source.order, packs=packs)
+        self._allocate = allocator(self._result._replace(scaling=result_scaling), gives_torch)
+        self._job, self._has_scales = self._plan_job(self._result), packs
+
+    def __call__(self, problem: Problem, loaded: Loaded, source: Operand, out: Any) -> Any:
+        """`loaded` is what `problem.load` gave for this call's method."""
+        if out is not None:
+            self._run_into(problem, loaded, source, as_result(out, self._result, problem.scaling))
+            return out
+        result, address = self._allocate(problem.scaling)
+        if job := self._job:
+            job.run(source.address, address, scratch(job.scratch_bytes), *loaded)
         else:
-            result, target = out, self._as_target(out)
-            address, form = target.address, target.form
-            if source.overlaps(target):
-                codes = copy(
-                    source.scaled(None), Form.dense(source.dtype, source.shape, source.form.order)
-                )
-                self._run_in_pieces(codes.scaled(source.scaling), target)
-                return out
-        if form not in self._launchers:
-            self._launchers[form] = self._launcher(form)
-        if launch := self._launchers[form]:
-            launch(source.address, address)
-        else:
-            self._run_in_pieces(source, as_operand(result).scaled(None))
+            self._run_in_pieces(problem, loaded, source, Operand(self._result, address, result))
         return result
 
-    def _launcher(self, target: Form) -> Callable[[Any, Any], None] | None:
-        order = self._geometry.window.axis_order
-        forms = channels_last(self._source, order), channels_last(target, order)
-        return self._engine.launcher(self._geometry, *forms) if self._engine else None
+    def shortcut(self, like: Any) -> Callable[..., Any] | None:
+        """`run(x, loaded)`, for a new result from a plain NumPy array or PyTorch tensor."""
+        job, allocate, is_array = self._job, self._allocate, type(like) is np.ndarray
+        if job is None or self._has_scales or not (is_array or is_torch(like)):
+            return None
 
-    def _run_in_pieces(self, source: Operand, target: Operand) -> None:
-        if self._engine:
-            self._engine.run_in_pieces(self._geometry, self._problem.readable(source), target)
+        def run(x: Any, loaded: Loaded) -> Any:
+            result, address = allocate(None)
+            job.run(x if is_array else x.data_ptr(), address, scratch(job.scratch_bytes), *loaded)
+            return result
+
+        return run
+
+    def _run_into(self, problem: Problem, loaded: Loaded, source: Operand, target: Operand) -> None:
+        job = self._job if target.form == self._result else self._plan_job(target.form)
+        if source.overlaps(target):
+            form = Form.dense(source.dtype, source.shape, source.form.order)
+            source, job = copy(source.scaled(None), form).scaled(source.scaling), None
+        if job:
+            job.run(source.address, target.address, scratch(job.scratch_bytes), *loaded)
         else:
-            run_reference(self._problem, self._geometry, self._problem.readable(source), target)
+            self._run_in_pieces(problem, loaded, source, target)
 
-    def _as_target(self, out: Any) -> Operand:
-        """A plain array takes a quantized result's codes. A `Tensor` must have its scales."""
-        target = as_target(out, dtype=self._result.dtype, shape=self._result.shape)
-        if target.scaling is None:
-            return target
-        if not _is_same(target.scaling, self._problem.result_scaling):
-            raise Error(
-                "out must have the result's scale and zero point, or be a plain array, but has the "
-                f"scale {Tensor(target).scale} and the zero point {Tensor(target).zero_point}."
+    def _plan_job(self, target: Form) -> BoxJob | None:
+        order = self._geometry.window.axis_order
+        forms = [
+            Form(
+                form.dtype,
+                tuple([form.shape[axis] for axis in order]),
+                tuple([form.strides[axis] for axis in order]),
+                *form[3:],
             )
-        return target.scaled(None)
+            for form in (self._source, target)
+        ]
+        if self.method is None or not all(map(is_native, forms)):
+            return None
+        return plan_job(self._geometry, self._arithmetic, self.method, *forms)
+
+    def _run_in_pieces(
+        self, problem: Problem, loaded: Loaded, source: Operand, target: Operand
+    ) -> None:
+        source = source.scaled(None) if self._arithmetic.is_exact else source
+        for piece, first_image, inputs, outputs in _pieces(self._geometry, source, target):
+            if self.method is None:
+                sums = problem.reference(piece, real_values(inputs), first_image)
+                transfer(Operand.of(sums), outputs)
+                continue
+            if not is_native(inputs.form):
+                inputs = copy(inputs, Form.dense(self._arithmetic.source, inputs.shape))
+            results = outputs
+            if not is_native(outputs.form):
+                results = Operand.empty(Form.dense(outputs.dtype, outputs.shape))
+            job = plan_job(piece, self._arithmetic, self.method, inputs.form, results.form)
+            job.run(inputs.address, results.address, scratch(job.scratch_bytes), *loaded)
+            if results is not outputs:
+                transfer(results, outputs)
 
 
-def scale_key(source: Operand) -> Hashable:
-    """The first scale and zero point, which are all that an exact convolution allows."""
-    parts = source.scaling.parts if source.scaling else ()
-    return tuple(
-        [ctypes.string_at(part.address, part.dtype.itemsize) for part in parts if part.form.size]
-    )
+plan_call = plan_cache(Call)
 
 
-def _is_same(given: Scaling[Operand], wanted: Scaling[Operand] | None) -> bool:
-    def values(scaling: Scaling[Operand]) -> list[Any]:
-        parts = zip(scaling[1:], (1, 0, 1), strict=True)
-        return [real_values(part) if part else default for part, default in parts]
-
-    if wanted is None or given.block != wanted.block:
-        return False
-    return all(np.all(a == b) for a, b in zip(values(given), values(wanted), strict=True))
-
-
-def _allocator(like: Any, form: Form, scaling: Scaling[Operand] | None) -> Allocate:
-    """Results start on a cache line: a kernel's stores, and the next layer's loads, then each
-    touch one line instead of two."""
-    if scaling is None and is_torch(like):
-        new_tensor = allocator(like, form)
-        return lambda: (tensor := new_tensor(), tensor.data_ptr())
-    size = form.dtype.nbytes(form.size) + CACHE_LINE
-    if scaling is None:
-        dtype, strides = form.dtype.numpy, tuple(stride // 8 for stride in form.strides)
-
-        def new_array() -> tuple[Any, int]:
-            room = np.empty(size, np.uint8)
-            start = -(address := address_of(room)) % CACHE_LINE
-            return np.ndarray(form.shape, dtype, room, start, strides), address + start
-
-        return new_array
-    scaled = form._replace(scaling=scaling.map(lambda part: part.form))
-    new_room = np.zeros if form.is_packed else np.empty
-
-    def new_quantized() -> tuple[Any, int]:
-        room = new_room(size, np.uint8)
-        address = -(-address_of(room) // CACHE_LINE) * CACHE_LINE
-        return Tensor(Operand(scaled, address, room, True, scaling)), address
-
-    return new_quantized
+def _pieces(
+    geometry: Geometry, source: Operand, target: Operand
+) -> Iterator[tuple[Geometry, int, Operand, Operand]]:
+    """Runs of images, with the first one's number, and views whose channels are last."""
+    operands = [permute(each, geometry.window.axis_order) for each in (source, target)]
+    images = max(1, _PIECE_VALUES // max(1, *(math.prod(each.shape[1:]) for each in operands)))
+    for first in range(0, geometry.batch if target.form.size else 0, images):
+        picked = range(first, min(first + images, geometry.batch))
+        inputs, outputs = (view(each, [picked, *map(range, each.shape[1:])]) for each in operands)
+        yield geometry._replace(batch=len(picked)), first, inputs, outputs

@@ -1,8 +1,8 @@
 """Direct convolution for groups so small that one vector holds several: depthwise above all.
 
 There is no matrix to multiply, so vectors run along the channels, and a strip of neighbouring
-outputs shares its loads. A table holds the address of each pixel under the strip, or of a row of
-zeros, so borders need no code of their own and the input is read where it lies.
+outputs shares its loads. A table holds the address of each pixel under the strip, or of a pixel of
+padding, so borders need no code of their own and the input is read where it lies.
 """
 
 import itertools
@@ -22,11 +22,13 @@ from narrowcast.convolution.engine.method import (
     Program,
     Work,
     box_kernel,
+    fill,
     grid,
     offset,
+    repeat,
 )
 from narrowcast.convolution.engine.packing import Packer
-from narrowcast.convolution.engine.product import activate
+from narrowcast.convolution.engine.product import activate, is_clamped
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import (
@@ -38,7 +40,6 @@ from narrowcast.jit import (
     Vector,
     constant,
     current_target,
-    loop,
     select,
     target,
     when,
@@ -58,6 +59,7 @@ _MOST_TERMS_OF_WIDE_FILTERS = 1024
 class _Strip(NamedTuple):
     """The shape of the unrolled code."""
 
+    inputs: Type
     type: Type
     run: int
     """The taps that are taken together: a row of the kernel, or one."""
@@ -86,7 +88,7 @@ class _Settings(NamedTuple):
     input_steps: Quad
     output_steps: Quad
     table: Word
-    zeros: Word
+    padding: Word
 
 
 class Depthwise(Method):
@@ -107,7 +109,7 @@ class Depthwise(Method):
         self.channels = Channels(vectors, self.lanes // filters * inputs, self.lanes, self.lanes)
         is_run = window.dilation[-1] == 1 and window.kernel[-1] * inputs <= _LONGEST_RUN
         run = window.kernel[-1] if is_run else 1
-        self._strip = _Strip(dot.sums, run, window.stride[-1], inputs, filters)
+        self._strip = _Strip(dot.inputs, dot.sums, run, window.stride[-1], inputs, filters)
         self._packer = Packer(dot, self.channels, (window.filters, inputs, window.taps), 1)
         runs, loads = window.taps // run, 2 * len(self._strip.columns) + run
         self._vector_cycles = runs * inputs * max(STRIP * run, loads) / 2 + 2 * STRIP
@@ -147,7 +149,7 @@ class Depthwise(Method):
             input_steps=frame.input_steps,
             output_steps=frame.output_steps,
             table=areas.add(len(runs) * self._strip.entries * I64.bytes),
-            zeros=areas.add(frame.largest.groups * self.cpu.vector_bytes),
+            padding=areas.add(frame.largest.groups * self.cpu.vector_bytes),
         )
         return Program(_depthwise.address(strip=self._strip), settings, areas.size)
 
@@ -157,18 +159,16 @@ def _depthwise(planned: Pointer, given: Pointer, *, strip: _Strip) -> None:
     settings, box = read(_Settings, planned), read(Box, given)
     type, lanes = strip.type, target().vector_bytes // strip.type.bytes
     low, high = (box.limits.view(type)[end] for end in range(2))
-    is_clamped = low.is_finite() | high.is_finite()
-    for vector in loop(box.groups):
-        zeros = (box.scratch + settings.zeros).view(type) + vector * lanes
-        zeros.store(constant(0, type, lanes))
+    has_limits = is_clamped(box.limits.view(type))
+    fill(box.scratch + settings.padding, box.groups * lanes * strip.inputs.bytes, box.padding)
     for row in grid(box.counts[:-1]):
-        for column in loop(0, box.counts[-1], STRIP):
+        for column in repeat(0, box.counts[-1], STRIP):
             _list_pixels(strip, settings, box, (*row, column))
             output = box.output + offset((*row, column), settings.output_steps)
             last = box.counts[-1] - 1 - column
-            for vector in loop(box.groups):
+            for vector in repeat(0, box.groups):
                 sums = _sums(strip, settings, box, vector)
-                with when(is_clamped):
+                with when(has_limits):
                     for total in sums:
                         total.value = activate(total.value, low, high)
                 for each, total in enumerate(sums):
@@ -180,16 +180,16 @@ def _depthwise(planned: Pointer, given: Pointer, *, strip: _Strip) -> None:
 def _list_pixels(strip: _Strip, settings: _Settings, box: Box, index: Sequence[Vector]) -> None:
     corner = [at * stride for at, stride in zip(index, settings.strides, strict=True)]
     padded = [*strip.columns, *[0] * strip.entries][: strip.entries]
-    columns, zeros = constant(padded, I64), (box.scratch + settings.zeros).address()
+    columns, padding = constant(padded, I64), (box.scratch + settings.padding).address()
     first = (box.input + offset(corner, settings.input_steps)).address()
     addresses = columns * settings.input_steps[-1] + first
-    for run in loop(settings.run_count):
+    for run in repeat(0, settings.run_count):
         depth, row, column, distance = (settings.runs.view(I64)[4 * run + n] for n in range(4))
         is_inside = [
             (box.origins[axis] + corner[axis] + at).view(U64) < box.sizes[axis].view(U64)
             for axis, at in ((1, depth), (2, row), (3, columns + column))
         ]
-        entries = select(is_inside[0] & is_inside[1] & is_inside[2], addresses + distance, zeros)
+        entries = select(is_inside[0] & is_inside[1] & is_inside[2], addresses + distance, padding)
         ((box.scratch + settings.table).view(I64) + run * strip.entries).store(entries)
 
 
@@ -202,7 +202,7 @@ def _sums(strip: _Strip, settings: _Settings, box: Box, vector: Vector) -> list[
     )
     inputs, run_weights = lanes // strip.group_filters * channels, strip.run * channels * lanes
     sums = [Variable((box.bias.view(type) + vector * lanes).load(lanes)) for _ in range(STRIP)]
-    for run in loop(settings.run_count):
+    for run in repeat(0, settings.run_count):
         table = (box.scratch + settings.table).view(I64) + run * strip.entries
         number = (box.first_group + vector) * settings.run_count + run
         packed = box.weights.view(type) + number * run_weights
@@ -213,7 +213,8 @@ def _sums(strip: _Strip, settings: _Settings, box: Box, vector: Vector) -> list[
                 for tap in range(strip.run)
             ]
             for entry, column in enumerate(strip.columns):
-                pixel = (table.pointer(entry, type) + vector * inputs).load(inputs)[picks]
+                pixel = (table.pointer(entry, strip.inputs) + vector * inputs).load(inputs)
+                pixel = pixel.to(type)[picks]
                 for each, total in enumerate(sums):
                     if 0 <= (tap := column - each * strip.stride) < strip.run:
                         total.value = multiply_add(pixel, weights[tap], total.value)

@@ -25,6 +25,7 @@ from narrowcast.convolution.engine.method import (
     Work,
     box_kernel,
     offset,
+    repeat,
 )
 from narrowcast.convolution.engine.packing import Packer
 from narrowcast.convolution.engine.product import SPARE_ROWS, Operands, Product, Tile, list_offsets
@@ -32,9 +33,6 @@ from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import I64, Pointer, Vector, loop, target
 from narrowcast.jit.dot import Dot
-
-# Weights up to this size stay in the first cache, so each tile of rows can meet all of them.
-_RESIDENT_BYTES = 16 << 10
 
 
 class Windows(NamedTuple):
@@ -120,8 +118,6 @@ class Direct(Method):
     def _block_rows(self, work: Work) -> int:
         """As many rows as keep their inputs in the second cache while the panels go by."""
         rows = self.register_tile.rows
-        if work.panels * self.packer.panel_bytes <= _RESIDENT_BYTES:
-            return 4 * rows
         fresh = min(self.window.taps, 2 * math.prod(self.window.stride)) * self.channels.inputs
         row_bytes = fresh * self.dot.inputs.bytes + self.channels.panel_width * self.dot.sums.bytes
         most = min(max(cache_bytes(self.cpu) // 2 // row_bytes, 8 * rows), 32 * rows)
@@ -196,7 +192,7 @@ class Im2col(Direct):
 def _direct(planned: Pointer, given: Pointer) -> None:
     windows, box = read(Windows, planned), read(Box, given)
     rows = windows.list_all(box)
-    for group in loop(box.groups):
+    for group in repeat(0, box.groups):
         windows.product.run(windows.operands(box, group, rows))
 
 
@@ -207,7 +203,7 @@ def _im2col(planned: Pointer, given: Pointer) -> None:
     rows = windows.list_all(box)
     patches, patch_offsets = box.scratch + settings.patches, box.scratch + settings.patch_offsets
     list_offsets(patch_offsets, [rows], [settings.segments * size])
-    for group in loop(box.groups):
+    for group in repeat(0, box.groups):
         operands = windows.operands(box, group, rows)
         for row in loop(rows):
             window = operands.input + operands.input_offsets.view(I64)[row]

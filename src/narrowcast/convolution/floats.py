@@ -9,7 +9,14 @@ from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.geometry import Geometry
 from narrowcast.convolution.planner import Arithmetic
-from narrowcast.convolution.problem import Arguments, Problem, pack_constants
+from narrowcast.convolution.problem import (
+    Arguments,
+    Limits,
+    Loaded,
+    Problem,
+    limits_array,
+    zero_bias,
+)
 from narrowcast.convolution.reference import window_sums
 from narrowcast.dtypes import FLOAT32, FLOAT64, DType
 from narrowcast.elementwise.form import Form
@@ -21,6 +28,7 @@ from narrowcast.jit.dot import Dot
 
 # Beyond this even the totals of short runs add up to more error than the accuracy rule allows.
 _MOST_FLOAT32_TERMS = 1 << 16
+_SINGLE, _DOUBLE = Dot.of_floats(F32), Dot.of_floats(F64)
 
 
 class FloatProblem(Problem):
@@ -38,18 +46,21 @@ class FloatProblem(Problem):
             )
         is_double = dtype is FLOAT64 or arguments.window.terms > _MOST_FLOAT32_TERMS
         result = dtype if dtype.bits >= 16 else FLOAT32
-        self.arithmetic = Arithmetic(dtype, Dot.of_floats(F64 if is_double else F32), result)
+        self.arithmetic = Arithmetic(dtype, _DOUBLE if is_double else _SINGLE, result)
         self._arguments, self._work = arguments, FLOAT64 if is_double else FLOAT32
 
-    def readable(self, source: Operand) -> Operand:
-        return source
+    @property
+    def takes_weights_as_they_are(self) -> bool:
+        operands = self._arguments.weight, self._arguments.bias
+        return all(_is_in(operand, self._work) for operand in operands if operand)
 
     def weights(self, method: Method) -> NDArray[Any]:
         return _as(self._arguments.weight, self._work)
 
-    def constants(self, method: Method) -> tuple[Bytes, int, int]:
-        bias = self._arguments.bias and _as(self._arguments.bias, self._work)
-        return pack_constants(method, self._arguments.activation, bias), 0, 0
+    def load(self, method: Method, packed: Bytes) -> Loaded:
+        bias = self._arguments.bias
+        values = _as(bias, self._work) if bias else None
+        return load_floats(method, packed, values, self._arguments.activation)
 
     def reference(self, geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
         sums = window_sums(geometry, x, real_values(self._arguments.weight))
@@ -59,8 +70,20 @@ class FloatProblem(Problem):
         return sums.clip(*self._arguments.activation)
 
 
+def load_floats(
+    method: Method, packed: Bytes, bias: NDArray[Any] | None, activation: Limits
+) -> Loaded:
+    padded = zero_bias(method)
+    if bias is not None:
+        padded[: len(bias)] = bias
+    return packed, padded, limits_array(activation, method.dot.sums.bits), 0, 0
+
+
+def _is_in(operand: Operand, dtype: DType) -> bool:
+    return operand.dtype is dtype and not (operand.scaling or operand.form.is_swapped)
+
+
 def _as(operand: Operand, dtype: DType) -> NDArray[Any]:
-    form = operand.form
-    if form.dtype is not dtype or form.scaling or form.is_swapped:
-        operand = copy(operand, Form.dense(dtype, form.shape))
+    if not _is_in(operand, dtype):
+        operand = copy(operand, Form.dense(dtype, operand.shape))
     return operand.to_numpy()

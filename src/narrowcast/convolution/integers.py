@@ -14,7 +14,14 @@ from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.geometry import Geometry
 from narrowcast.convolution.planner import Arithmetic
-from narrowcast.convolution.problem import Arguments, Problem, pack_constants, read_activation
+from narrowcast.convolution.problem import (
+    Arguments,
+    Loaded,
+    Problem,
+    limits_array,
+    read_activation,
+    zero_bias,
+)
 from narrowcast.convolution.reference import window_sums
 from narrowcast.convolution.requantization import Integers, Requantization
 from narrowcast.dtypes import INT8, INT32, DType
@@ -50,10 +57,10 @@ class IntegerProblem(Problem):
 
         is_requantized = arguments.output_scale is not None
         result = source.dtype if is_requantized else INT32
-        self.result_scaling = self._result_scaling(source, result, sum_scales)
+        self.scaling = self._result_scaling(source, result, sum_scales)
         output = (1.0, 0)
         if is_requantized:
-            scales, zero_points = _parts(self.result_scaling, 1)
+            scales, zero_points = _parts(self.scaling, 1)
             output = float(scales[0]), int(zero_points[0])
         self.requantization = Requantization.of(
             arguments.rule if is_requantized else None,
@@ -102,18 +109,16 @@ class IntegerProblem(Problem):
         sums: Integers = weights.reshape(window.filters, window.terms).sum(axis=1, dtype=np.int64)
         return sums
 
-    def readable(self, source: Operand) -> Operand:
-        return source.scaled(None)
-
     def weights(self, method: Method) -> NDArray[Any]:
         return np.asarray(self._weights, _numpy_type(method.dot.weights))
 
-    def constants(self, method: Method) -> tuple[Bytes, NDArray[Any], int]:
+    def load(self, method: Method, packed: Bytes) -> Loaded:
         entry, _ = self.arithmetic.conversions(method)
         zero = self._zero_point + entry.shift
         table = self.requantization.table(self._bias - zero * self._filter_sums(self._weights))
-        padding = np.full(method.dot.depth, zero, _numpy_type(entry.work)).view(np.int32)
-        return pack_constants(method, read_activation(None), None), table, int(padding[0])
+        padding = np.full(32 // entry.work.bits, zero, _numpy_type(entry.work)).view(np.int32)
+        no_limits = limits_array(read_activation(None), 32)
+        return packed, zero_bias(method), no_limits, table, int(padding[0])
 
     def reference(self, geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
         centred = x.astype(np.int16) - self._zero_point

@@ -1,29 +1,32 @@
-"""`conv` and `Conv`."""
+"""`Conv`: a layer whose weights are laid out once."""
 
-from collections.abc import Hashable
+import ctypes
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, SupportsIndex
 
 from narrowcast import dtypes
-from narrowcast.convolution.call import Call, scale_key
+from narrowcast.convolution.call import Call, plan_call
 from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
-from narrowcast.convolution.execution import Engine
 from narrowcast.convolution.floats import FloatProblem
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
 from narrowcast.convolution.integers import IntegerProblem, is_small_integer
 from narrowcast.convolution.planner import ALGORITHMS, Algorithm, choose, obstacle
 from narrowcast.convolution.problem import Arguments, Limits, Problem, read_activation
 from narrowcast.convolution.requantization import RULES, Requantization, Rule
-from narrowcast.elementwise.form import Form
+from narrowcast.elementwise.form import Form, Scaling
 from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.transfer import copy
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape, ShapeLike, as_shape
 from narrowcast.tensor import as_operand
+from narrowcast.tensor.pytorch import is_torch
+from narrowcast.tensor.shortcuts import signature
 
 # How many forms and scales of input a layer remembers.
-_CACHED_CALLS = 64
+_REMEMBERED = 64
 
 
 class Plan(NamedTuple):
@@ -95,12 +98,21 @@ class Conv:
         self._forget()
 
     def __call__(self, x: Any, out: Any = None) -> Any:
+        quick_key: Any = signature(x), _settings()
+        if out is None and (shortcut := self._shortcuts.get(quick_key)):
+            return shortcut(x)
         source = as_operand(x)
-        key: Any = source.form, source.scaling and scale_key(source), type(x), _settings()
-        call = self._calls.get(key)
-        if call is None:
-            call = _remember(self._calls, key, self._make_call(x, source))
-        return call(source, out)
+        key: Any = source.form, source.scaling and _scale_key(source.scaling), type(x), _settings()
+        if (bound := self._calls.get(key)) is None:
+            problem = self._problem(source)
+            call = self._call(problem, x, source)
+            loaded = (
+                problem.load(call.method, self._pack(problem, call.method)) if call.method else ()
+            )
+            bound = _remember(self._calls, key, functools.partial(call, problem, loaded))
+            if quick_key[0] and (run := call.shortcut(x)):
+                _remember(self._shortcuts, quick_key, functools.partial(run, loaded=loaded))
+        return bound(source, out)
 
     def plan(self, shape: ShapeLike, dtype: object = None) -> Plan:
         """What will run. The type is float32 by default, or int8 if the layer requantizes.
@@ -112,7 +124,8 @@ class Conv:
         geometry = self._arguments.window.over(as_shape(shape))
         form = Form.dense(dtypes.dtype(dtype or default), as_shape(shape))
         problem = self._problem(Operand(form, 0, None), checks_scales=False)
-        method, window = self._choose(geometry, problem), geometry.window
+        method = choose(geometry, problem.arithmetic, self._algorithm(problem), is_prepared=True)
+        window = geometry.window
         usable = tuple(a for a in ALGORITHMS[1:] if not obstacle(a, window, problem.arithmetic))
         if method is None:
             return Plan("reference", "plain sums in float64", geometry, usable)
@@ -140,7 +153,8 @@ class Conv:
         self._forget()
 
     def _forget(self) -> None:
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: dict[Hashable, Callable[[Operand, Any], Any]] = {}
+        self._shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
         self._packed: dict[Hashable, Bytes] = {}
 
     def _keep(self, array: Any, name: str) -> Operand:
@@ -158,74 +172,25 @@ class Conv:
             arguments = arguments._replace(bias=arguments.bias.scaled(None))
         return IntegerProblem(arguments, source)
 
-    def _choose(self, geometry: Geometry, problem: Problem) -> Method | None:
-        method = choose(geometry, problem.arithmetic, self._arguments.algorithm, self._is_prepared)
-        return method if problem.fits_kernels else None
+    def _algorithm(self, problem: Problem) -> Algorithm:
+        return self._arguments.algorithm if problem.fits_kernels else "reference"
 
-    def _make_call(self, x: Any, source: Operand) -> Call:
-        geometry, problem = self._arguments.window.over(source.shape), self._problem(source)
-        if (method := self._choose(geometry, problem)) is None:
-            return Call(problem, geometry, None, x, source)
+    def _call(self, problem: Problem, x: Any, source: Operand) -> Call:
+        return plan_call(
+            self._arguments.window,
+            source.form,
+            problem.arithmetic,
+            self._algorithm(problem),
+            problem.scaling and problem.scaling.map(lambda part: part.form),
+            self._is_prepared,
+            is_torch(x),
+        )
+
+    def _pack(self, problem: Problem, method: Method) -> Bytes:
         key = method.cpu, method.dot, method.description, problem.arithmetic.is_exact
-        if (packed := self._packed.get(key)) is None:
-            packed = _remember(self._packed, key, method.pack(problem.weights(method)))
-        return Call(problem, geometry, Engine(problem, method, packed), x, source)
-
-
-class _Once(Conv):
-    """For one call: the weights are read where they lie, and laying them out counts as a cost."""
-
-    _is_prepared = False
-
-    def _keep(self, array: Any, name: str) -> Operand:
-        return as_operand(array, name)
-
-
-def conv(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    stride: ShapeLike = 1,
-    padding: PaddingLike = 0,
-    dilation: ShapeLike = 1,
-    groups: SupportsIndex = 1,
-    channel_axis: SupportsIndex = 1,
-    activation: str | Limits | None = None,
-    algorithm: Algorithm = "auto",
-    output_scale: Any = None,
-    output_zero_point: Any = None,
-    requantize: Rule = "onnx",
-    out: Any = None,
-) -> Any:
-    """Cross-correlate in 1, 2 or 3 dimensions, with PyTorch's shapes.
-
-    `x` is (N, C, ...), or (N, ..., C) with `channel_axis=-1`; `weight` is (O, C / groups, ...).
-    `padding` is a number, a number or a (before, after) pair for each axis, "valid" or "same".
-    `activation` is "relu", "relu6" or a (low, high) clamp.
-
-    Integers of at most 8 bits give exact int32 sums. With `output_scale` and `output_zero_point`
-    these become a quantized `Tensor` of x's type, under the rule `requantize`.
-
-    >>> conv([[[1.0, 2.0, 3.0]]], [[[1.0, -2.0]]], [4.0], activation="relu")
-    array([[[1., 0.]]])
-    """
-    layer = _Once(
-        weight,
-        bias,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-        channel_axis=channel_axis,
-        activation=activation,
-        algorithm=algorithm,
-        output_scale=output_scale,
-        output_zero_point=output_zero_point,
-        requantize=requantize,
-    )
-    source = as_operand(x)
-    return layer._make_call(x, source)(source, out)
+        if key not in self._packed:
+            _remember(self._packed, key, method.pack(problem.weights(method)))
+        return self._packed[key]
 
 
 @plan_cache
@@ -234,8 +199,14 @@ def _settings() -> object:
     return object()
 
 
+def _scale_key(scaling: Scaling[Operand]) -> Hashable:
+    """The first scale and zero point, which are all that an exact convolution allows."""
+    parts = [part for part in scaling[1:] if part and 0 not in part.form.shape]
+    return tuple([ctypes.string_at(part.address, part.form.dtype.itemsize) for part in parts])
+
+
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(cache) >= _CACHED_CALLS:
+    if len(cache) >= _REMEMBERED:
         cache.clear()
     cache[key] = value
     return value

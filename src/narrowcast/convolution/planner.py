@@ -16,7 +16,7 @@ from narrowcast.convolution.winograd import method as winograd
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.form import Form
 from narrowcast.errors import Error
-from narrowcast.jit import F32, get_num_threads, plan_cache
+from narrowcast.jit import F32, I8, U8, get_num_threads, plan_cache
 from narrowcast.jit.dot import Dot
 
 Algorithm = Literal["auto", "im2col", "direct", "winograd", "reference"]
@@ -94,7 +94,9 @@ def is_native(form: Form) -> bool:
 @plan_cache
 def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
     dot = arithmetic.dot
-    lanewise = Dot.of_floats(F32) if arithmetic.is_exact else dot
+    # Bytes are multiplied lane by lane fastest as floats.
+    codes = I8 if arithmetic.source.is_signed else U8
+    lanewise = Dot(codes, F32, F32) if arithmetic.is_exact else dot
     is_accurate = not arithmetic.is_exact or window.terms <= _EXACT_FLOAT32_TERMS
     is_depthwise = is_accurate and Depthwise.suits(window, lanewise.sums)
     methods: list[Method] = [

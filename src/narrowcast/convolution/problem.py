@@ -1,14 +1,14 @@
 """A layer's checked arguments, and what they come to for one type of input."""
 
 import abc
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.boxes import BIAS_OFFSET
-from narrowcast.convolution.engine.memory import Bytes, aligned
+from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Algorithm, Arithmetic
@@ -18,6 +18,8 @@ from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error, check_choice
 
 Limits = tuple[float, float]
+Loaded = tuple[Any, ...]
+"""A job's `Buffers` from the weights on."""
 
 _ACTIVATIONS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 
@@ -55,35 +57,31 @@ class Problem(abc.ABC):
     """What to compute for inputs of one type and scale. There are a float and an integer kind."""
 
     arithmetic: Arithmetic
-    result_scaling: Scaling[Operand] | None = None
+    scaling: Scaling[Operand] | None = None
+    """The result's."""
     fits_kernels = True
     """False if only the reference is sure to be right."""
-
-    @abc.abstractmethod
-    def readable(self, source: Operand) -> Operand:
-        """The input as it is summed."""
 
     @abc.abstractmethod
     def weights(self, method: Method) -> NDArray[Any]:
         """In the type that `method` multiplies."""
 
     @abc.abstractmethod
-    def constants(self, method: Method) -> tuple[Bytes, NDArray[Any] | int, int]:
-        """The last three of a job's `Buffers`."""
+    def load(self, method: Method, packed: Bytes) -> Loaded:
+        """The weights, as `method` has packed them, with all else that its kernels read."""
 
     @abc.abstractmethod
     def reference(self, geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
         """The results for some images, before they are rounded to their type. Channels are last."""
 
 
-def pack_constants(method: Method, limits: Limits, bias: NDArray[Any] | None) -> Bytes:
-    """The limits and the bias in the type of the sums, with room for a last panel to run on."""
-    size, filters = method.dot.sums.bytes, method.window.filters
-    constants = aligned(BIAS_OFFSET + (filters + method.channels.panel_width) * size)
-    constants.fill(0)
-    values = constants.view(f"f{size}")
+def zero_bias(method: Method) -> NDArray[Any]:
+    """With room for a last panel to run on."""
+    size = method.window.filters + method.channels.panel_width
+    return np.zeros(size, np.float32 if method.dot.sums.bits == 32 else np.float64)
+
+
+@functools.lru_cache
+def limits_array(limits: Limits, bits: int) -> NDArray[Any]:
     with np.errstate(over="ignore"):
-        values[:2] = limits
-    if bias is not None:
-        values[BIAS_OFFSET // size :][:filters] = bias
-    return constants
+        return np.array(limits, f"float{bits}")

@@ -33,7 +33,7 @@ class Dot(NamedTuple):
     @property
     def depth(self) -> int:
         """The values in a word."""
-        return self.sums.bits // self.inputs.bits
+        return self.sums.bits // self.weights.bits
 
     def is_fused(self, cpu: Target) -> bool:
         """Whether it is one instruction, and so needs no register for the products."""

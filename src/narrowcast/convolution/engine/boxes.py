@@ -3,28 +3,21 @@
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
-from narrowcast.convolution.engine.method import AXES, Box, grid, offset
+from narrowcast.convolution.engine.method import AXES, Box, fill, grid, offset, repeat
 from narrowcast.convolution.engine.movers import Run
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.jit import (
-    I32,
     I64,
     Pointer,
     Variable,
     Vector,
     constant,
-    loop,
     minimum,
     select,
-    target,
     task_kernel,
     when,
 )
 from narrowcast.jit.arithmetic import clamp
-from narrowcast.jit.memory import CACHE_LINE
-
-# The constants are the activation's two limits, and then from this offset on the bias.
-BIAS_OFFSET = CACHE_LINE
 
 
 class Buffers(NamedTuple):
@@ -34,7 +27,8 @@ class Buffers(NamedTuple):
     target: Address
     scratch: Address
     weights: Address
-    constants: Address
+    bias: Address
+    limits: Address
     table: Address
     """Whatever the exit's conversion needs."""
     padding: Word
@@ -132,8 +126,9 @@ def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -
         input=slab.where(is_staged, in_place),
         output=sums.where(exit.is_staged != 0, destination),
         weights=buffers.weights,
-        bias=buffers.constants + (BIAS_OFFSET + first_output * layout.sum_bytes),
-        limits=buffers.constants,
+        bias=buffers.bias + first_output * layout.sum_bytes,
+        limits=buffers.limits,
+        padding=buffers.padding,
         scratch=scratch + layout.method_offset,
         counts=tuple(share.length for share in shares),
         origins=tuple(select(is_staged, 0, origin) for origin in origins),
@@ -190,14 +185,14 @@ def _stage(
     *outer, width = layout.courses
     span, step = spans[-1], width.input_step
     for from_row, to_row, is_inside in _slab_rows(outer, origins, spans):
-        for piece in loop(width.pieces):
+        for piece in repeat(0, width.pieces):
             origin, row = (
                 origins[-1] + piece * width.dilation,
                 slab + (to_row + piece * width.piece_length * step),
             )
             start = select(is_inside, clamp(-origin, 0, span), span)
             stop = clamp(width.size - origin, start, span)
-            _fill(row, start * step, buffers.padding)
+            fill(row, start * step, buffers.padding)
             with when(start < stop):
                 memory = source + (from_row + (origin + start) * width.source_step)
                 run = Run(
@@ -211,7 +206,7 @@ def _stage(
                     0,
                 )
                 layout.entry.mover.call(write(run))
-            _fill(row + stop * step, (span - stop) * step, buffers.padding)
+            fill(row + stop * step, (span - stop) * step, buffers.padding)
 
 
 def _slab_rows(
@@ -231,13 +226,6 @@ def _slab_rows(
                 slab + (piece * course.piece_length + at) * course.input_step,
                 is_inside & (place >= 0) & (place < course.size),
             )
-
-
-def _fill(memory: Pointer, size: Vector, padding: Vector) -> None:
-    """It may write up to a vector too far, into what is staged next."""
-    vector_bytes = target().vector_bytes
-    for at in loop(0, size, vector_bytes):
-        (memory + at).view(I32).store(padding.to(I32).broadcast(vector_bytes // I32.bytes))
 
 
 def _move_out(layout: Layout, corner: Run, box: Box) -> None:

@@ -10,8 +10,22 @@ from numpy.typing import NDArray
 from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.geometry import Geometry, Window
-from narrowcast.jit import POINTER, Vector, current_target, kernel, loop
+from narrowcast.jit import (
+    I32,
+    MASK,
+    POINTER,
+    Pointer,
+    Variable,
+    Vector,
+    constant,
+    current_target,
+    kernel,
+    loop,
+    loop_while,
+    target,
+)
 from narrowcast.jit.dot import Dot
+from narrowcast.jit.vector import Value
 from narrowcast.layout import Shape
 
 AXES = 4
@@ -99,6 +113,7 @@ class Box(NamedTuple):
     bias: Address
     limits: Address
     """The activation's low and high ends."""
+    padding: Word
     scratch: Address
     counts: Quad
     origins: Quad
@@ -148,14 +163,30 @@ class Method(abc.ABC):
     def program(self, frame: Frame) -> Program: ...
 
 
+def repeat(start: Value, stop: Vector, step: Value = 1) -> Iterator[Vector]:
+    """`loop`, for a range that is never empty. It is tighter, and quicker to compile."""
+    counter, goes_on = Variable(start), Variable(constant(1, MASK))
+    with loop_while(lambda: goes_on.value):
+        yield counter.value
+        counter.value += step
+        goes_on.value = counter.value < stop
+
+
 def grid(counts: Sequence[Vector]) -> Iterator[tuple[Vector, ...]]:
-    """Nested loops in a kernel, the last axis innermost."""
+    """Nested loops in a kernel, the last axis innermost. No count is 0."""
     if not counts:
         yield ()
         return
-    for first in loop(counts[0]):
+    for first in repeat(0, counts[0]):
         for others in grid(counts[1:]):
             yield first, *others
+
+
+def fill(memory: Pointer, size: Vector, padding: Vector) -> None:
+    """Write `size` bytes of padding, and perhaps up to a vector more."""
+    vector_bytes = target().vector_bytes
+    for at in loop(0, size, vector_bytes):
+        (memory + at).view(I32).store(padding.to(I32).broadcast(vector_bytes // I32.bytes))
 
 
 def offset(index: Sequence[Any], steps: Sequence[Any]) -> Any:

@@ -8,15 +8,19 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from narrowcast.convolution.engine.method import repeat
 from narrowcast.convolution.engine.records import Address, Word, read
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.decoder import code_type, decode
 from narrowcast.elementwise.encoder import encode
 from narrowcast.jit import (
+    I64,
     POINTER,
     Pointer,
     Type,
+    Variable,
     Vector,
+    constant,
     kernel,
     loop,
     maximum,
@@ -129,10 +133,16 @@ def move_pixels(given: Pointer, *, conversion: Conversion, is_exit: bool) -> Non
         else:
             scratch.store(convert(memory.load(STEP, count), channel))
 
-    for count in _whole_or_short(channels, STEP):
-        for pixel in loop(pixels):
-            for channel in _overlapping(channels, STEP):
-                move(pixel, channel, count)
+    # Short pixels that follow each other move as whole vectors too, but for the last few.
+    is_dense = run.memory_step == channels * stored.bytes
+    whole = Variable(pixels)
+    with when(channels < STEP):
+        whole.value = select(is_dense, maximum(pixels - constant(STEP, I64) // channels, 0), 0)
+    for pixel in loop(whole.value):
+        for channel in _overlapping(channels, STEP):
+            move(pixel, channel, None)
+    for pixel in loop(whole.value, pixels):
+        move(pixel, constant(0, I64), channels)
 
 
 @kernel(POINTER)
@@ -170,5 +180,5 @@ def _whole_or_short(size: Vector, lanes: int) -> Iterator[Vector | None]:
 def _overlapping(size: Vector, lanes: int) -> Iterator[Vector]:
     """The start of each vector. The last steps back over its neighbour, so as to be whole."""
     last = maximum(size - lanes, 0)
-    for start in loop(0, size, lanes):
+    for start in repeat(0, size, lanes):
         yield minimum(start, last)

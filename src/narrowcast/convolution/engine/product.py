@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from narrowcast.convolution.engine.memory import round_up
-from narrowcast.convolution.engine.method import grid, offset
+from narrowcast.convolution.engine.method import grid, offset, repeat
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.jit import (
     I64,
@@ -61,18 +61,15 @@ class Tile(NamedTuple):
 
         def cost(tile: Tile) -> tuple[float, int]:
             width = tile.vectors * lanes
-            waste = round_up(filters, width) * (1.05 if filters % width else 1)
-            return waste * tile.step_cycles(tile.rows) / (tile.rows * width), tile.loads
+            # A last panel that is not whole sends all the sums through scratch.
+            columns = round_up(filters, width) * (1.05 if filters % width else 1)
+            return round(columns * tile.step_cycles(tile.rows) / (tile.rows * width), 6), -tile.area
 
-        return min(tiles, key=lambda tile: (round(cost(tile)[0], 6), -tile.area / tile.loads))
+        return min(tiles, key=cost)
 
     @property
     def area(self) -> int:
         return self.rows * self.vectors
-
-    @property
-    def loads(self) -> int:
-        return self.rows + self.vectors
 
     def step_cycles(self, rows: int) -> float:
         """For one word of each row."""
@@ -94,7 +91,7 @@ class Product(NamedTuple):
 
     kernel: Address
     segments: Address
-    """For each: its offset in a row, its bytes, and its offset in a panel."""
+    """For each: where it starts and ends in a row, and its offset in a panel."""
     segment_count: Word
     chunk_segments: Word
     panel_bytes: Word
@@ -117,7 +114,7 @@ class Product(NamedTuple):
         cuts = np.arange(pieces + 1) * words // pieces
         table = np.empty((len(starts), pieces, 3), np.int64)
         table[..., 0] = np.add.outer(starts, cuts[:-1] * word)
-        table[..., 1] = np.diff(cuts) * word
+        table[..., 1] = np.add.outer(starts, cuts[1:] * word)
         table[..., 2] = np.add.outer(np.arange(len(starts)) * words, cuts[:-1]) * panel_step
         count, panel_bytes = len(starts) * pieces, len(starts) * words * panel_step
         chunks = -(-count // max(1, chunk_words // words))
@@ -150,11 +147,15 @@ def list_offsets(table: Pointer, counts: Sequence[Vector], steps: Sequence[Vecto
     ramp = lane_numbers(I64, lanes) * steps[-1]
     for index in grid(counts[:-1]):
         offsets = Variable(ramp + offset(index, steps))
-        for column in loop(0, counts[-1], lanes):
+        for column in repeat(0, counts[-1], lanes):
             (table.view(I64) + (filled.value + column)).store(offsets.value)
             offsets.value += steps[-1] * lanes
         filled.value += counts[-1]
     return filled.value
+
+
+def is_clamped(limits: Pointer) -> Vector:
+    return limits[0].is_finite() | limits[1].is_finite()
 
 
 def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
@@ -168,13 +169,13 @@ def _multiply(planned: Pointer, given: Pointer, *, tile: Tile) -> None:
     # A tile that runs past the last row does that row again.
     for table in (operands.input_offsets.view(I64), operands.output_offsets.view(I64)):
         (table + operands.rows).store(table[operands.rows - 1].broadcast(SPARE_ROWS))
-    for start in loop(0, operands.rows, product.block_rows):
+    for start in repeat(0, operands.rows, product.block_rows):
         rows = minimum(product.block_rows, operands.rows - start)
         tiles = ceil_divide(rows, tile.rows)
         tall_rows = maximum(rows - tiles * (tile.rows - 1), 0) * tile.rows
         fetch_step = ceil_divide(constant(tile.vectors * target().vector_bytes, I64), tiles)
-        for panel in loop(operands.panels):
-            for first in loop(0, product.segment_count, product.chunk_segments):
+        for panel in repeat(0, operands.panels):
+            for first in repeat(0, product.segment_count, product.chunk_segments):
                 chunk = _Chunk(tile, product, operands, panel, first, fetch_step)
                 for row in loop(0, tall_rows, tile.rows):
                     chunk.finish(start, row, chunk.sums(start + row, tile.rows))
@@ -207,15 +208,16 @@ class _Chunk:
         following = self._segments[3 * select(self._is_last, 0, self._stop) + 2]
         self._fetched = Variable(select(self._is_last, product.panel_bytes, following))
         self._fetch_step = fetch_step
+        self._is_clamped = is_clamped(operands.limits.view(tile.dot.sums))
 
     def sums(self, row: Vector, height: int) -> list[list[Vector]]:
         type, lanes, offsets = self._dot.sums, self._lanes, self._operands.input_offsets.view(I64)
         inputs = [self._operands.input + offsets[row + each] for each in range(height)]
         sums = [[Variable(constant(0, type, lanes)) for _ in self._columns] for _ in inputs]
-        for segment in loop(self._first, self._stop):
-            start, size, place = (self._segments[3 * segment + field] for field in range(3))
-            cursor = Variable(place)
-            for at in loop(start, start + size, type.bytes):
+        cursor = Variable(self._segments[3 * self._first + 2])
+        for segment in repeat(self._first, self._stop):
+            start, end = self._segments[3 * segment], self._segments[3 * segment + 1]
+            for at in repeat(start, end, type.bytes):
                 panel = (self._weights + cursor.value).view(type)
                 weights = [(panel + column).load(lanes) for column in self._columns]
                 (self._weights + self._fetched.value).prefetch(level=2)
@@ -244,8 +246,8 @@ class _Chunk:
                 (totals + (each * self._width + column)).store(result.value)
         with when(self._is_last):
             if type.is_float:
-                low, high = (operands.limits.view(type)[end] for end in range(2))
-                with when(low.is_finite() | high.is_finite()):
+                with when(self._is_clamped):
+                    low, high = (operands.limits.view(type)[end] for end in range(2))
                     for result in results.values():
                         result.value = activate(result.value, low, high)
             offsets = operands.output_offsets.view(I64) + (block + row)

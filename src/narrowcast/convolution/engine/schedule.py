@@ -21,6 +21,9 @@ _BOX_CYCLES = 900
 _STRAGGLING = 0.08
 # Waking the other threads, and waiting for them.
 _SHARING_CYCLES = 5_000
+_READ_BYTES_A_CYCLE = 48
+# Cores that write different channels of a pixel take lines from each other as they fetch ahead.
+_SHARED_PIXEL_CYCLES = 50
 _MOST_PIXELS = 4096
 
 
@@ -107,6 +110,7 @@ class Schedule:
         """The time from start to finish, with all the threads at work."""
         work, channels, tasks = self._largest(split), self.method.channels, split.tasks
         box = self.method.cycles(work) + self._staging_cycles(work) + _BOX_CYCLES
+        box += self._traffic_cycles(work, split)
         whole = math.prod(self._tiles) * math.prod(self.method.tile)
         mean = whole * channels.groups * channels.panels / tasks
         fullness = mean / (work.pixels * work.groups * work.panels)
@@ -114,6 +118,12 @@ class Schedule:
             return box * tasks * fullness
         turns = -(-tasks // self._threads)
         return box * (1 + (turns - 1) * fullness + _STRAGGLING) + _SHARING_CYCLES
+
+    def _traffic_cycles(self, work: Work, split: Split) -> float:
+        """What is not hidden of reading the input, and of sharing the output's pixels."""
+        reading = work.pixels * self._input_pixel_bytes(work) / _READ_BYTES_A_CYCLE
+        is_shared = split.group_parts * split.panel_parts > 1 and not self._target.is_planar
+        return reading + is_shared * work.pixels * _SHARED_PIXEL_CYCLES
 
     def _staging_cycles(self, work: Work) -> float:
         cpu, cycles, size = self.method.cpu, 0.0, 0
@@ -240,7 +250,9 @@ def _side(
     port: Port, is_exit: bool, is_staged: bool, place: int, channels: int, group_channels: int
 ) -> Side:
     mover = move_planes if port.is_planar else move_pixels
-    address = mover.address(conversion=port.conversion, is_exit=is_exit)
+    # Whether the input is staged may change with its size, which is to compile nothing.
+    is_needed = is_staged or not is_exit
+    address = mover.address(conversion=port.conversion, is_exit=is_exit) if is_needed else 0
     step = port.channel_step if port.is_planar else port.steps[-1]
     return Side(is_staged, address, place, channels, group_channels, port.channel_step, step)
 

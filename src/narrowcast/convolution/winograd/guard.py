@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import grid, offset
+from narrowcast.convolution.engine.method import grid, offset, repeat
 from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.winograd.matrices import Transform, matrices
 from narrowcast.dtypes import FLOAT32
@@ -86,7 +86,7 @@ class Trust(NamedTuple):
     def least(cls, stored: Pointer, count: Vector) -> "Trust":
         """Of `count` that were stored one after another."""
         both = Variable(constant(math.inf, F32, 2))
-        for each in loop(count):
+        for each in repeat(0, count):
             both.value = minimum(both.value, (stored.view(F32) + 2 * each).load(2))
         return cls(both.value[0], both.value[1])
 
@@ -108,7 +108,7 @@ def total_size(column: Pointer, size: Vector, step: Vector) -> tuple[Vector, Vec
     """
     lanes = target().vector_bytes // F32.bytes
     total, repeated, last, largest = (Variable(constant(0, F32, lanes)) for _ in range(4))
-    for at in loop(0, size, step):
+    for at in repeat(0, size, step):
         weight = ((column + at).view(I32).load(lanes) & _LEADING_BITS).view(F32)
         total.value += weight
         repeated.value += select((weight == last.value) | (weight == largest.value), weight, 0)
@@ -143,7 +143,7 @@ class Peaks(NamedTuple):
         )
         for row in grid(sizes[:-1]):
             first = offset(row, self.steps)
-            for place in loop(first, first + sizes[-1]):
+            for place in repeat(first, first + sizes[-1]):
                 pixel = (slab + place * pixel_bytes).view(I32)
                 peak = Variable((pixel + whole).load(lanes) & last_bits)
                 for channel in loop(0, whole, lanes):
@@ -154,9 +154,9 @@ class Peaks(NamedTuple):
         for step, taps in zip(self.steps[1:], self.taps[1:], strict=True):
             end -= (taps - 1) * step
             with when(taps > 1):
-                for place in loop(0, end, lanes):
+                for place in repeat(0, end, lanes):
                     peak = Variable((peaks + place).load(lanes))
-                    for tap in loop(1, taps):
+                    for tap in repeat(1, taps):
                         peak.value = maximum(peak.value, (peaks + (place + tap * step)).load(lanes))
                     (peaks + place).store(peak.value)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from narrowcast.convolution.direct import Windows
-from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset
+from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset, repeat
 from narrowcast.convolution.engine.product import Operands, Product, list_offsets
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.guard import (
@@ -95,7 +95,7 @@ def run_tiles(planned: Pointer, given: Pointer) -> None:
 
 
 def _blocks(size: Vector) -> Iterator[tuple[Vector, Vector]]:
-    for start in loop(0, size, BLOCK_BYTES):
+    for start in repeat(0, size, BLOCK_BYTES):
         yield start, minimum(size - start, BLOCK_BYTES)
 
 
@@ -123,7 +123,7 @@ def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
     rows = list_offsets(direct.input_offsets, tiles, steps)
     list_offsets(direct.output_offsets, [rows], [settings.sums_step])
     weights = box.weights + (packed.transformed + _first_panel(settings, box) * packed.panel_bytes)
-    for position in loop(packed.position_rows * packed.position_columns):
+    for position in repeat(0, packed.position_rows * packed.position_columns):
         plane = box.scratch + (settings.planes + position * settings.plane_bytes)
         operands: Operands = direct._replace(
             input=plane + settings.plane_bytes,
@@ -227,7 +227,7 @@ def _store_trust(
     for vector in loop(row_bytes // vector_bytes):
         weight, _ = total_size(direct + vector * vector_bytes, direct_bytes, row_bytes)
         errors = Variable(constant(0, F32, lanes))
-        for position in loop(packed.position_rows * packed.position_columns):
+        for position in repeat(0, packed.position_rows * packed.position_columns):
             column = transformed + (position * packed.position_bytes + vector * vector_bytes)
             size = effective_size(*total_size(column, packed.panel_bytes, row_bytes))
             error = size / weight * settings.gains.view(F32)[position]

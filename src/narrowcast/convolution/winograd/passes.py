@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from narrowcast.convolution.engine.method import repeat
 from narrowcast.convolution.engine.product import activate
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.convolution.winograd.matrices import Matrix, Transform, matrices
-from narrowcast.jit import F32, POINTER, Pointer, Vector, kernel, loop, target, when
+from narrowcast.jit import F32, POINTER, Pointer, Vector, kernel, target, when
 from narrowcast.jit.arithmetic import multiply_add
 
 # The bytes of a pixel's channels that go through both passes at once, between which a tile of
@@ -95,10 +96,10 @@ def _pass(
     ending, vector_bytes = read(Ending, last) if is_last else None, target().vector_bytes
     lanes = vector_bytes // F32.bytes
     limits = [ending.limits.view(F32)[end] for end in range(2)] if ending else []
-    for row in loop(call.rows):
+    for row in repeat(0, call.rows):
         sources = _places(call.source, row, len(matrix[0]))
         targets = _places(call.target, row, len(matrix))
-        for at in loop(0, call.size, vector_bytes):
+        for at in repeat(0, call.size, vector_bytes):
             results = _multiply(matrix, [(each + at).view(F32).load(lanes) for each in sources])
             if ending is None:
                 for place, result in zip(targets, results, strict=True):
