@@ -16,9 +16,10 @@ from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.philox import seed_key
 from narrowcast.elementwise.tally import Tally
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.progress import Progress
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
-from narrowcast.streaming.driver import Driver, Progress
+from narrowcast.streaming.driver import Driver
 from narrowcast.workbench.survey import sample as sampling
 from narrowcast.workbench.survey.candidates import Candidate, candidates
 from narrowcast.workbench.survey.recall import METRICS, NEIGHBOURS, Search
