@@ -52,7 +52,7 @@ def test_no_command_on_files_needs_ml_dtypes(tmp_path):
         "convert q.safetensors b.safetensors --to bf16",
         "convert b.safetensors b.csv",
         "convert q.safetensors q.h --to fp4",
-        "info q.safetensors",
+        "info q.safetensors --stats",
     ]
     assert subprocess.run([sys.executable, "-c", script, *lines], cwd=tmp_path).returncode == 0
 
@@ -107,6 +107,13 @@ def test_info_shows_shapes_types_and_scales(run):
     ]
     (tensor,) = json.loads(run("info q.safetensors --json")[1])["tensors"]
     assert (tensor["block"], tensor["nbytes"]) == ([1, 32], 340)
+
+
+def test_info_gives_statistics_when_asked(run):
+    nc.save("b.npy", [[-3.0, 0, np.nan, 8]])
+    statistics = json.loads(run("info b.npy --stats --json")[1])["tensors"][0]["statistics"]
+    assert (statistics["min"], statistics["max"]) == (-3, 8)
+    assert "-3" in run("info b.npy --stats")[1]
 
 
 @pytest.mark.parametrize("line", ["info b.safetensors", "convert b.safetensors c.fbin"])

@@ -15,19 +15,19 @@ SIGNALLED = """
 import os, sys, time
 from narrowcast.cli import main
 from narrowcast.files.drafts import Slot
-write = Slot.write
+write, number = Slot.write, int(sys.argv.pop(1))
 def write_then_signal(*arguments):
     write(*arguments)
-    os.kill(os.getpid(), int(sys.argv[1]))
+    os.kill(os.getpid(), number)
     time.sleep(5)
 Slot.write = write_then_signal
-sys.exit(main(sys.argv[2:]))
+sys.exit(main())
 """
 LIMITED = """
 import resource, sys
 from narrowcast.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-sys.exit(main(sys.argv[1:]))
+sys.exit(main())
 """
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 

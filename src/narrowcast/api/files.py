@@ -15,11 +15,12 @@ from narrowcast.files.arrays import UNNAMED
 from narrowcast.files.derived import in_memory
 from narrowcast.files.messages import Loss
 from narrowcast.files.options import LoadKeywords, ReadKeywords, ReadOptions
+from narrowcast.files.progress import Progress
 from narrowcast.files.source import PathLike, Source, open_source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
 from narrowcast.streaming.convert import Conversion, convert_source, save_source
-from narrowcast.streaming.driver import Driver, Progress
+from narrowcast.streaming.driver import Driver
 from narrowcast.streaming.run import Run
 from narrowcast.streaming.summary import Summary
 from narrowcast.tensor import Tensor, as_operand
@@ -134,7 +135,7 @@ def convert(
     conversion = Conversion(
         to, bias, scale, rounding, overflow, nan, seed, normalize, allow_underflow
     )
-    options = _options_for(target, reading, wants_codes=conversion.is_computed)
+    options = _options_for(target, progress, reading, wants_codes=conversion.is_computed)
     with _driver(cluster, progress) as driver:
         run = Run(driver, overwrite)
         return convert_source(open_source(source, options), target, conversion, run)
@@ -175,7 +176,7 @@ def quantize_file(
     quantization = Quantization(
         to, like, normalize, metric, allow_underflow, {**scales, **given, **rounded}
     )
-    options = _options_for(target, reading)
+    options = _options_for(target, progress, reading)
     with _driver(cluster, progress) as driver:
         run = Run(driver, overwrite)
         return quantize_source(
@@ -184,13 +185,16 @@ def quantize_file(
 
 
 def _options_for(
-    target: PathLike, reading: ReadKeywords, *, wants_codes: bool = False
+    target: PathLike, progress: Progress | None, reading: ReadKeywords, *, wants_codes: bool = False
 ) -> ReadOptions:
     """Text and compressed input is unpacked beside the output, since /tmp may be small."""
     folder = Path(target).resolve().parent
     spool_folder = folder if folder.is_dir() else None
     return dataclasses.replace(
-        ReadOptions.of(**reading), wants_codes=wants_codes, spool_folder=spool_folder
+        ReadOptions.of(**reading),
+        wants_codes=wants_codes,
+        spool_folder=spool_folder,
+        progress=progress,
     )
 
 

@@ -17,7 +17,17 @@ from narrowcast.cli.parser import Parser
 from narrowcast.cli.printing import complain, explain, say
 from narrowcast.errors import check_choice
 
-COMMANDS = ("convert", "quantize", "info", "compare", "survey", "random", "conv", "bench", "testcase")
+COMMANDS = (
+    "convert",
+    "quantize",
+    "info",
+    "compare",
+    "survey",
+    "random",
+    "conv",
+    "bench",
+    "testcase",
+)
 REFUSED, INTERRUPTED = 2, 130
 
 

@@ -10,7 +10,7 @@ from narrowcast.files.options import ReadKeywords, parse_sizes
 from narrowcast.quantization.recipes import MODES, RECIPES, SCALE_RULES
 
 _TO_HELP = f"A type, such as int8, or a recipe: {', '.join(RECIPES)}."
-_METRIC_HELP = "How a vector file will be searched: l2, ip, cosine, or none if it will not."
+_METRIC_HELP = "How a vector file will be searched: l2, dot, cosine, or none if it will not."
 
 
 @options.reads_files

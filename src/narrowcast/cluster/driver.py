@@ -17,8 +17,9 @@ import narrowcast
 from narrowcast.errors import Error
 from narrowcast.files.drafts import sync
 from narrowcast.files.messages import import_extra
+from narrowcast.files.progress import Progress
 from narrowcast.files.scratch import Scratch
-from narrowcast.streaming.driver import Driver, Pass, Progress, Result, Task, work_through
+from narrowcast.streaming.driver import Driver, Pass, Result, Task, work_through
 
 CONNECT_SECONDS = 10
 # How long a cluster may be without workers, as when it starts or replaces one.

@@ -27,18 +27,26 @@ class Chunks:
     step: int
 
     @classmethod
-    def of(cls, shape: Shape, *bits: int, block: Block = (), whole_rows: bool = False) -> Chunks:
+    def of(
+        cls,
+        shape: Shape,
+        *bits: int,
+        block: Block = (),
+        whole_rows: bool = False,
+        values: int | None = None,
+    ) -> Chunks:
         """Cut `shape` into chunks of about `CHUNK_BYTES`, at the widest of the widths `bits`.
 
         At each of those widths every chunk starts on a byte. None splits a `block`, except along
         an axis that the block spans whole. With `whole_rows` only the first axis is cut.
+        `values` asks for chunks of about that many values instead.
 
         >>> [chunk.shape for chunk in Chunks.of((10_000, 128), 32, block=(100, None))]
         [(8100, 128), (1900, 128)]
         """
         if not shape or not math.prod(shape):
             return cls(shape, 0, 1)
-        budget = max(CHUNK_BYTES * 8 // max(8, *bits), 1)
+        budget = values or max(CHUNK_BYTES * 8 // max(8, *bits), 1)
         per_byte = 8 // math.gcd(8, *bits)
         sides = [side or 1 for side in block] or [1] * len(shape)
         axis, strides = 0, dense_strides(shape)

@@ -70,7 +70,10 @@ class Input(abc.ABC):
 
     def for_library(self) -> str | IO[bytes]:
         """What to hand to a library that opens files itself: a path, or a seekable stream."""
-        return io.BufferedReader(_Cursor(self))
+        return self.stream()
+
+    def stream(self, on_read: Callable[[int], None] = lambda count: None) -> io.BufferedReader:
+        return io.BufferedReader(_Cursor(self, on_read), _UNPACK_BYTES)
 
 
 class InputFile(Input):
@@ -195,8 +198,8 @@ def _unpack(
 class _Cursor(io.RawIOBase):
     """An `Input` as a stream with a position of its own."""
 
-    def __init__(self, source: Input) -> None:
-        self._source, self._position = source, 0
+    def __init__(self, source: Input, on_read: Callable[[int], None]) -> None:
+        self._source, self._on_read, self._position = source, on_read, 0
 
     def readable(self) -> bool:
         return True
@@ -213,6 +216,7 @@ class _Cursor(io.RawIOBase):
         data = self._source.peek(self._position, len(buffer))
         buffer[: len(data)] = data
         self._position += len(data)
+        self._on_read(len(data))
         return len(data)
 
 

@@ -10,6 +10,7 @@ from typing import TypedDict, Unpack
 
 from narrowcast import dtypes
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.progress import Progress
 from narrowcast.layout import ShapeLike, as_integers
 
 Names = str | Iterable[str] | None
@@ -50,6 +51,7 @@ class ReadOptions:
     wants_codes: bool = False
     # Where text and compressed input is unpacked. None is the system's temporary folder.
     spool_folder: Path | None = None
+    progress: Progress | None = None
 
     @classmethod
     def of(cls, **given: Unpack[ReadKeywords]) -> ReadOptions:

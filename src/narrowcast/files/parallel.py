@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread holds a few chunks, so this bounds memory. More would not make any disk faster.
-MAX_THREADS = 12
+MAX_THREADS = 8
 
 
 def ordered_map(

@@ -1,6 +1,7 @@
 """One file, opened: its tensors by name, each with the scales that narrowcast stored for it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from narrowcast.files.formats import FileName, Format
 from narrowcast.files.inputs import Input, InputFile, Unpacked
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.options import ReadOptions
+from narrowcast.files.progress import Meter
 from narrowcast.files.sidecar import Sidecar
 from narrowcast.files.tensors import StoredTensor
 
@@ -33,7 +35,7 @@ class Opened:
 def open_file(path: Path, options: ReadOptions) -> Opened:
     plain = InputFile(path)
     name = FileName.of(path)
-    file = _gunzipped(path, options) if name.is_gzipped else plain
+    file = _gunzipped(plain, options) if name.is_gzipped else plain
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
         if sidecar and (not options.wants_codes or sidecar.is_fresh(file)):
@@ -88,10 +90,12 @@ def _opened(
     return Opened(format, tensors, (file.path, *more), metadata, notes, contents.default)
 
 
-def _gunzipped(path: Path, options: ReadOptions) -> Unpacked:
+def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
     import gzip
 
-    return Unpacked(path, options.spool_folder, lambda: gzip.GzipFile(path), options.salvage)
+    meter = Meter(options.progress, "Unpacking", file.size)
+    stream = functools.partial(gzip.GzipFile, fileobj=file.stream(meter.advance))
+    return Unpacked(file.path, options.spool_folder, stream, options.salvage)
 
 
 def _retyped(name: str, array: StoredArray, options: ReadOptions) -> StoredArray:

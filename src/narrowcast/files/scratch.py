@@ -16,6 +16,7 @@ Bytes = NDArray[np.uint8]
 Kept = TypeVar("Kept")
 
 PAGE = 4096
+_HUGE_PAGE = 2 << 20
 # Enough for the codes and scales of two tensors that are read side by side.
 _MOST_KEPT = 4
 
@@ -33,7 +34,7 @@ class Scratch:
         if self._taken == len(self._buffers):
             self._buffers.append(np.empty(0, np.uint8))
         if len(self._buffers[self._taken]) < nbytes + PAGE:
-            self._buffers[self._taken] = np.empty(nbytes + PAGE, np.uint8)
+            self._buffers[self._taken] = _new_buffer(nbytes + PAGE)
         buffer = self._buffers[self._taken]
         self._taken += 1
         skip = (file_offset - address_of(buffer)) % PAGE
@@ -54,6 +55,15 @@ class Scratch:
         if len(self._kept) > _MOST_KEPT:
             del self._kept[next(iter(self._kept))]
         return kept
+
+
+def _new_buffer(nbytes: int) -> Bytes:
+    """A large one is all huge pages, which a disk takes in a few pieces and not in hundreds."""
+    if nbytes < _HUGE_PAGE // 8:
+        return np.empty(nbytes, np.uint8)
+    rounded = nbytes + -nbytes % _HUGE_PAGE
+    room = np.empty(rounded + _HUGE_PAGE, np.uint8)  # NumPy asks for huge pages from 4 MiB up.
+    return room[-address_of(room) % _HUGE_PAGE :][:rounded]
 
 
 def over(data: Bytes, dtype: DType, shape: Shape) -> Operand:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from narrowcast.dtypes import BINARY, INT32, UINT8, UINT32, DType
+from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Scaling
 from narrowcast.errors import Error
 from narrowcast.files import sidecar, stored_scales
@@ -17,6 +18,8 @@ from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileNam
 from narrowcast.files.inputs import InputFile
 from narrowcast.files.messages import about, listed
 from narrowcast.files.output import Output
+from narrowcast.files.progress import Meter, Progress
+from narrowcast.files.scratch import Bytes, Scratch
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import TensorSpec
 
@@ -39,6 +42,7 @@ def writing(
     *,
     overwrite: bool = False,
     inputs: Iterable[Path] = (),
+    progress: Progress | None = None,
 ) -> Iterator[Mapping[str, TensorSlot]]:
     """Lay out a file in the format that its suffix names. The caller fills every slot."""
     name = output_name(path)
@@ -59,7 +63,7 @@ def writing(
         with about(path):
             if format.is_exported:
                 slots |= last.enter_context(
-                    _staged(format, draft, output.temporary(), codes, metadata)
+                    _staged(format, draft, output.temporary(), codes, metadata, progress)
                 )
             else:
                 slots |= format.lay_out(draft, codes, metadata)
@@ -134,6 +138,15 @@ def _sidecar(
     lay_out(sidecar.fingerprint(InputFile(data.path)))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _StagedArray(DenseArray):
+    meter: Meter
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        super().read_into(chunk, out, scratch)
+        self.meter.advance(len(out))
+
+
 @contextlib.contextmanager
 def _staged(
     format: Format,
@@ -141,14 +154,16 @@ def _staged(
     stage: Draft,
     specs: Mapping[str, Spec],
     metadata: Mapping[str, str],
+    progress: Progress | None,
 ) -> Iterator[Mapping[str, Slot]]:
     """Slots in a plain temporary file, from which a format that is written in order is made."""
     format.check(specs)
     slots = stage.lay_out(b"", specs)
     yield slots
     file = InputFile(stage.path)
+    meter = Meter(progress, f"Writing {format.title}", file.size)
     arrays = {
-        name: DenseArray(slot.spec.shape, slot.spec.dtype, file, slot.offset)
+        name: _StagedArray(slot.spec.shape, slot.spec.dtype, file, slot.offset, meter=meter)
         for name, slot in slots.items()
     }
     format.export(draft, arrays, metadata)

@@ -15,11 +15,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.files.chunks import Chunks
 from narrowcast.files.parallel import ordered_map
+from narrowcast.files.progress import Meter, Progress
 from narrowcast.files.scratch import Scratch
 
 Result = TypeVar("Result")
-Progress = Callable[[str, int, int], None]
-"""Is told, from any thread, what is being done, and how many values are done of how many."""
 
 # A task that starts between two seams decodes some values twice. This many chunks hide that.
 _CHUNKS_BETWEEN_SEAMS = 4
@@ -49,7 +48,7 @@ class Driver:
     chunks_a_task = 1
 
     def __init__(self, progress: Progress | None = None) -> None:
-        self._progress = progress
+        self.progress = progress
 
     def run(
         self,
@@ -63,7 +62,7 @@ class Driver:
             for number, each in enumerate(passes)
             for numbers in _divide(each, self.chunks_a_task)
         )
-        meter = _Meter(self._progress, label, sum(each.chunks.size for each in passes))
+        meter = Meter(self.progress, label, sum(each.chunks.size for each in passes))
         merged: dict[int, Result] = {}
         with contextlib.closing(self._results(passes, tasks, merge, meter.advance)) as results:
             for number, result in results:
@@ -125,15 +124,3 @@ def _divide(each: Pass[Result], least: int) -> Iterator[range]:
             first = start
     if count:
         yield range(first, count)
-
-
-class _Meter:
-    def __init__(self, progress: Progress | None, label: str, total: int) -> None:
-        self._progress, self._label, self._total = progress, label, total
-        self._done, self._lock = 0, threading.Lock()
-
-    def advance(self, count: int) -> None:
-        if self._progress:
-            with self._lock:
-                self._done += count
-                self._progress(self._label, self._done, self._total)

@@ -1,4 +1,4 @@
-"""What a file holds, going by its headers."""
+"""What a file holds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from narrowcast.elementwise.form import Block
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.streaming.driver import Driver
+from narrowcast.streaming.statistics import Statistics, statistics
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class TensorInfo:
     has_zero_point: bool
     recipe: str | None
     normalized: bool
+    statistics: Statistics | None
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,14 @@ class Info:
     notes: Sequence[str]
 
 
-def describe(source: Source) -> Info:
-    tensors = [_describe(name, tensor) for name, tensor in source.picked.items()]
+def describe(source: Source, driver: Driver | None = None) -> Info:
+    """With a `driver`, it also reads the values, for their statistics."""
+    found = statistics(source.picked, driver) if driver else {}
+    tensors = [_describe(name, tensor, found.get(name)) for name, tensor in source.picked.items()]
     return Info(str(source.path), source.format.title, tensors, source.metadata, source.notes)
 
 
-def _describe(name: str, tensor: StoredTensor) -> TensorInfo:
+def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> TensorInfo:
     scaling = tensor.scaling
     return TensorInfo(
         name,
@@ -48,4 +53,5 @@ def _describe(name: str, tensor: StoredTensor) -> TensorInfo:
         bool(scaling and scaling.zero_point),
         tensor.recipe,
         tensor.is_normalized,
+        found,
     )

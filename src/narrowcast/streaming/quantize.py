@@ -21,7 +21,7 @@ from narrowcast.streaming.steps import Step, copies_of
 from narrowcast.streaming.summary import Summary
 from narrowcast.tensor import Tensor
 
-Metric = Literal["l2", "ip", "cosine", "none"]
+Metric = Literal["l2", "dot", "ip", "cosine", "none"]
 
 
 @dataclass(frozen=True)

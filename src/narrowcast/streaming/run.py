@@ -32,7 +32,12 @@ class Run:
             flat = (step.tensor for step in steps.values() if len(step.tensor.shape) > 2)
             source = source.noting(*(f"Each row of {each} is written flat." for each in flat))
         opener = functools.partial(
-            writing, path, metadata=source.metadata, overwrite=self.overwrite, inputs=source.paths
+            writing,
+            path,
+            metadata=source.metadata,
+            overwrite=self.overwrite,
+            inputs=source.paths,
+            progress=self.driver.progress,
         )
         return self.into(opener, path, source, steps, label)
 

@@ -15,16 +15,26 @@ pytestmark = pytest.mark.usefixtures("small_chunks")
     "storage",
     [
         {},
+        {"chunks": (40, 5)},
+        {"chunks": (40, 5), "compression": "gzip"},
+        {"compression": "lzf", "fletcher32": True},
         {"dtype": ">f4"},
         {"chunks": (40, 5), "compression": "gzip", "shuffle": True, "dtype": ">f4"},
     ],
 )
 @pytest.mark.parametrize("user_block", [0, 512])
-def test_a_dataset_is_read_however_it_is_stored(tmp_path, storage, user_block):
+def test_a_dataset_is_read_however_it_is_stored(tmp_path, monkeypatch, storage, user_block):
+    monkeypatch.setattr("narrowcast.files.formats.hdf5._LEAST_TILE_BYTES", 1)
     with h5py.File(tmp_path / "a.hdf5", "w", userblock_size=user_block) as file:
         file.create_dataset("group/train", data=VALUES, **storage)
     nc.convert(tmp_path / "a.hdf5", tmp_path / "a.fbin", rows="3:")
     assert (tmp_path / "a.fbin").read_bytes() == bin_bytes(VALUES[3:])
+
+
+def test_tiles_that_were_never_written_hold_the_fill_value(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (2, 5000), "f4", chunks=(1, 5000), fillvalue=7)[0] = 1
+    assert nc.load(tmp_path / "a.h5")[:, -1].tolist() == [1, 7]
 
 
 def test_h5py_reads_what_is_written(tmp_path):

@@ -11,13 +11,14 @@ from tests.files.by_hand import assert_same, normal, written
 CLEAN = np.array([[1.5, -2, 0.003], [4, 5.25, 6]])
 
 
-@pytest.fixture(autouse=True, params=["standard library", "pyarrow"])
-def library(request, monkeypatch):
-    """Every test holds with pyarrow and without, on pieces of a few lines."""
+@pytest.fixture(autouse=True, params=["plain", "fast"])
+def route(request, monkeypatch):
+    """Every test holds with the scanner and pyarrow and without, on pieces of a few lines."""
     monkeypatch.setattr(reading, "PIECE_BYTES", 512)
-    monkeypatch.setattr(reading, "FAST_BYTES", 1)
+    monkeypatch.setattr(reading, "FAST_BYTES", 1 if request.param == "fast" else 10**9)
     monkeypatch.setattr(writing, "FAST_VALUES", 1)
-    if request.param != "pyarrow":
+    monkeypatch.setattr(writing, "_VALUES_A_CHUNK", 40)
+    if request.param == "plain":
         monkeypatch.setitem(sys.modules, "pyarrow", None)
 
 

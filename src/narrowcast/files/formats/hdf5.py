@@ -1,13 +1,19 @@
 """HDF5, through h5py. A dataset that lies in one piece is then read and written as plain bytes."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from narrowcast.dtypes import DTYPES
 from narrowcast.elementwise.chunk import Chunk
+from narrowcast.elementwise.form import grid_shape
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     Contents,
@@ -22,30 +28,78 @@ from narrowcast.files.inputs import Input
 from narrowcast.files.messages import import_extra, listed
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.layout import Shape
 
 # Room for one band of tiles, so that a compressed tile is not unpacked again for each chunk.
-_TILE_CACHE = {"rdcc_nbytes": 64 << 20, "rdcc_nslots": 100_003}
-_FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+_TILE_CACHE = {"rdcc_nbytes": 192 << 20, "rdcc_nslots": 100_003}
+# The largest band that each of several threads may hold, and the smallest tile worth a call.
+_BAND_BYTES, _LEAST_TILE_BYTES = 32 << 20, 16 << 10
+_DEFLATE, _SHUFFLE = 1, 2
+_FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError, zlib.error)
 
 
 @dataclass(frozen=True, eq=False)
-class TiledArray(StoredArray):
-    """A dataset that only the library can read: in tiles, compressed, or never written."""
+class LibraryArray(StoredArray):
+    """A dataset that only the library can read. It serves one thread at a time, so one reads."""
 
     file: Input
     name: str
-    tile_rows: int
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         with _library_faults(self.file):
             dataset = scratch.keep(self, lambda: _open(self.file)[self.name])
-            values = out.view(dataset.dtype.newbyteorder("=")).reshape(chunk.shape)
-            dataset.read_direct(values, chunk.slices)
+            dataset.read_direct(out.view(self.dtype.storage).reshape(chunk.shape), chunk.slices)
+
+    @property
+    def seams(self) -> Sequence[int]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class TiledArray(LibraryArray):
+    """Tiles that are plain or gzipped, which threads unpack side by side, a band of rows each."""
+
+    tile: Shape
+    filters: tuple[int, ...]
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        values, rows = out.view(self.dtype.storage).reshape(chunk.shape), chunk.ranges[0]
+        height = self.tile[0]
+        with _library_faults(self.file):
+            dataset, held = scratch.keep(
+                self, lambda: (_open(self.file)[self.name], dict[int, Any]())
+            )
+            for top in range(rows.start - rows.start % height, rows.stop, height):
+                if top not in held:
+                    held.clear()
+                    held[top] = self._band(dataset, top)
+                first, stop = max(top, rows.start), min(top + height, rows.stop)
+                wanted = held[top][first - top : stop - top, *chunk.slices[1:]]
+                values[first - rows.start : stop - rows.start] = wanted
 
     @property
     def seams(self) -> range:
-        """One thread takes each band of tiles."""
-        return range(0, self.size, max(self.tile_rows * math.prod(self.shape[1:]), 1))
+        return range(0, self.size, self.tile[0] * self.matrix[1])
+
+    def _band(self, dataset: Any, top: int) -> NDArray[Any]:
+        band = np.empty((self.tile[0], *self.shape[1:]), self.dtype.storage)
+        for corner in itertools.product(*map(range, itertools.repeat(0), band.shape, self.tile)):
+            place = band[Chunk(band.shape, corner, self.tile).slices]
+            tile = self._tile(dataset, (top, *corner[1:]))
+            place[: len(tile)] = tile[tuple(map(slice, place.shape))]
+        return band
+
+    def _tile(self, dataset: Any, origin: Shape) -> Any:
+        skipped_filters, data = dataset.id.read_direct_chunk(origin)
+        if skipped_filters:
+            return dataset[Chunk(self.shape, origin, self.tile).slices]
+        nbytes = self.dtype.nbytes(math.prod(self.tile))
+        if _DEFLATE in self.filters:
+            data = zlib.decompressobj().decompress(data, nbytes + 1)
+        if _SHUFFLE in self.filters:
+            planes = np.frombuffer(data, np.uint8).reshape(self.dtype.itemsize, -1)
+            data = np.stack(list(planes), axis=1)
+        return np.frombuffer(data, dataset.dtype).reshape(self.tile)
 
 
 def read(file: Input, options: ReadOptions) -> Contents:
@@ -80,11 +134,29 @@ def _stored_array(file: Input, name: str, dataset: Any) -> StoredArray:
     offset = dataset.id.get_offset()
     is_plain = dataset.id.get_type() == import_extra("h5py", "hdf5").h5t.py_create(dataset.dtype)
     if offset is None or not is_plain or not dataset.id.get_storage_size():
-        return TiledArray(shape, dtype, file, name, dataset.chunks[0] if dataset.chunks else 1)
-    array = DenseArray(shape, dtype, file, offset, dataset.dtype.byteorder == ">")
-    if offset + array.nbytes > file.size:
-        raise Error(f"{name!r}, {array}, reaches past the end of the file's {file.size:,} bytes.")
-    return array
+        array = LibraryArray(shape, dtype, file, name)
+        return _tiled(array, dataset) if is_plain and dataset.chunks else array
+    dense = DenseArray(shape, dtype, file, offset, dataset.dtype.byteorder == ">")
+    if offset + dense.nbytes > file.size:
+        raise Error(f"{name!r}, {dense}, reaches past the end of the file's {file.size:,} bytes.")
+    return dense
+
+
+def _tiled(array: LibraryArray, dataset: Any) -> LibraryArray:
+    """The array as a `TiledArray`, if its tiles suit."""
+    tile, settings = dataset.chunks, dataset.id.get_create_plist()
+    filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
+    sizes = (array.dtype.nbytes(count) for count in (math.prod(tile), tile[0] * array.matrix[1]))
+    is_suited = (
+        filters in ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
+        and all(_LEAST_TILE_BYTES <= size <= _BAND_BYTES for size in sizes)
+        and dataset.id.get_num_chunks() == math.prod(grid_shape(array.shape, tile))
+    )
+    return (
+        TiledArray(array.shape, array.dtype, array.file, array.name, tile, filters)
+        if is_suited
+        else array
+    )
 
 
 def _open(file: Input) -> Any:

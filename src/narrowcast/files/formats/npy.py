@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from narrowcast.dtypes import DTYPES, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.transfer import transfer
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     UNNAMED,
@@ -47,13 +48,14 @@ class ColumnMajorArray(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         values = out.view(self.dtype.storage).reshape(chunk.shape)
-        gathered = scratch.take(len(out)).view(self.dtype.storage).reshape(chunk.shape[::-1])
         last = chunk.slices[-1]
         step = max(_WINDOW_BYTES * self.shape[-1] // self.nbytes, 1)
+        # A window has one short run for each column, so gather those before transposing.
+        gathered = scratch.take(len(out)).view(self.dtype.storage).reshape(chunk.shape[::-1])
         for first in range(last.start, last.stop, step):
             window = self._columns(first, min(first + step, last.stop))[chunk.slices[:-1]]
             gathered[first - last.start :][:step] = window.T
-        values[...] = gathered.T
+        transfer(Operand.of(gathered.T), Operand.of(values), is_fresh=True)
 
     def load(self) -> Operand:
         values = self._columns(0, self.shape[-1]).astype(self.dtype.storage, copy=False)

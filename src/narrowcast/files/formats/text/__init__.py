@@ -1,7 +1,7 @@
 """CSV, TSV and plain text: a row to a line.
 
-The standard library defines what is read, and explains what is refused. If pyarrow is installed,
-it takes over each large piece that it finds clean, at several times the speed.
+The standard library defines what is read (`parsing`), and explains what is refused. A kernel
+(`scanner`) takes over wherever the rows are plain. NumPy writes, or pyarrow if it is installed.
 """
 
 from narrowcast.files.formats.text.reading import read

@@ -53,9 +53,9 @@ class Dialect:
         return fields[:-1] if fields and not fields[-1].strip() else fields
 
 
-def decode(text: bytes) -> str:
+def decode(text: bytes | memoryview) -> str:
     """Numbers are ASCII, so bytes that are not UTF-8 can only be in what is skipped or refused."""
-    return text.decode(errors="replace")
+    return str(text, "utf-8", "replace")
 
 
 def end_of_line(file: Input, offset: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.files.formats.text.dialect import Dialect, decode
-from narrowcast.files.messages import counted, import_extra
+from narrowcast.files.formats.text.scanner import scan
+from narrowcast.files.messages import counted
 from narrowcast.files.scratch import Bytes
 
 # From here up, float64 cannot hold every whole number.
@@ -46,37 +48,17 @@ class Parser:
     may_round_integers: bool
 
     def parse(self, text: Bytes, *, is_fast: bool) -> Parsed:
-        values = self._parse_clean(text) if is_fast else None
-        if values is None or self._may_have_rounded(values):
-            return self._parse_any(text.tobytes())
-        return Parsed(values)
+        """`text` ends with `PADDING`."""
+        if is_fast and (scanned := scan(text, self.dialect, self.dtype)):
+            with contextlib.suppress(BadLineError):  # Reading line by line finds its place.
+                for position, start, stop in scanned.left:
+                    scanned.values.flat[position] = self._number(
+                        0, 0, decode(text.data[start:stop])
+                    )
+                return Parsed(scanned.values)
+        return self._parse_lines(text.tobytes())
 
-    def _parse_clean(self, text: Bytes) -> NDArray[Any] | None:
-        """With pyarrow. None if it finds anything but plain rows of numbers."""
-        if self.dtype is not FLOAT64 and (text | 0x20 == ord("x")).any():
-            return None  # It would read hexadecimal, and let that wrap.
-        arrow, csv = (import_extra(name, "csv") for name in ("pyarrow", "pyarrow.csv"))
-        dialect, kind = self.dialect, arrow.type_for_alias(self.dtype.name)
-        names = [str(number) for number in range(dialect.fields)]
-        wanted = names[dialect.columns.start : dialect.columns.stop]
-        try:
-            table = csv.read_csv(
-                arrow.BufferReader(arrow.py_buffer(text)),
-                csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-                csv.ParseOptions(delimiter=dialect.delimiter),
-                csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, kind),
-                    include_columns=wanted,
-                    null_values=[],
-                    decimal_point=dialect.decimal,
-                ),
-            )
-        except arrow.ArrowInvalid:
-            return None
-        batches = table.combine_chunks().to_batches()
-        return np.asarray(memoryview(batches[0].to_tensor())) if batches else None
-
-    def _parse_any(self, text: bytes) -> Parsed:
+    def _parse_lines(self, text: bytes) -> Parsed:
         dialect, columns = self.dialect, self.dialect.columns
         rows, empty_rows = [], 0
         for number, line in enumerate(text.splitlines()):

@@ -1,7 +1,6 @@
 """Text is parsed once, on all cores, into a spool that is then read like any binary file."""
 
 import contextlib
-import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,15 +15,17 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, StoredArray
 from narrowcast.files.formats.text.dialect import MAX_LINE_BYTES, detect, end_of_line
 from narrowcast.files.formats.text.parsing import BadLineError, Parsed, Parser, TooNarrowError
+from narrowcast.files.formats.text.scanner import PADDING
 from narrowcast.files.inputs import Input, Spool
 from narrowcast.files.messages import Loss, counted
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.parallel import ordered_map
+from narrowcast.files.progress import Meter
 from narrowcast.files.scratch import Bytes, Scratch, over
 
 PIECE_BYTES = 2 << 20
-# Less text than this is parsed in less time than it takes to import pyarrow.
-FAST_BYTES = 1 << 20
+# Less text than this is parsed in less time than it takes to compile the scanner.
+FAST_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +60,15 @@ def read(file: Input, options: ReadOptions) -> Contents:
 
 def _spool(file: Input, parser: Parser, options: ReadOptions) -> tuple[DenseArray, list[str]]:
     stop = _end_of_whole_lines(file) if options.salvage else None
-    is_fast = file.size_up_to(FAST_BYTES) == FAST_BYTES and bool(
-        importlib.util.find_spec("pyarrow")
-    )
+    is_fast = file.size_up_to(FAST_BYTES) == FAST_BYTES
+    # Compressed text tells of its progress as it is unpacked.
+    meter = Meter(None, "", 0) if file.is_lazy else Meter(options.progress, "Reading", file.size)
 
     def parse(piece: range) -> Parsed:
-        text = np.empty(len(piece), np.uint8)
-        file.read_into(piece.start, text)
+        text = np.empty(len(piece) + len(PADDING), np.uint8)
+        file.read_into(piece.start, text[: len(piece)])
+        text.data[len(piece) :] = PADDING
+        meter.advance(len(piece))
         try:
             return parser.parse(text, is_fast=is_fast)
         except BadLineError as bad:

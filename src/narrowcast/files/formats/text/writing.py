@@ -21,7 +21,7 @@ from narrowcast.files.scratch import Scratch
 # Fewer values than this are written in less time than it takes to import pyarrow.
 FAST_VALUES = 1 << 16
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
-_TEXT_BITS = 32 * 8
+_VALUES_A_CHUNK = 1 << 17
 # The shortest digits of one float32 read back as its neighbour by way of float64, as most readers
 # go. It is the only such value, and one more digit cures it.
 _TRAP, _TRAP_TEXTS = np.float32(7.0385307e-26), (b"7.038531e-26", b"7.0385307e-26")
@@ -49,7 +49,7 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[st
         has_trap = values.dtype == np.float32 and (np.abs(values) == _TRAP).any()
         return bytes(text).replace(*_TRAP_TEXTS) if has_trap else text
 
-    chunks = Chunks.of(array.shape, array.dtype.bits, _TEXT_BITS)
+    chunks = Chunks.of(array.shape, array.dtype.bits, values=_VALUES_A_CHUNK)
     with draft.path.open("wb") as file, contextlib.closing(ordered_map(text_of, chunks)) as texts:
         file.writelines(texts)
 

@@ -1,0 +1,139 @@
+"""The plain scripts that people write for these jobs. Each syncs its output, as narrowcast does.
+
+Run one as `python benchmarks/file_peers.py NAME IN OUT`.
+"""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+BLOCK_ROWS = 8192
+
+
+@contextlib.contextmanager
+def synced(path):
+    with Path(path).open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_bin(path, values):
+    with synced(path) as file:
+        np.array(values.shape, np.uint32).tofile(file)
+        values.tofile(file)
+
+
+def read_bin(path, dtype):
+    return np.fromfile(path, dtype, offset=8).reshape(np.fromfile(path, np.uint32, 2))
+
+
+def block_loop(source, target):
+    """DiskANN's int8_to_float_scale, with buffers that are reused and stay in cache."""
+    with Path(source).open("rb") as codes_file, synced(target) as file:
+        file.write(header := codes_file.read(8))
+        codes = np.empty(BLOCK_ROWS * int.from_bytes(header[4:], "little"), np.int8)
+        values = np.empty(len(codes), np.float32)
+        while count := codes_file.readinto(codes):
+            np.subtract(codes, np.float32(0.5), out=values)
+            values *= np.float32(0.1)
+            file.write(values[:count])
+
+
+def bare_write(nbytes, target):
+    block = np.ones(4 << 20, np.uint8)
+    with synced(target) as file:
+        for start in range(0, int(nbytes), len(block)):
+            file.write(block[: int(nbytes) - start])
+
+
+def pytorch_cast(source, target):
+    import torch
+    from safetensors.torch import load_file
+
+    _save({name: x.to(torch.bfloat16) for name, x in load_file(source).items()}, target)
+
+
+def pytorch_fp8(source, target):
+    import torch
+    from safetensors.torch import load_file
+
+    tensors, result = load_file(source), {}
+    for name, codes in tensors.items():
+        if not name.endswith("_scale_inv"):
+            rows, columns = codes.shape
+            tiles = codes.to(torch.float32).view(rows // 128, 128, columns // 128, 128)
+            tiles *= tensors[f"{name}_scale_inv"][:, None, :, None]
+            result[name] = tiles.view(rows, columns).to(torch.bfloat16)
+    _save(result, target)
+
+
+def transformers_mxfp4(source, target):
+    from safetensors.torch import load_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    tensors = load_file(source)
+    names = [name.removesuffix("_blocks") for name in tensors if name.endswith("_blocks")]
+    parts = {name: (tensors[f"{name}_blocks"], tensors[f"{name}_scales"]) for name in names}
+    _save({name: convert_moe_packed_tensors(*pair) for name, pair in parts.items()}, target)
+
+
+def _save(tensors, path):
+    from safetensors.torch import save_file
+
+    save_file(tensors, path)
+    os.fsync(os.open(path, os.O_WRONLY))
+
+
+def h5py_read(source, target):
+    import h5py
+
+    with h5py.File(source) as file:
+        write_bin(target, file["train"][:])
+
+
+def pyarrow_read(source, target):
+    import pyarrow.parquet
+
+    column = pyarrow.parquet.read_table(source, columns=["emb"])["emb"]
+    with synced(target) as file:
+        np.array([len(column), len(column[0])], np.uint32).tofile(file)
+        for piece in column.chunks:
+            piece.flatten().to_numpy().astype(np.float32, copy=False).tofile(file)
+
+
+def loadtxt(source, target):
+    write_bin(target, np.loadtxt(source, np.float32, delimiter=",", ndmin=2))
+
+
+def savetxt(source, target):
+    with synced(target) as file:
+        np.savetxt(file, read_bin(source, np.float32), fmt="%.9g", delimiter=",")
+
+
+def numpy_fvecs(source, target):
+    words = np.fromfile(source, np.int32)
+    write_bin(target, words.reshape(-1, words[0] + 1)[:, 1:].copy())
+
+
+def numpy_transpose(source, target):
+    write_bin(target, np.ascontiguousarray(np.load(source)))
+
+
+def numpy_normalize(source, target):
+    values = read_bin(source, np.float32)
+    values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
+    write_bin(target, values)
+
+
+def numpy_quantize(source, target):
+    values = read_bin(source, np.float32)
+    values /= max(values.max(), -values.min()) / 127
+    write_bin(target, np.rint(values, out=values).astype(np.int8))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
