@@ -153,6 +153,7 @@ def test_stochastic_rounding_depends_on_the_seed_and_the_index_alone(set_threads
     assert_same(noisy(np.asfortranarray(x), 1), expected)
     assert_same(noisy(x.ravel()[:1001], 1), expected.ravel()[:1001])
     assert (noisy(x, 2) != expected).any()
+    assert_same(noisy(x, 1), expected)
     assert (noisy(x, None) != noisy(x, None)).any()
     set_threads(5)
     assert_same(noisy(x, 1), expected)

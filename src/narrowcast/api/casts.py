@@ -1,6 +1,9 @@
 """`cast`."""
 
+from collections.abc import Hashable
 from typing import Any
+
+import numpy as np
 
 from narrowcast.api.shortcuts import transfer_shortcut
 from narrowcast.casting import Cast
@@ -36,9 +39,10 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    numbers = "" if bias is scale is nan is seed is None else spell(bias, scale, nan, seed)
+    numbers = "" if bias is scale is nan is seed is None else _key(bias, scale, nan, seed, rounding)
     key = signature(x), dtype, rounding, overflow, numbers, out is None or signature(out)
-    if (shortcut := _shortcuts.find(key)) and (result := shortcut(x, out)) is not None:
+    shortcut = _shortcuts.find(key)
+    if shortcut and (result := shortcut(x, out, (bias, scale, seed))) is not None:
         return result
 
     job = Cast(
@@ -49,6 +53,16 @@ def cast(
 
         return arrays.cast(x, job, out)
     result = job(x, out)
-    if rounding != "stochastic":
-        _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))
+    _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))
     return result
+
+
+def _key(bias: Any, scale: Any, nan: Any, seed: Seed, rounding: object) -> Hashable:
+    """Numbers count by value. A shortcut reads arrays, and the seed that it uses, afresh."""
+    if spelled := spell(bias, scale, nan, None if rounding == "stochastic" else seed):
+        return spelled
+    factors = [
+        signature(x) if type(x) is np.ndarray and x.ndim else spell(x) for x in (bias, scale)
+    ]
+    parts = (*factors, spell(nan, seed))
+    return parts if all(parts) else None

@@ -95,7 +95,7 @@ def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
     array([0.5, 1. ], dtype=float32)
     """
     key = signature(t), (dtype,), out is None or signature(out)
-    if (shortcut := _decoding.find(key)) and (result := shortcut(t, out)) is not None:
+    if (shortcut := _decoding.find(key)) and (result := shortcut(t, out, None)) is not None:
         return result
     job = Cast(dtype)
     job.rules = DECODING

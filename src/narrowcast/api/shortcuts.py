@@ -3,7 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from narrowcast.elementwise.transfer import STREAMED_BYTES, Extras, plan_transfer
+import numpy as np
+
+from narrowcast.elementwise.philox import Seed, seed_key
+from narrowcast.elementwise.space import Use
+from narrowcast.elementwise.transfer import Extras, is_streamed, plan_transfer
 from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.jit.launcher import address_of
 from narrowcast.tensor import Tensor, as_operand
@@ -15,47 +19,70 @@ from narrowcast.tensor.shortcuts import Shortcut
 def transfer_shortcut(
     x: Any, result: Any, out: Any, rules: Rules, extras: Extras
 ) -> Shortcut[Any] | None:
-    """A way to repeat the transfer from `x` to `result`, which is `out` or was new."""
-    source, target = as_operand(x), as_operand(result)
-    if isinstance(result, Tensor) or target.dtype.nbytes(target.form.size) >= STREAMED_BYTES:
-        return None
-    inputs = {"source": source} | extras.by_name()
-    run = plan_transfer(
-        tuple((name, each.form) for name, each in inputs.items()), target.form, rules
-    ).run
-    read, write = buffers_of(x), buffers_of(result)
-    constants = [each.to_numpy() for each in extras if each]
-    allocate = allocator(x, target.form)
+    """A way to repeat the transfer from `x` to `result`, which is `out` or was new.
 
-    def between_ndarrays(x: Any, _: None) -> Any:
+    It takes `x`, `out`, and the caller's bias, scale and seed. Single numbers are built in.
+    """
+    source, target = as_operand(x), as_operand(result)
+    inputs = {"source": source} | extras.by_name()
+    may_overlap = out is not None and any(each.shape for each in extras if each)
+    if isinstance(result, Tensor) or may_overlap or is_streamed(target.form):
+        return None
+    index = Use.of_index(target.shape, target.shape, 0) if extras.key else None
+    forms = tuple((name, each.form) for name, each in inputs.items())
+    run = plan_transfer(forms, target.form, rules, index, False).run
+    read, write, read_extras = buffers_of(x), buffers_of(result), _buffers_of_extras(extras)
+    allocate, origin = allocator(x, target.form), 0
+
+    def between_ndarrays(x: Any, out: None, options: object) -> Any:
         result = allocate()
         return None if run(x, result) else result
 
-    def between_tensors(x: Any, _: None) -> Any:
+    def between_tensors(x: Any, out: None, options: object) -> Any:
         result = allocate()
         return None if run(x.data_ptr(), result.data_ptr()) else result
 
-    def into_new(x: Any, _: None) -> Any:
+    def into_new(x: Any, out: None, options: Any) -> Any:
         result = allocate()
-        return None if run(*read(x), *constants, *write(result)) else result
+        return None if run(*read(x), *read_extras(options), *write(result), origin) else result
 
     (low, high), (out_low, out_high) = source.form.extent(), target.form.extent()
+    is_tensor = is_torch(out)
 
-    def into_out(x: Any, out: Any) -> Any:
+    def into_out(x: Any, out: Any, options: Any) -> Any:
         sources, (place,) = read(x), write(out)
         if low - out_high < _address(place) - _address(sources[0]) < high - out_low:
             return None
-        if is_torch(out):
+        if is_tensor:
             mark_written(out)
         elif not out.flags.writeable:
             return None
-        return None if run(*sources, *constants, place) else out
+        return None if run(*sources, *read_extras(options), place, origin) else out
 
     if out is not None:
         return into_out
-    if constants or isinstance(x, Tensor):
+    if any(extras) or isinstance(x, Tensor):
         return into_new
     return between_tensors if is_torch(x) else between_ndarrays
+
+
+def _buffers_of_extras(extras: Extras) -> Callable[[Any], list[Any]]:
+    names = list(extras.by_name())
+    fixed = [None if each.shape else each.to_numpy() for each in extras if each]
+    if not extras.key and not any(each is None for each in fixed):
+        return lambda options: fixed
+
+    def gather(options: tuple[Any, Any, Seed]) -> list[Any]:
+        bias, scale, seed = options
+        arrays = {"bias": bias, "scale": scale}
+        buffers = [
+            arrays[n] if each is None else each for n, each in zip(names, fixed, strict=True)
+        ]
+        if "key" in names:
+            buffers[-1] = np.array(seed_key(seed), np.uint64)
+        return buffers
+
+    return gather
 
 
 def buffers_of(x: Any) -> Callable[[Any], Any]:

@@ -79,9 +79,9 @@ def transfer(
         index = Use.of_index(target.shape, chunk.whole, chunk.position)
         addresses.append(chunk.position)
     counts = np.zeros(len(_NO_TALLY), np.int64) if rules.is_counted else None
-    may_stream = not is_fresh and target.address % STREAM_ALIGNMENT == 0
+    streams = not is_fresh and target.address % STREAM_ALIGNMENT == 0 and is_streamed(target.form)
     forms = tuple([(name, each.form) for name, each in inputs.items()])
-    walk = plan_transfer(forms, target.form, rules, index, may_stream)
+    walk = plan_transfer(forms, target.form, rules, index, streams)
     if walk.run(*addresses) if counts is None else walk.run(*addresses, counts):
         _raise_if_refused(inputs, target, rules, chunk)
     return _NO_TALLY if counts is None else Tally(*counts.tolist())
@@ -125,6 +125,10 @@ def real_dtype(form: Form) -> DType:
     return FLOAT32 if form.dtype.is_float else INT8
 
 
+def is_streamed(target: Form) -> bool:
+    return target.size * target.width >= 8 * STREAMED_BYTES
+
+
 def key_operand(key: int) -> Operand:
     return Operand.of(np.array(key, np.uint64), UINT64)
 
@@ -142,12 +146,11 @@ def plan_transfer(
     target: Form,
     rules: Rules,
     index: Use | None = None,
-    may_stream: bool = False,
+    streams: bool = False,
 ) -> Walk:
     """The walk takes the addresses of the inputs and target, then any origin, then any counts."""
-    is_streamed = may_stream and target.size * target.width >= 8 * STREAMED_BYTES
     operands = {name: Use(form) for name, form in inputs}
-    operands["target"] = Use(target, "stream" if is_streamed else "write")
+    operands["target"] = Use(target, "stream" if streams else "write")
     if index:
         operands["index"] = index
     if rules.is_counted:

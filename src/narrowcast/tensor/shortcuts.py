@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Shortcut = Callable[..., Result | None]
 """Takes the call's arrays. Returns its result, or None to send it the long way after all."""
 
-_NUMBERS = {int, float, type(None)}
+_NUMBERS = {int, float, np.float32, np.float64, type(None)}
 
 
 class Shortcuts(Generic[Result]):
