@@ -74,6 +74,7 @@ OTHER_LAYERS = [
     square("ResNeXt, groups of 8", 1, 256, 28, 256, 3, groups=32),
     square("ResNeXt, groups of 16", 1, 512, 14, 512, 3, groups=32),
     square("DeepLab, dilation 12", 1, 512, 33, 256, 3, dilation=12),
+    square("Dilated ResNet, dilation 2", 1, 256, 64, 256, 3, dilation=2),
     square("ViT, patches", 1, 3, 224, 768, 16, stride=16),
     square("ConvNeXt, downsampling", 1, 192, 28, 384, 2, stride=2),
     square("EfficientNet, 5x5 depthwise", 1, 240, 28, 240, 5, groups=240),
@@ -87,6 +88,8 @@ OTHER_LAYERS = [
     square("CIFAR, batch 128", 128, 64, 8, 64, 3),
     square("LeNet, batch 64", 64, 1, 28, 6, 5),
     square("A blur of one channel", 1, 1, 1024, 1, 5),
+    square("A blur of three channels", 1, 3, 512, 3, 7, groups=3),
+    Layer("A signal, 101 taps", (1, 1, 1, 480_000), (1, 1, 1, 101), padding=(0, 50)),
     Layer("Inception, 1x7", (1, 160, 17, 17), (160, 160, 1, 7), padding=(0, 3)),
     Layer("Whisper, 1-D", (1, 384, 1, 3000), (384, 384, 1, 3), padding=(0, 1)),
 ]

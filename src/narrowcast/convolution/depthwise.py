@@ -5,7 +5,6 @@ outputs shares its loads. A table holds the address of each pixel under the stri
 padding, so borders need no code of their own and the input is read where it lies.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -93,6 +92,7 @@ class _Settings(NamedTuple):
 
 class Depthwise(Method):
     algorithm = "direct"
+    description = f"depthwise, in strips of {STRIP} pixels"
     tile = (1, 1, 1, STRIP)
 
     @staticmethod
@@ -114,14 +114,7 @@ class Depthwise(Method):
         runs, loads = window.taps // run, 2 * len(self._strip.columns) + run
         self._vector_cycles = runs * inputs * max(STRIP * run, loads) / 2 + 2 * STRIP
         self._table_cycles = 20 + runs * (6 + self._strip.entries)
-
-    @property
-    def description(self) -> str:
-        return f"depthwise, in strips of {STRIP} pixels"
-
-    @property
-    def packed_bytes(self) -> int:
-        return self._packer.size
+        self.packed_bytes = self._packer.size
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
         packed = aligned(self.packed_bytes)
@@ -138,9 +131,7 @@ class Depthwise(Method):
         return work.pixels / STRIP * strip
 
     def program(self, frame: Frame) -> Program:
-        taps = [range(0, axis.reach, axis.dilation) for axis in frame.axes]
-        taps[-1] = taps[-1][:: self._strip.run]
-        runs = [(*tap[1:], offset(tap, frame.input_steps)) for tap in itertools.product(*taps)]
+        runs = [(*tap[1:], offset(tap, frame.input_steps)) for tap in frame.taps(self._strip.run)]
         areas = Areas()
         settings = _Settings(
             runs=np.array(runs, np.int64),

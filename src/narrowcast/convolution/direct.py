@@ -5,7 +5,6 @@ one segment, which is what keeps a first layer with three channels busy. A 1x1 l
 channels-last data is a plain product, with nothing staged. im2col copies each window out first.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -83,14 +82,8 @@ class Direct(Method):
         self._segments = window.taps // self._segment_taps
         shape = window.filters, window.group_channels, window.taps
         self.packer = Packer(dot, self.channels, shape, self._segments)
-
-    @property
-    def description(self) -> str:
-        return f"tiles of {self.register_tile.rows} pixels by {self.channels.panel_width} filters"
-
-    @property
-    def packed_bytes(self) -> int:
-        return self.packer.size
+        self.packed_bytes = self.packer.size
+        self.description = f"tiles of {self.register_tile.rows} pixels by {width} filters"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
         packed = aligned(self.packed_bytes)
@@ -133,10 +126,9 @@ class Direct(Method):
     def _windows(self, frame: Frame, areas: Areas, starts: Sequence[int], words: int) -> Windows:
         channels, block_rows = self.channels, self._block_rows(frame.largest)
         table_bytes = (frame.largest.pixels + SPARE_ROWS) * I64.bytes
-        steps = [a.stride * step for a, step in zip(frame.axes, frame.input_steps, strict=True)]
         return Windows(
             product=Product.of(self.register_tile, starts, words, block_rows, self.cpu),
-            window_steps=tuple(steps),
+            window_steps=frame.window_steps,
             output_steps=frame.output_steps,
             group_input_bytes=channels.inputs * self.dot.inputs.bytes,
             group_output_bytes=channels.outputs * self.dot.sums.bytes,
@@ -149,9 +141,7 @@ class Direct(Method):
         )
 
     def _segment_starts(self, frame: Frame) -> list[int]:
-        taps = [range(0, axis.reach, axis.dilation) for axis in frame.axes]
-        taps[-1] = taps[-1][:: self._segment_taps]
-        return [offset(tap, frame.input_steps) for tap in itertools.product(*taps)]
+        return [offset(tap, frame.input_steps) for tap in frame.taps(self._segment_taps)]
 
 
 class _Unfolding(NamedTuple):

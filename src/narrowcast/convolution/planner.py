@@ -12,6 +12,7 @@ from narrowcast.convolution.engine.movers import Conversion, Decoding, Encoding
 from narrowcast.convolution.engine.schedule import BoxJob, Port, Schedule
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
+from narrowcast.convolution.rowwise import Rowwise
 from narrowcast.convolution.winograd import method as winograd
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.form import Form
@@ -103,6 +104,8 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
         Depthwise(window, lanewise) if is_depthwise else Direct(window, dot),
         Im2col(window, dot),
     ]
+    if Rowwise.suits(window) and is_accurate:
+        methods.append(Rowwise(window, Dot.of_floats(lanewise.sums)))
     if not obstacle("winograd", window, arithmetic):
         methods += [winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)]
     return methods

@@ -1,6 +1,7 @@
 """What an algorithm gives the engine, and what the engine gives its kernel."""
 
 import abc
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -96,6 +97,17 @@ class Frame(NamedTuple):
     output_steps: Shape
     largest: Work
 
+    @property
+    def window_steps(self) -> Shape:
+        """From one output's window to the next."""
+        steps = zip(self.axes, self.input_steps, strict=True)
+        return tuple(axis.stride * step for axis, step in steps)
+
+    def taps(self, run: int = 1) -> Iterator[Shape]:
+        """Each tap's place in a window; or of each `run` of them along a row, the first's."""
+        *outer, row = (range(0, axis.reach, axis.dilation) for axis in self.axes)
+        return itertools.product(*outer, row[::run])
+
 
 class Program(NamedTuple):
     kernel: int
@@ -129,23 +141,19 @@ class Method(abc.ABC):
     """An algorithm, set up for one layer's window and one kind of arithmetic."""
 
     algorithm: str
+    description: str
     channels: Channels
+    packed_bytes: int
     tile: Shape = (1,) * AXES
     """Boxes are cut at multiples of this."""
     takes_many_groups = True
     """Whether a box may hold several groups."""
+    writes_in_place = True
+    """False if its kernel may write past a box's edge, to the end of a tile."""
 
     def __init__(self, window: Window, dot: Dot) -> None:
         self.window, self.dot, self.cpu = window, dot, current_target()
         self.lanes = self.cpu.vector_bytes // dot.sums.bytes
-
-    @property
-    @abc.abstractmethod
-    def description(self) -> str: ...
-
-    @property
-    @abc.abstractmethod
-    def packed_bytes(self) -> int: ...
 
     @abc.abstractmethod
     def pack(self, weights: NDArray[Any]) -> Bytes:

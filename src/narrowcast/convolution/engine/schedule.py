@@ -61,7 +61,7 @@ class Schedule:
         self._tiles = [-(-a.outputs // tile) for a, tile in zip(axes, method.tile, strict=True)]
         is_whole = channels.outputs % channels.panel_width == 0
         is_whole &= channels.groups * channels.outputs == method.window.filters
-        self._stages_output = not (target.is_workable and is_whole)
+        self._stages_output = not (target.is_workable and is_whole and method.writes_in_place)
         self._stages_input = not (
             source.is_workable
             and channels.groups * channels.inputs == method.window.channels
@@ -86,7 +86,7 @@ class Schedule:
     def _pixel_splits(self) -> Iterator[Shape]:
         """Boxes of all sizes, both of whole rows and as near square as they can be."""
         *_, rows, columns = self._tiles
-        most = min(math.prod(self._tiles), _MOST_PIXELS // math.prod(self.method.tile))
+        most = min(math.prod(self._tiles), -(-_MOST_PIXELS // math.prod(self.method.tile)))
         for tiles in _ladder(most, 1.5):
             for width in {tiles, max(math.isqrt(tiles), tiles // rows)}:
                 parts, room = [-(-columns // width)], tiles

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import grid, offset, repeat
+from narrowcast.convolution.engine.method import AXES, grid, offset, repeat
 from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.winograd.matrices import Transform, matrices
 from narrowcast.dtypes import FLOAT32
@@ -38,8 +38,6 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import sqrt
 from narrowcast.jit.lanes import fold, lane_numbers
 
-# The windows along a tile's row lie within this many pixels.
-ROW_LANES = 8
 # A position's sum is off by at most this many roundings of the sum of its terms' sizes, as
 # measured on data made to be as bad as it can be, with a margin. Errors of different positions
 # partly cancel, so a tile with few has to allow more for each.
@@ -131,6 +129,7 @@ class Peaks(NamedTuple):
     """In the scratch. It has the slab's shape, with `spare_bytes` after."""
     steps: Quad
     taps: Quad
+    dilations: Quad
 
     def measure(
         self, scratch: Pointer, slab: Address, sizes: Sequence[Vector], pixel_bytes: Vector
@@ -151,7 +150,8 @@ class Peaks(NamedTuple):
                 peaks[place] = fold(peak.value, maximum)
         # In place, as each reads only what lies ahead. Windows that leave the box go unused.
         end = offset([size - 1 for size in sizes], self.steps) + 1
-        for step, taps in zip(self.steps[1:], self.taps[1:], strict=True):
+        for axis in range(1, AXES):
+            step, taps = self.steps[axis] * self.dilations[axis], self.taps[axis]
             end -= (taps - 1) * step
             with when(taps > 1):
                 for place in repeat(0, end, lanes):
@@ -160,22 +160,13 @@ class Peaks(NamedTuple):
                         peak.value = maximum(peak.value, (peaks + (place + tap * step)).load(lanes))
                     (peaks + place).store(peak.value)
 
-    def of_window(self, scratch: Pointer, corner: Sequence[Vector]) -> Pointer:
-        peak: Pointer = (scratch + self.place).view(I32) + offset(corner, self.steps)
-        return peak
-
 
 def tile_extremes(
-    first: Pointer, row_step: Vector, stride: Vector, rows: Vector, columns: Vector
+    first: Pointer, steps: Sequence[Vector], counts: Sequence[Vector]
 ) -> tuple[Vector, Vector]:
-    """The least and the greatest peak of a tile's windows. The stride is 1 or 2."""
-    lane = lane_numbers(I32, ROW_LANES)
-    is_window = (lane < (columns * stride).to(I32)) & ((lane & (stride - 1).to(I32)) == 0)
-    least, greatest = (Variable(first.load(ROW_LANES)) for _ in range(2))
-    for row in loop(1, rows):
-        peaks = (first + row * row_step).load(ROW_LANES)
-        least.value, greatest.value = minimum(least.value, peaks), maximum(greatest.value, peaks)
-    return (
-        fold(select(is_window, least.value, _SIZE_BITS), minimum),
-        fold(select(is_window, greatest.value, 0), maximum),
-    )
+    """The least and the greatest peak of a tile's windows."""
+    least, greatest = Variable(first[0]), Variable(first[0])
+    for index in grid(counts):
+        peak = first[offset(index, steps)]
+        least.value, greatest.value = minimum(least.value, peak), maximum(greatest.value, peak)
+    return least.value, greatest.value

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,23 +17,21 @@ from narrowcast.convolution.engine.method import AXES, Axis, Frame, Method, Prog
 from narrowcast.convolution.engine.product import SPARE_ROWS, Product
 from narrowcast.convolution.engine.records import pack
 from narrowcast.convolution.geometry import Window
+from narrowcast.convolution.winograd.filters import Filters, Packed, transform_filters
 from narrowcast.convolution.winograd.guard import TRUST_BYTES, Peaks, error_gains
-from narrowcast.convolution.winograd.kernels import (
-    Filters,
-    Packed,
-    Tiles,
-    run_tiles,
-    transform_filters,
-)
 from narrowcast.convolution.winograd.matrices import MOST_PRODUCTS, Transform
 from narrowcast.convolution.winograd.passes import BLOCK_BYTES, Passes
-from narrowcast.jit import F32, Job
+from narrowcast.convolution.winograd.tiles import Tiles, run_tiles
+from narrowcast.jit import F32, I64, Job
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.layout import Shape, dense_strides
 
 # Errors are magnified after the product, so its running sums are kept shorter than direct ones.
 _CHUNK_WORDS = 64
+
+# Dilated tiles interleave, and a box holds all the tiles that do.
+_MOST_PHASES = 1024
 
 TilePair = tuple[Transform, Transform]
 
@@ -42,8 +41,13 @@ def obstacle(window: Window) -> str | None:
     axes = [
         (n, step) for n, step in zip(window.kernel[-2:], window.stride[-2:], strict=True) if n > 1
     ]
-    if any(gap > 1 and taps > 1 for gap, taps in zip(window.dilation, window.kernel, strict=True)):
-        return f"it takes no dilation, but this is {window.dilation}"
+    depth, *gaps = _dilations(window)[1:]
+    is_strided = any(stride > 1 for _, stride in axes)
+    if depth > 1 or math.prod(gaps) > (1 if is_strided else _MOST_PHASES):
+        return (
+            f"it takes dilation along the last two axes, at a stride of 1 and with a product of "
+            f"up to {_MOST_PHASES}, but this is {window.dilation} at the stride {window.stride}"
+        )
     if not axes or any(not stride < taps < MOST_PRODUCTS or stride > 2 for taps, stride in axes):
         return (
             f"it takes kernels 2 to {MOST_PRODUCTS - 1} wide, at a stride of 1 or 2 that is less "
@@ -75,8 +79,9 @@ class Winograd(Method):
         super().__init__(window, dot)
         self._direct, self._transforms = Direct(window, dot), transforms
         self.channels = channels = self._direct.channels
-        self.tile = (1, 1, *(each.outputs for each in transforms))
-        self._taps = (*[1] * (AXES - len(window.kernel)), *window.kernel)
+        self._outputs = (1, 1, *(each.outputs for each in transforms))
+        self._taps, self._gaps = _on_all_axes(window.kernel), _dilations(window)
+        self.tile = tuple(map(operator.mul, self._outputs, self._gaps))
         self._positions = math.prod(each.products for each in transforms)
         self._words = self._taps[1] * channels.inputs
         panels, areas = channels.groups * channels.panels, Areas()
@@ -90,16 +95,9 @@ class Winograd(Method):
             areas.add(panels * TRUST_BYTES),
             *(each.products for each in transforms),
         )
-        self._packed_bytes = areas.size
-
-    @property
-    def description(self) -> str:
-        height, width = self._transforms
-        return f"F({height.outputs}x{width.outputs}, {height.taps}x{width.taps})"
-
-    @property
-    def packed_bytes(self) -> int:
-        return self._packed_bytes
+        self.packed_bytes = areas.size
+        height, width = transforms
+        self.description = f"F({height.outputs}x{width.outputs}, {height.taps}x{width.taps})"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
         packed = aligned(self.packed_bytes)
@@ -126,7 +124,7 @@ class Winograd(Method):
 
     def cycles(self, work: Work) -> float:
         cpu, positions, packed = self.cpu, self._positions, self._packed
-        tiles = work.pixels // math.prod(self.tile)
+        tiles = work.pixels // math.prod(self._outputs)
         product = self._direct.register_tile.cycles(tiles, self._words, self._taps[1], cpu)
         arithmetic = positions * (work.panels * product + 150)
         streamed = positions * work.panels * packed.panel_bytes
@@ -141,20 +139,22 @@ class Winograd(Method):
         return with_weights(arithmetic, streamed, weights, cpu) * spill + passes + peaks
 
     def _slab_shape(self, work: Work) -> Shape:
-        strides = (*[1] * (AXES - len(self.window.stride)), *self.window.stride)
-        axes = zip(work.counts, strides, self._taps, strict=True)
-        return tuple([(count - 1) * stride + taps for count, stride, taps in axes])
+        strides, reach = _on_all_axes(self.window.stride), _on_all_axes(self.window.reach)
+        axes = zip(work.counts, strides, reach, strict=True)
+        return tuple([(count - 1) * stride + inputs for count, stride, inputs in axes])
 
     def _transformed_shape(self, work: Work) -> Shape:
         """In bytes along the last axis."""
-        tiles = [count // side for count, side in zip(work.counts[2:], self.tile[2:], strict=True)]
+        tiles = [
+            count // side for count, side in zip(work.counts[2:], self._outputs[2:], strict=True)
+        ]
         row_bytes = round_up(self.channels.inputs * F32.bytes, self.cpu.vector_bytes)
         return *self._slab_shape(work)[:2], *tiles, row_bytes
 
     def _plane_sizes(self, work: Work) -> tuple[int, int]:
         """The bytes of one position, before the product and after."""
         sums_step = work.panels * self.channels.panel_width * F32.bytes
-        tiles = work.pixels // math.prod(self.tile)
+        tiles = work.pixels // math.prod(self._outputs)
         return math.prod(self._transformed_shape(work)), tiles * sums_step
 
     def program(self, frame: Frame) -> Program:
@@ -166,7 +166,7 @@ class Winograd(Method):
         windows = self._direct.windows(frame, areas)
         steps = dense_strides(self._transformed_shape(work))[:-1]
         starts = [depth * steps[1] for depth in range(self._taps[1])]
-        tile, block_rows = self._direct.register_tile, work.pixels // math.prod(self.tile)
+        tile, block_rows = self._direct.register_tile, work.pixels // math.prod(self._outputs)
         width_bytes, plane_bytes = (
             channels.panel_width * F32.bytes,
             _staggered(max(self._plane_sizes(work))),
@@ -181,15 +181,18 @@ class Winograd(Method):
             ),
             product=Product.of(tile, starts, channels.inputs, block_rows, self.cpu, _CHUNK_WORDS),
             packed=self._packed,
-            peaks=Peaks(areas.add(peak_bytes), tuple(peak_steps), self._taps),
+            peaks=Peaks(areas.add(peak_bytes), tuple(peak_steps), self._taps, self._gaps),
             inward=Passes.of(*self._transforms, "input"),
             outward=Passes.of(*self._transforms, "output"),
-            tile=self.tile,
+            tile=self._outputs,
+            dilations=self._gaps,
             strides=tuple(axis.stride for axis in frame.axes),
             input_steps=frame.input_steps,
             transformed_steps=steps,
             sums_step=work.panels * width_bytes,
             panel_width_bytes=width_bytes,
+            row_table=areas.add(2 * work.counts[2] * I64.bytes),
+            column_table=areas.add(2 * work.counts[3] * I64.bytes),
             planes=areas.add((self._positions + 1) * plane_bytes),
             plane_bytes=plane_bytes,
             nothing=np.array(
@@ -197,6 +200,15 @@ class Winograd(Method):
             ),
         )
         return Program(run_tiles.address(), settings, areas.size)
+
+
+def _on_all_axes(sizes: Shape) -> Shape:
+    return *[1] * (AXES - len(sizes)), *sizes
+
+
+def _dilations(window: Window) -> Shape:
+    pairs = zip(window.dilation, window.kernel, strict=True)
+    return _on_all_axes(tuple(gap if taps > 1 else 1 for gap, taps in pairs))
 
 
 def _staggered(size: int) -> int:

@@ -5,7 +5,7 @@ kernels that call them serve every shape.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -13,12 +13,13 @@ from narrowcast.convolution.engine.method import repeat
 from narrowcast.convolution.engine.product import activate
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.convolution.winograd.matrices import Matrix, Transform, matrices
-from narrowcast.jit import F32, POINTER, Pointer, Vector, kernel, target, when
+from narrowcast.jit import F32, POINTER, U8, Pointer, Vector, kernel, minimum, stack, target, when
 from narrowcast.jit.arithmetic import multiply_add
 
 # The bytes of a pixel's channels that go through both passes at once, between which a tile of
 # them waits in the first cache.
 BLOCK_BYTES = 256
+_MOST_POSITIONS = 144
 
 Role = Literal["input", "filter", "output"]
 
@@ -85,6 +86,16 @@ class Passes(NamedTuple):
             down = _Call(source.turned(), half_way.turned(), self.source_columns, size)
             self.vertical.call(write(down), last)
             self.horizontal.call(write(_Call(half_way, target, rows, size)), last)
+
+
+def room_between() -> Pointer:
+    return stack(U8, _MOST_POSITIONS * BLOCK_BYTES)
+
+
+def blocks(size: Vector) -> Iterator[tuple[Vector, Vector]]:
+    """The start and size of each block of `size` bytes of channels."""
+    for start in repeat(0, size, BLOCK_BYTES):
+        yield start, minimum(size - start, BLOCK_BYTES)
 
 
 @kernel(POINTER, POINTER)

@@ -1,0 +1,93 @@
+"""Transforming the filters, and working out how far each panel of them can be trusted."""
+
+from typing import NamedTuple
+
+from narrowcast.convolution.engine.method import repeat
+from narrowcast.convolution.engine.records import Address, Quad, Word, read
+from narrowcast.convolution.winograd.guard import (
+    TRUST_BYTES,
+    Trust,
+    effective_size,
+    total_size,
+)
+from narrowcast.convolution.winograd.passes import (
+    Passes,
+    Plane,
+    blocks,
+    room_between,
+)
+from narrowcast.jit import (
+    F32,
+    Pointer,
+    Variable,
+    Vector,
+    constant,
+    loop,
+    stack,
+    target,
+    task_kernel,
+)
+
+
+class Packed(NamedTuple):
+    """Where the weights lie: first for direct convolution, then by position, then their `Trust`."""
+
+    transformed: Word
+    position_bytes: Word
+    panel_bytes: Word
+    trusts: Word
+    position_rows: Word
+    position_columns: Word
+
+
+class Filters(NamedTuple):
+    packed: Packed
+    passes: Passes
+    gains: Address
+    taps: Quad
+    tap_bytes: Word
+    """A tap's weights in one panel."""
+    panel_width: Word
+
+
+@task_kernel
+def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: Vector) -> None:
+    """From one panel of the direct weights, in the same buffer."""
+    settings, weights = read(Filters, parameters), buffers.pointer(0)
+    packed, tap_bytes, (_, depths, height, width) = (
+        settings.packed,
+        settings.tap_bytes,
+        settings.taps,
+    )
+    direct_bytes = depths * height * width * tap_bytes
+    direct = weights + panel * direct_bytes
+    transformed = weights + (packed.transformed + panel * packed.panel_bytes)
+    between, step = room_between(), packed.position_bytes
+    for depth in loop(depths):
+        source = Plane(direct + depth * height * width * tap_bytes, width * tap_bytes, tap_bytes)
+        target = Plane(transformed + depth * tap_bytes, packed.position_columns * step, step)
+        for start, size in blocks(tap_bytes):
+            rows = packed.position_rows
+            settings.passes.run(source.moved(start), target.moved(start), rows, size, between)
+    _store_trust(
+        settings, direct, direct_bytes, transformed, weights + (packed.trusts + panel * TRUST_BYTES)
+    )
+
+
+def _store_trust(
+    settings: Filters, direct: Pointer, direct_bytes: Vector, transformed: Pointer, place: Pointer
+) -> None:
+    packed, vector_bytes = settings.packed, target().vector_bytes
+    row_bytes, lanes = settings.panel_width * F32.bytes, vector_bytes // F32.bytes
+
+    trusts = stack(F32, 16)
+    for vector in loop(row_bytes // vector_bytes):
+        weight, _ = total_size(direct + vector * vector_bytes, direct_bytes, row_bytes)
+        errors = Variable(constant(0, F32, lanes))
+        for position in repeat(0, packed.position_rows * packed.position_columns):
+            column = transformed + (position * packed.position_bytes + vector * vector_bytes)
+            size = effective_size(*total_size(column, packed.panel_bytes, row_bytes))
+            error = size / weight * settings.gains.view(F32)[position]
+            errors.value += error * error
+        Trust.of_filters(weight, errors.value).store(trusts + 2 * vector)
+    Trust.least(trusts, row_bytes // vector_bytes).store(place)
