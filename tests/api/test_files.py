@@ -66,3 +66,20 @@ def test_a_wrong_name_lists_the_right_ones(tmp_path):
 def test_the_system_s_own_failures_stay_os_errors(tmp_path):
     with pytest.raises(FileNotFoundError):
         nc.load(tmp_path / "missing.npy")
+
+
+@pytest.mark.parametrize("name", ["a.safetensors", "a.npz", "packed.npz"])
+def test_many_arrays_do_not_take_a_descriptor_each(tmp_path, name):
+    resource = pytest.importorskip("resource")
+    arrays = {f"a{number}": np.array([number]) for number in range(300)}
+    if name == "packed.npz":
+        np.savez_compressed(tmp_path / name, **arrays)
+    else:
+        nc.save(tmp_path / name, arrays)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        nc.convert(tmp_path / name, tmp_path / "b.safetensors")
+        assert dict(nc.load_all(tmp_path / name)) == arrays
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -46,6 +46,7 @@ def test_overflow_stops_the_run_at_the_first_such_value_unless_told_otherwise(co
     ("values", "out", "message"),
     [
         (np.array([1, 3_000_000_000]), "out.ibin", "3000000000 at index 1 overflows"),
+        (np.array([1, 2**31], np.uint32), "out.ibin", "2147483648 at index 1 overflows"),
         (np.array([1, 2**24 + 1]), "out.fbin", "cannot hold 16777217 at index 1 exactly"),
         (UNIT, "out.i8bin", "(?s)exactly.*quantize"),
         (np.array([1, np.nan]), "out.u8bin", "no NaN.*--nan"),

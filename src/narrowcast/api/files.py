@@ -11,6 +11,7 @@ from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
 from narrowcast.errors import Error
+from narrowcast.files import stored_scales
 from narrowcast.files.arrays import UNNAMED
 from narrowcast.files.derived import in_memory
 from narrowcast.files.messages import Loss
@@ -102,6 +103,8 @@ def save(
     for text in (*named, *metadata, *metadata.values()):
         if not isinstance(text, str):
             raise Error(f"Names and metadata must be text, but one is {text!r}.")
+    if stored_scales.KEY in metadata:
+        raise Error(f"The metadata key {stored_scales.KEY!r} is reserved for scales. Use another.")
     tensors = {name: in_memory(as_operand(x, f"The array {name!r}")) for name, x in named.items()}
     source = Source(Path(path), output_name(Path(path)).format, tensors, tensors, (), metadata, ())
     conversion = Conversion(

@@ -21,6 +21,7 @@ from narrowcast.errors import Error
 from narrowcast.files.scratch import Bytes
 
 _UNPACK_BYTES = 1 << 20
+_mappings: weakref.WeakValueDictionary[Input, Bytes] = weakref.WeakValueDictionary()
 
 
 class Input(abc.ABC):
@@ -58,7 +59,14 @@ class Input(abc.ABC):
         return out.tobytes()
 
     def map(self, offset: int, count: int) -> Bytes:
-        """A read-only view, which stays mapped for as long as an array refers to it."""
+        """A read-only view. Views share one mapping, since each mapping holds a descriptor."""
+        whole = _mappings.get(self)
+        if whole is None:
+            whole = _mappings[self] = self.map_part(0, self.size)
+        return whole[offset : offset + count]
+
+    def map_part(self, offset: int, count: int) -> Bytes:
+        """A read-only view that leaves memory once no array refers to it."""
         if not count:
             return np.frombuffer(b"", np.uint8)
         skip = offset % mmap.ALLOCATIONGRANULARITY

@@ -49,7 +49,11 @@ class Output:
         self._check_target()
         with contextlib.ExitStack() as cleanup:
             self._clear_abandoned_workshop()
-            self._workshop.mkdir()
+            try:
+                self._workshop.mkdir()
+            except OSError as error:
+                error.filename = str(self._given)
+                raise
             cleanup.callback(shutil.rmtree, self._workshop, ignore_errors=True)
             _try_lock(cleanup.enter_context(io.FileIO(self._workshop / "lock", "x")))
             self._cleanup = cleanup.pop_all()

@@ -14,8 +14,8 @@ from narrowcast.files.arrays import UNNAMED, fitted_shape
 from narrowcast.files.checkpoints.config import quantization_of
 from narrowcast.files.checkpoints.folders import Model, is_model, open_model, read_config
 from narrowcast.files.checkpoints.schemes import UndecodableError, with_scales
-from narrowcast.files.formats import Format
-from narrowcast.files.messages import about, dimensions, listed
+from narrowcast.files.formats import SAFETENSORS, Format
+from narrowcast.files.messages import Loss, about, dimensions, listed
 from narrowcast.files.options import ReadOptions, matches, resolve_span
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
@@ -77,32 +77,29 @@ def open_source(
     """
     path = Path(path)
     opened, model = _open(path, options)
-    tensors, notes = opened.tensors, list(opened.notes)
     with about(path):
-        if opened.format.has_room_for_scales:
-            config = model.config if model else read_config(opened.paths[0].parent, is_needed=False)
-            try:
-                tensors = with_scales(tensors, quantization_of(config), is_whole=model is not None)
-            except UndecodableError as error:
-                if not allows_unknown_scheme:
-                    raise
-                notes.append(f"These are the arrays as stored: {error}")
-        tensors = _named(tensors, opened, options)
+        try:
+            opened = _with_checkpoint_scales(opened, model)
+        except UndecodableError as error:
+            if not allows_unknown_scheme:
+                raise
+            note = Loss(f"These are the arrays as stored, and not all are real values: {error}")
+            opened = dataclasses.replace(opened, notes=[*opened.notes, note])
+        tensors = _named(opened, options)
         picked = {name: _shaped(tensors[name], options) for name in _picked(tensors, options)}
+    kept = opened.paths, opened.metadata, opened.notes, opened.default
+    source = Source(path, opened.format, {**tensors, **picked}, picked, *kept, model)
     if options.wants_codes and any(tensors[name].scaling for name in picked):
-        notes.append("The bias and scale act on the raw codes, in place of the stored scales.")
-    everything = {**tensors, **picked}
-    return Source(
-        path,
-        opened.format,
-        everything,
-        picked,
-        opened.paths,
-        opened.metadata,
-        notes,
-        opened.default,
-        model,
-    )
+        return source.noting("The bias and scale act on the raw codes, without the stored scales.")
+    return source
+
+
+def _with_checkpoint_scales(opened: Opened, model: Model | None) -> Opened:
+    if opened.format is not SAFETENSORS:
+        return opened
+    config = model.config if model else read_config(opened.paths[0].parent, is_needed=False)
+    tensors = with_scales(opened.tensors, quantization_of(config), is_whole=model is not None)
+    return dataclasses.replace(opened, tensors=tensors)
 
 
 def _open(path: Path, options: ReadOptions) -> tuple[Opened, Model | None]:
@@ -113,9 +110,8 @@ def _open(path: Path, options: ReadOptions) -> tuple[Opened, Model | None]:
     return open_file(path, options), None
 
 
-def _named(
-    tensors: Mapping[str, StoredTensor], opened: Opened, options: ReadOptions
-) -> Mapping[str, StoredTensor]:
+def _named(opened: Opened, options: ReadOptions) -> Mapping[str, StoredTensor]:
+    tensors = opened.tensors
     if not opened.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
         return {options.names[0]: tensors[UNNAMED]}  # It has no name, so it takes the one given.
     for name in options.names:

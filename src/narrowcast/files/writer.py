@@ -108,7 +108,7 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
     format, is_pair = name.format, is_ground_truth(name, specs)
     if not format.has_names and len(specs) != 1 and not is_pair:
         raise Error(
-            f"a {format.title} file holds one array, but there are {listed(specs) or 'none'}. "
+            f"the {format.title} format holds one array, but there are {listed(specs) or 'none'}. "
             "Pick one, or write .safetensors, .npz or .hdf5."
         )
     for spec in (each.codes for each in specs.values()):
@@ -118,12 +118,12 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
                 f"a {name.suffix} file holds {name.dtype}, not {spec.dtype}. "
                 "Use that type's own suffix, or .bin or .safetensors, which take any."
             )
-        if spec.dtype is BINARY and format is not SAFETENSORS and sum(spec.shape[-1:]) % 8:
+        if spec.dtype is BINARY and not format.has_room_for_scales and sum(spec.shape[-1:]) % 8:
             raise Error(
                 f"binary rows are whole bytes here, but this is {spec}. Write .safetensors."
             )
         if not format.holds(UINT8 if spec.dtype is BINARY else spec.dtype):
-            raise Error(f"a {format.title} file cannot name {spec.dtype}. Write .safetensors.")
+            raise Error(f"the {format.title} format cannot name {spec.dtype}. Write .safetensors.")
 
 
 @contextlib.contextmanager

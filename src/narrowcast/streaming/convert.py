@@ -9,7 +9,7 @@ from typing import Any
 
 from narrowcast import dtypes
 from narrowcast.casting import Cast
-from narrowcast.dtypes import FLOAT32, INT32, UINT32, DType
+from narrowcast.dtypes import BINARY, FLOAT32, INT32, UINT32, DType
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
@@ -67,6 +67,11 @@ def convert_source(source: Source, target: PathLike, conversion: Conversion, run
     path, asked = Path(target), None if conversion.to is None else dtypes.dtype(conversion.to)
     if source.model and (str(target).endswith(("/", os.sep)) or not FileName.by_suffix(path)):
         return _convert_model(source, source.model, path, conversion, run)
+    if str(target).endswith(("/", os.sep)):
+        raise Error(
+            f"{target} names a folder, but only a model folder, which has a config.json, converts "
+            "to one. Name a file to write."
+        )
     name = output_name(path)
     if is_ground_truth(name, source.picked):
         steps = _ground_truth_steps(source, conversion, name)
@@ -75,7 +80,9 @@ def convert_source(source: Source, target: PathLike, conversion: Conversion, run
         source = source.narrowed()
     if asked is None and name.dtype:
         (only,) = source.picked.values()
-        is_kept = suits_suffix(only.dtype, name) and not conversion.changes_values
+        is_kept = (
+            only.dtype is BINARY and suits_suffix(BINARY, name) and not conversion.changes_values
+        )
         asked = only.dtype if is_kept else name.dtype
     return run.into_file(path, source, _steps(source, conversion, asked), "Converting")
 

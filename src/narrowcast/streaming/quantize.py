@@ -84,7 +84,7 @@ def _is_taken(source: Source, name: str, reading: ReadOptions) -> bool:
 
 def _step(source: Source, name: str, target: Path, quantization: Quantization, base: Base) -> Step:
     tensor, file = source.picked[name], output_name(target)
-    to = quantization.to or (None if base.tensor is not None else file.dtype)
+    to = file.dtype if quantization.to is None and base.tensor is None else quantization.to
     if to is None and base.tensor is None:
         raise Error(f"--to must give a type, such as int8, or a recipe: {', '.join(RECIPES)}.")
     is_normalized = quantization.normalize or base.is_normalized

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from narrowcast.comparison import compare_operands
+from narrowcast.comparison.noise import measure_noise
 from narrowcast.dtypes import BINARY
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Block, Form
@@ -126,7 +126,7 @@ class QuantizeStep(ValueStep):
             target = self.quantizer.attach(codes, chunk)
             tally = self.quantizer.encode(source, target, chunk)
             # Signs alone have no scale, so their distance from the values would mean nothing.
-            error = None if codes.dtype is BINARY else compare_operands(target, source, chunk=chunk)
+            noise = None if codes.dtype is BINARY else measure_noise(target, source)
         if target.scaling and slot.scaling and not self.quantizer.scaling:
             for part, place in zip(target.scaling.parts, slot.scaling.parts, strict=True):
                 if part is not target.scaling.global_scale:
@@ -134,4 +134,4 @@ class QuantizeStep(ValueStep):
                         scales_under(chunk, self._block, place.spec.shape), scratch
                     ) as stored:
                         transfer(part, stored, is_fresh=True)
-        return Outcome(tally, zero_rows, error)
+        return Outcome(tally, zero_rows, noise)

@@ -6,7 +6,7 @@ import abc
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Block
@@ -23,6 +23,9 @@ from narrowcast.files.writer import TensorSlot
 from narrowcast.streaming.driver import Driver, Pass, Result
 from narrowcast.streaming.summary import Action
 
+if TYPE_CHECKING:
+    from narrowcast.comparison.noise import Noise
+
 _NO_TALLY = Tally()
 
 
@@ -31,13 +34,12 @@ class Outcome(NamedTuple):
 
     tally: Tally = _NO_TALLY
     zero_rows: int = 0
-    error: Any = None
-    """A `Comparison` of what was written with what was read, if one was made."""
+    noise: Noise | None = None
 
     def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
-        errors = [each for each in (self.error, other.error) if each is not None]
-        error = sum(errors[1:], errors[0]) if errors else None
-        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, error)
+        noises = [each for each in (self.noise, other.noise) if each is not None]
+        noise = sum(noises[1:], noises[0]) if noises else None
+        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise)
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -52,7 +54,7 @@ class Outcome(NamedTuple):
 
     @property
     def snr_db(self) -> float | None:
-        return None if self.error is None else self.error.snr_db
+        return None if self.noise is None else self.noise.snr_db
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,8 @@ def test_an_unknown_scheme_is_refused_by_name_but_can_be_loaded(
     folder = checkpoint(tmp_path / "in", quantization, shard)
     with pytest.raises(nc.Error, match=named):
         nc.convert(folder, tmp_path / "out", to="bfloat16")
-    assert list(nc.load_all(folder)) == list(shard)
+    with pytest.warns(UserWarning, match="the arrays as stored"):
+        assert list(nc.load_all(folder)) == list(shard)
 
 
 def test_block_fp8_equals_transformers(tmp_path):

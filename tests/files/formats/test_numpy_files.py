@@ -65,3 +65,12 @@ def test_npz_goes_both_ways_and_says_what_it_leaves_out(tmp_path, save):
 def test_a_name_cannot_lead_out_of_an_archive(tmp_path, name):
     with pytest.raises(nc.Error, match="not safe as a name"):
         nc.save(tmp_path / "a.npz", {name: VALUES})
+
+
+def test_a_member_that_fails_its_checksum_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros(500_000))
+    data = bytearray((tmp_path / "a.npz").read_bytes())
+    data[-1000] = 1
+    (tmp_path / "a.npz").write_bytes(data)
+    with pytest.raises(nc.Error, match="fails its checksum"):
+        nc.load(tmp_path / "a.npz")

@@ -93,6 +93,10 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
     [
         (b"1,2\r\n" * 999 + b"3,x\r\n", "line 1,000 has 'x' in column 1"),
         (b"1,2,3\n4,,6\n", "line 2 has nothing in column 1"),
+        (b"#DIV/0!,2\n3,4\n", "line 1 has '#DIV/0!'"),
+        (b"1,2\n#N/A,4\n", "line 2 has '#N/A'"),
+        (b"n/a\n3\n", "line 1 has 'n/a'"),
+        (b"(1.5)\n3\n", r"line 1 has '\(1.5\)'"),
         (b"1,2\n1_0,2\n", "'1_0'"),
         (b"1,2\n0x10,2\n", "'0x10'"),
         (b'"1,234.5",2\n', "no thousands separator"),
@@ -106,6 +110,11 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
 def test_what_is_not_numbers_is_refused_with_its_place(tmp_path, data, message):
     with pytest.raises(nc.Error, match=message):
         nc.load(written(tmp_path / "a.csv", data))
+
+
+def test_an_empty_last_column_that_has_a_name_is_reported(tmp_path):
+    path = written(tmp_path / "a.csv", "a,b,c\n1,2,\n3,4,\n")
+    assert "'c', has no values" in str(nc.convert(path, tmp_path / "a.npy"))
 
 
 def test_a_late_fraction_makes_the_whole_file_float(tmp_path):

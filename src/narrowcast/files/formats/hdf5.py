@@ -182,7 +182,10 @@ def lay_out(
     draft.begin(b"", sum(spec.nbytes + 1024 for spec in specs.values()) + 4096)
     slots = {}
     with h5py.File(draft.path, "w", track_order=True) as root:
-        root.attrs.update(metadata)
+        try:
+            root.attrs.update(metadata)
+        except _FAULTS as error:
+            raise Error(f"the metadata cannot be kept as HDF5 attributes ({error}).") from None
         for name, spec in specs.items():
             placed_now = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             placed_now.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)

@@ -3,7 +3,7 @@
 import io
 import tokenize
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,17 +53,17 @@ class ColumnMajorArray(StoredArray):
         # A window has one short run for each column, so gather those before transposing.
         gathered = scratch.take(len(out)).view(self.dtype.storage).reshape(chunk.shape[::-1])
         for first in range(last.start, last.stop, step):
-            window = self._columns(first, min(first + step, last.stop))[chunk.slices[:-1]]
-            gathered[first - last.start :][:step] = window.T
+            window = self._columns(first, min(first + step, last.stop), self.file.map_part)
+            gathered[first - last.start :][:step] = window[chunk.slices[:-1]].T
         transfer(Operand.of(gathered.T), Operand.of(values), is_fresh=True)
 
     def load(self) -> Operand:
-        values = self._columns(0, self.shape[-1]).astype(self.dtype.storage, copy=False)
-        return Operand.of(values, self.dtype)
+        values = self._columns(0, self.shape[-1], self.file.map)
+        return Operand.of(values.astype(self.dtype.storage, copy=False), self.dtype)
 
-    def _columns(self, first: int, stop: int) -> NDArray[Any]:
+    def _columns(self, first: int, stop: int, mapper: Callable[[int, int], Bytes]) -> NDArray[Any]:
         column_bytes = self.nbytes // self.shape[-1]
-        data = self.file.map(self.offset + first * column_bytes, (stop - first) * column_bytes)
+        data = mapper(self.offset + first * column_bytes, (stop - first) * column_bytes)
         values = data.view(self.dtype.storage.newbyteorder(">" if self.is_big_endian else "<"))
         return values.reshape((*self.shape[:-1], stop - first), order="F")
 

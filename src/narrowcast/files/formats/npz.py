@@ -1,18 +1,82 @@
-"""NumPy's .npz: a zip archive of .npy files. A member is unpacked, and checked, as it is read."""
+"""NumPy's .npz: a zip archive of .npy files. A member's checksum is checked when it is read."""
 
+import contextlib
 import dataclasses
 import io
+import struct
+import threading
 import zipfile
-from collections.abc import Mapping
-from typing import cast
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, cast
 
+from narrowcast.dtypes import UINT8
+from narrowcast.elementwise.chunk import Chunk
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, Spec, StoredArray
+from narrowcast.files.arrays import Contents, DenseArray, Spec, StoredArray
 from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis, npy
 from narrowcast.files.inputs import Input, Unpacked
 from narrowcast.files.messages import about
 from narrowcast.files.options import ReadOptions
+from narrowcast.files.scratch import Bytes, Scratch
+
+# The fixed part of a member's own header ends with the lengths of the two parts that follow.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_checking = threading.Lock()
+
+
+class StoredMember(Input):
+    """The archive, for reading a member that lies in it as it is."""
+
+    def __init__(self, archive: Input, name: str, data: DenseArray, checksum: int) -> None:
+        self.path, self._archive, self._name = archive.path, archive, name
+        self._data, self._checksum, self._is_checked = data, checksum, False
+
+    def size_up_to(self, limit: float) -> int:
+        return self._archive.size_up_to(limit)
+
+    def opened(self, needed: float) -> contextlib.AbstractContextManager[io.FileIO]:
+        self._check()
+        return self._archive.opened(needed)
+
+    def map(self, offset: int, count: int) -> Bytes:
+        self._check()
+        return self._archive.map(offset, count)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check()  # Once here, and not again for each task on a cluster.
+        return vars(self)
+
+    def _check(self) -> None:
+        with _checking:
+            if not self._is_checked:
+                checksum = 0
+                for _, data in self._data.stream():
+                    checksum = zlib.crc32(data.data, checksum)
+                if checksum != self._checksum:
+                    raise Error(
+                        f"{self.path}: {self._name!r} fails its checksum, so it is damaged."
+                    )
+                self._is_checked = True
+
+
+@dataclass(frozen=True, eq=False)
+class CompressedMember(StoredArray):
+    """One thread unpacks it, into a temporary file that goes when the thread has moved on."""
+
+    unpack: Callable[[], StoredArray]
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        scratch.keep(self, self.unpack).read_into(chunk, out, scratch)
+
+    @property
+    def seams(self) -> Sequence[int]:
+        return ()
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("A compressed .npz cannot be read in parts. Convert it on one machine.")
 
 
 def read(file: Input, options: ReadOptions) -> Contents:
@@ -38,16 +102,24 @@ def read(file: Input, options: ReadOptions) -> Contents:
 def _read_member(
     file: Input, archive: zipfile.ZipFile, member: zipfile.ZipInfo, options: ReadOptions
 ) -> StoredArray:
-    def unpacked() -> Unpacked:
-        return Unpacked(
+    def unpack() -> DenseArray | npy.ColumnMajorArray:
+        unpacked = Unpacked(
             file.path, options.spool_folder, lambda: cast(io.BufferedIOBase, archive.open(member))
         )
+        return npy.read_header(unpacked, options)
 
-    array = npy.read_header(unpacked(), options)
+    array = unpack()
     if array.offset + array.nbytes != member.file_size:
         raise Error(f"the header says {array}, but the member has {member.file_size:,} bytes.")
-    # A fresh one holds no temporary file until it is read, so an archive may have any number.
-    return dataclasses.replace(array, file=unpacked())
+    if member.compress_type != zipfile.ZIP_STORED:
+        return CompressedMember(array.shape, array.dtype, unpack)
+    lengths = _LOCAL_HEADER.unpack(file.peek(member.header_offset, _LOCAL_HEADER.size))
+    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+    if start + member.file_size > file.size:
+        raise Error(f"{array} reaches past the end of the archive's {file.size:,} bytes.")
+    data = DenseArray((member.file_size,), UINT8, file, start)
+    stored = StoredMember(file, member.filename, data, member.CRC)
+    return dataclasses.replace(array, file=stored, offset=start + array.offset)
 
 
 def check(specs: Mapping[str, Spec]) -> None:

@@ -45,9 +45,8 @@ class Column(StoredArray):
         with _library_faults(self.file):
             scratch.keep(self, lambda: _Cursor(self)).read_into(chunk.position, out)
 
-    def batches(self, first_group: int) -> Iterator[Bytes]:
+    def batches(self, table: Any, first_group: int) -> Iterator[Bytes]:
         """The values from a row group to the end of the file."""
-        table = _open(self.file)
         row = self.group_starts[first_group] // self.columns
         rows = max(_BATCH_BYTES // self.dtype.nbytes(self.columns), 1)
         for group in range(first_group, len(self.group_starts)):
@@ -75,12 +74,12 @@ class Column(StoredArray):
 
 class _Cursor:
     def __init__(self, column: Column) -> None:
-        self._column = column
+        self._column, self._table = column, _open(column.file)
         self._go_to(0)
 
     def _go_to(self, group: int) -> None:
         self._position = self._column.group_starts[group]
-        self._batches = self._column.batches(group)
+        self._batches = self._column.batches(self._table, group)
         self._rest: Bytes = np.empty(0, np.uint8)
 
     def read_into(self, start: int, out: Bytes) -> None:

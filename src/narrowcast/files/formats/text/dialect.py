@@ -6,7 +6,7 @@ import codecs
 import collections
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from narrowcast.errors import Error
@@ -21,9 +21,12 @@ SPACES = " "
 _SAMPLE_BYTES = 64 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
 _QUOTED = re.compile(r'"[^"]*"')
+# What stands where a number should is data too, so that its row is refused and not skipped.
 _STARTS_AS_NUMBER = re.compile(
-    r"\s*[-+\N{MINUS SIGN}]?([.,]?\d|(nan|inf|infinity)\s*$)", re.IGNORECASE
+    r"\W*\d|\s*[-+]?(nan|inf|infinity|n/?a|null|none|#[a-z/0]+[!?]|#n/a)\s*$", re.IGNORECASE
 )
+# Spreadsheets write #DIV/0!, #N/A and ##### for a cell that has no value.
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A|#+[,;\t])")
 _WHOLE = re.compile(r"\s*[-+]?\d+\s*")
 _MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
@@ -41,7 +44,7 @@ class Dialect:
 
     def split(self, line: str) -> list[str]:
         """A line's fields. A delimiter at its end makes no field, and a comment has none."""
-        if line.lstrip().startswith("#"):
+        if _COMMENT.match(line):
             return []
         if '"' in line:
             try:
@@ -93,14 +96,21 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
         _check_not_column_numbers(data)
     decimal = options.decimal or _decimal(data, dialect.delimiter)
     start += sum(map(len, sample[:first]))
-    skipped = [line[:60] for line in lines[:first] if line.strip(f" \t{dialect.delimiter}")]
-    note = Loss(
-        f"Skipped {counted(len(skipped), 'line')} of text before the numbers: {listed(skipped, 2)}."
-    )
     dialect = replace(
         dialect, decimal=decimal, start=start, fields=len(rows[first]), columns=columns
     )
-    return dialect, [note] if skipped else []
+    return dialect, list(_left_out(lines[: first + 1], dialect))
+
+
+def _left_out(lines: Sequence[str], dialect: Dialect) -> Iterator[str]:
+    """Notes on the lines before the first row, which is the last of `lines`."""
+    skipped = [line for line in lines[:-1] if line.strip(f" \t{dialect.delimiter}")]
+    if skipped:
+        shown = listed((line[:60] for line in skipped), 2)
+        yield Loss(f"Skipped {counted(len(skipped), 'line')} of text before the numbers: {shown}.")
+        names = dialect.split(skipped[-1])
+        if len(names) == dialect.fields + 1 and lines[-1].endswith(dialect.delimiter):
+            yield Loss(f"The last column, {names[-1][:60]!r}, has no values and is left out.")
 
 
 def _after_header(file: Input, lines: int) -> int:
@@ -131,7 +141,7 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
         bare = _QUOTED.sub("", line.strip())
         return next((mark for mark in marks if mark in bare), SPACES)
 
-    rows = [line for line in lines if not line.lstrip().startswith("#")]
+    rows = [line for line in lines if not _COMMENT.match(line)]
     numeric = [line for line in rows if _has_number(re.split(r'[\t;|, "]', line))]
     votes = collections.Counter(map(delimiter_of, reversed(numeric)))
     return votes.most_common(1)[0][0] if votes else ","
