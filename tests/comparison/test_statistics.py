@@ -10,6 +10,7 @@ import pytest
 
 import narrowcast as nc
 from narrowcast.comparison import Tolerance, compare_operands
+from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import first_finite, measure
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.operand import Operand
@@ -129,6 +130,17 @@ def test_a_quantized_tensor_is_compared_by_its_real_values():
     quantized = nc.quantize(values, "uint4", block=32)
     assert nc.compare(quantized, values).rmse == nc.compare(np.asarray(quantized), values).rmse
     assert_exact(quantized, nc.quantize(values, "int8", block=48))
+
+
+def test_the_noise_alone_is_that_of_a_comparison():
+    values = np.float32(np.tile(SIGNAL, (40, 1)))
+    quantized = nc.quantize(values, "uint4", block=32)
+    values[3, 3] = np.nan
+    parts = [
+        measure_noise(quantized[at : at + 20].operand, Operand.of(values[at : at + 20]))
+        for at in (0, 20)
+    ]
+    assert (parts[0] + parts[1]).snr_db == nc.compare(quantized, values).finite.snr_db
 
 
 def test_no_temporary_array_is_made():

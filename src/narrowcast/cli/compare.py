@@ -1,5 +1,6 @@
 """`narrowcast compare`."""
 
+import dataclasses
 from typing import Annotated
 
 from narrowcast.cli import options
@@ -12,6 +13,7 @@ from narrowcast.files.options import ReadKeywords, ReadOptions
 from narrowcast.streaming.compare import FileComparison, compare_pairs, pair_files
 from narrowcast.streaming.driver import Driver
 from narrowcast.workbench.plots import plotting
+from narrowcast.workbench.plots_of_errors import plot_errors
 
 _COLUMNS = ("mismatches", "max_abs", "max_rel", "max_ulp", "rel_l2", "snr_db")
 _RULE = "Pass when |actual - expected| <= A + R * |expected|."
@@ -32,17 +34,14 @@ def command(
 ) -> int:
     """Say how two files differ. By default they may differ by one rounding to nearest."""
     tolerance = Tolerance.checked(rtol, atol, ulps)
-    pairing = pair_files(actual, expected, ReadOptions.of(**reading))
-    drawn = plot if pairing.pairs else None
-    with (
-        plotting(drawn, size=(10, 5), overwrite=overwrite, inputs=pairing.paths) as figure,
-        progress_bar() as progress,
-    ):
-        found = compare_pairs(pairing, tolerance, Driver(progress))
-        if figure:
-            from narrowcast.workbench.plots_of_errors import plot_errors
-
-            plot_errors(figure, found, Driver(progress))
+    with progress_bar() as progress:
+        read_options = dataclasses.replace(ReadOptions.of(**reading), progress=progress)
+        pairing, driver = pair_files(actual, expected, read_options), Driver(progress)
+        drawn = plot if pairing.pairs else None
+        with plotting(drawn, size=(10, 5), overwrite=overwrite, inputs=pairing.paths) as figure:
+            found = compare_pairs(pairing, tolerance, driver)
+            if figure:
+                plot_errors(figure, found, driver)
     if as_json:
         say_json(found.as_dict())
     else:

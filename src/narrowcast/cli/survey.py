@@ -1,5 +1,6 @@
 """`narrowcast survey`."""
 
+import dataclasses
 from typing import Annotated
 
 from narrowcast.cli import options
@@ -28,14 +29,14 @@ def command(
     reading: ReadKeywords,
 ) -> None:
     """Show what each format would cost, in size and in quality."""
-    source = open_source(path, ReadOptions.of(**reading))
-    with (
-        plotting(plot, size=(9, 5.5), overwrite=overwrite, inputs=source.paths) as figure,
-        progress_bar() as progress,
-    ):
-        survey = survey_source(source, metric, seed, progress)
-        if figure:
-            plot_survey(figure, survey)
+    with progress_bar() as progress:
+        source = open_source(
+            path, dataclasses.replace(ReadOptions.of(**reading), progress=progress)
+        )
+        with plotting(plot, size=(9, 5.5), overwrite=overwrite, inputs=source.paths) as figure:
+            survey = survey_source(source, metric, seed, progress)
+            if figure:
+                plot_survey(figure, survey)
     (say_json if as_json else _say)(survey)
 
 

@@ -27,16 +27,9 @@ from narrowcast.tensor.inputs import is_untyped
 _ONE_ROUNDING = Tolerance()
 
 
-def compare(
-    actual: Any,
-    expected: Any,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    ulps: float | None = None,
-) -> Comparison:
-    """Compare two arrays in memory."""
-    return compare_operands(*as_sides(actual, expected), Tolerance.checked(rtol, atol, ulps))
+def compare(actual: Any, expected: Any, **tolerance: float | None) -> Comparison:
+    """Compare two arrays in memory, under `rtol`, `atol` and `ulps`."""
+    return compare_operands(*as_sides(actual, expected), Tolerance.checked(**tolerance))
 
 
 def as_sides(actual: Any, expected: Any) -> tuple[Operand, Operand]:

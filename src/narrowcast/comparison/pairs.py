@@ -4,7 +4,7 @@ from narrowcast.comparison.difference import Difference, real_value
 from narrowcast.comparison.distance import Side, distance_in_ulps
 from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.elementwise.tile import Port, Span, work_type
-from narrowcast.jit import F32, F64, Pointer, Variable, Vector, select, when
+from narrowcast.jit import F32, F64, Pointer, Variable, Vector, constant, select, when
 from narrowcast.jit.lanes import any_lane
 
 
@@ -16,9 +16,10 @@ def has_remainder(*dtypes: DType) -> bool:
 class Judge:
     """The two operands, and what may lie between them."""
 
-    def __init__(self, actual: Port, expected: Port, limits: Pointer) -> None:
+    def __init__(self, actual: Port, expected: Port, limits: Pointer | None = None) -> None:
         self.ports = actual, expected
-        self.rtol, self.atol, self.atol_tail, self.ulps = (limits[at] for at in range(4))
+        numbers = (limits[at] if limits else constant(0, F64) for at in range(4))
+        self.rtol, self.atol, self.atol_tail, self.ulps = numbers
         formats = [part.dtype for port in self.ports for part in port.parts]
         is_scaled = bool(actual.scaling or expected.scaling)
         self.has_remainder = not is_scaled and has_remainder(*formats)

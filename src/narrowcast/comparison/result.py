@@ -143,7 +143,7 @@ class Comparison:
     @property
     def snr_db(self) -> float:
         """The signal-to-noise ratio in decibels: -20 log10(rel_l2)."""
-        return 0 - 10 * float(EXACT.log10(self._noise_share))
+        return decibels(self._noise_share)
 
     @property
     def cosine(self) -> float:
@@ -210,8 +210,16 @@ class Comparison:
 
     @property
     def _noise_share(self) -> decimal.Decimal:
-        noise = self._noise
-        return noise and EXACT.divide(noise, self._totals.total(EXPECTED, EXPECTED))
+        return noise_share(self._noise, self._totals.total(EXPECTED, EXPECTED))
+
+
+def noise_share(noise: decimal.Decimal, signal: decimal.Decimal) -> decimal.Decimal:
+    """The ratio of two sums of squares. No noise is a share of zero, even of no signal."""
+    return noise and EXACT.divide(noise, signal)
+
+
+def decibels(noise_share: decimal.Decimal) -> float:
+    return 0 - 10 * float(EXACT.log10(noise_share))
 
 
 def show(figure: float, name: str = "") -> str:

@@ -51,7 +51,9 @@ def random_file(
     seed = secrets.randbits(32) if seed is None else seed
     filler, spec = Filler(dist, seed=seed, rounding=rounding), Spec(form.shape, form.dtype)
     filler.check(form)
-    with writing(path, {name: TensorSpec(spec)}, overwrite=overwrite) as slots:
+    with writing(
+        path, {name: TensorSpec(spec)}, overwrite=overwrite, progress=driver.progress
+    ) as slots:
         work = functools.partial(_fill_chunk, filler, slots[name].codes)
         driver.run("Sampling", [Pass(work, Chunks.of(spec.shape, spec.dtype.bits))])
     return RandomSummary(str(path), spec.shape, spec.dtype.name, spec.nbytes, seed)

@@ -14,7 +14,7 @@ from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Form
 from narrowcast.elementwise.transfer import copy
 from narrowcast.errors import Error
-from narrowcast.files import chunks as chunking
+from narrowcast.files.chunks import Chunks
 from narrowcast.files.messages import about
 from narrowcast.files.scratch import Scratch
 from narrowcast.files.source import Source
@@ -136,9 +136,7 @@ def _choose_runs(tensor: StoredTensor, most_values: int, chance: random.Random) 
     row = math.prod(tensor.shape[1:])
     length = max(most_values // _MOST_RUNS, _SHORTEST_RUN, row if row <= most_values // 2 else 0)
     block = (*[None] * (len(tensor.shape) - 1), _LARGEST_BLOCK)
-    # Values of this width would fill a chunk with one run.
-    width = 8 * max(chunking.CHUNK_BYTES // length, 1)
-    runs = chunking.Chunks.of(tensor.shape, tensor.dtype.bits, width, block=block)
+    runs = Chunks.of(tensor.shape, tensor.dtype.bits, block=block, values=length)
     wanted = max(most_values // runs[0].size, 1)
     if (seams := tensor.codes.seams) is None:
         numbers = spread(len(runs), wanted, chance)
