@@ -6,6 +6,9 @@ import pytest
 from narrowcast.jit import settings
 from narrowcast.jit.targets import TARGETS, runnable_targets
 
+# ONNX Runtime, an oracle, reads this on import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption(

@@ -5,6 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+# Keywords for `random_layer` that between them reach every method.
+FAMILIES = {
+    "dense": {},
+    "small groups": {"groups": (3, 8, 12, 32), "channels": (1, 1, 2), "filters": (1, 1, 2, 4)},
+    "few channels": {"groups": (1, 2, 3), "channels": (1,), "filters": (1,), "strides": (1,)},
+    "tiled": {"kernels": (1, 2, 3, 3, 4, 5, 7), "strides": (1, 1, 1, 2), "dilations": (1, 1, 1, 2)},
+}
+
 
 def windows(x, kernel, stride=1, padding=0, dilation=1, groups=1):
     """The inputs of every output, with the axes (batch, group, channel, *outputs, *kernel)."""

@@ -34,6 +34,11 @@ def everyday_calls():
     for recipe in ("uint4", "mxfp6", "binary"):
         nc.dequantize(nc.quantize(x, recipe))
     nc.compare(x, nc.random(x.shape, "float16", nc.Normal(), seed=0))
+    image, codes = x.reshape(1, 16, 10, 10), np.ones((1, 10, 10, 16), np.uint8)
+    nc.conv(image.astype(np.float16), np.ones((16, 16, 3, 3)), algorithm="winograd")
+    for weight in (np.ones((16, 16, 1, 1), np.int8), np.full((16, 16, 1, 1), 200, np.uint8)):
+        nc.conv(codes, weight, channel_axis=-1, output_scale=1, requantize="tflite")
+    nc.conv(codes, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
 
 
 @task_kernel

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, SupportsIndex
 
+import numpy as np
+
 from narrowcast import dtypes
 from narrowcast.convolution.call import Call, plan_call
 from narrowcast.convolution.engine.memory import Bytes
@@ -17,7 +19,7 @@ from narrowcast.convolution.problem import Arguments, Limits, Problem, read_acti
 from narrowcast.convolution.requantization import RULES, Requantization, Rule
 from narrowcast.elementwise.form import Form, Scaling
 from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy
+from narrowcast.elementwise.transfer import copy, real_values
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape, ShapeLike, as_shape
@@ -91,8 +93,8 @@ class Conv:
             biases,
             read_activation(activation),
             check_choice("algorithm", algorithm, ALGORITHMS),
-            output_scale,
-            output_zero_point,
+            _keep_number(output_scale, "output_scale"),
+            _keep_number(output_zero_point, "output_zero_point"),
             check_choice("requantize", requantize, RULES),
         )
         self._forget()
@@ -115,12 +117,15 @@ class Conv:
         return bound(source, out)
 
     def plan(self, shape: ShapeLike, dtype: object = None) -> Plan:
-        """What will run. The type is float32 by default, or int8 if the layer requantizes.
+        """What will run. The type is float32 by default, or bytes if the layer requantizes.
 
         >>> Conv([[[1.0, 1.0]]], stride=2).plan((1, 1, 10)).output_shape
         (1, 1, 5)
         """
-        default = "float32" if self._arguments.output_scale is None else "int8"
+        default = "float32"
+        if self._arguments.output_scale is not None:
+            zero_point = self._arguments.output_zero_point
+            default = "uint8" if zero_point is not None and np.max(zero_point) > 127 else "int8"
         geometry = self._arguments.window.over(as_shape(shape))
         form = Form.dense(dtypes.dtype(dtype or default), as_shape(shape))
         problem = self._problem(Operand(form, 0, None), checks_scales=False)
@@ -191,6 +196,16 @@ class Conv:
         if key not in self._packed:
             _remember(self._packed, key, method.pack(problem.weights(method)))
         return self._packed[key]
+
+
+def _keep_number(given: Any, name: str) -> Any:
+    """One number that the caller cannot change afterwards. An array's keeps its type."""
+    if given is None or type(given) in (int, float):
+        return given
+    values = real_values(as_operand(given, name, allows_grad=True))
+    if values.size != 1:
+        raise Error(f"{name} must be one number, but has the shape {values.shape}.")
+    return values.flat[0]
 
 
 @plan_cache
