@@ -54,7 +54,8 @@ def test_no_kernel_calls_a_helper_library(cpu, monkeypatch):
 
     def compile_only(kernel, **options):
         if (variant := repr((kernel, options))) not in needs:
-            code = compiler.compile_module(kernel.build(cpu, "kernel", options), cpu)
+            module = kernel.build(cpu, "kernel", options)
+            code = compiler.compile_module(module, cpu, kernel.as_written)
             needs[variant] = undefined_symbols(code)
         return idle
 

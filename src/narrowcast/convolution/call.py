@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from narrowcast.convolution.engine.job import BoxJob
 from narrowcast.convolution.engine.memory import scratch
-from narrowcast.convolution.engine.schedule import BoxJob
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Algorithm, Arithmetic, choose, is_native, plan_job
 from narrowcast.convolution.problem import Loaded, Problem

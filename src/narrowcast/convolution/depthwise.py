@@ -24,7 +24,6 @@ from narrowcast.convolution.engine.method import (
     fill,
     grid,
     offset,
-    repeat,
 )
 from narrowcast.convolution.engine.packing import Packer
 from narrowcast.convolution.engine.product import activate, is_clamped
@@ -39,6 +38,7 @@ from narrowcast.jit import (
     Vector,
     constant,
     current_target,
+    repeat,
     select,
     target,
     when,

@@ -24,13 +24,12 @@ from narrowcast.convolution.engine.method import (
     Work,
     box_kernel,
     offset,
-    repeat,
 )
 from narrowcast.convolution.engine.packing import Packer
 from narrowcast.convolution.engine.product import SPARE_ROWS, Operands, Product, Tile, list_offsets
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
-from narrowcast.jit import I64, Pointer, Vector, loop, target
+from narrowcast.jit import I64, Pointer, Vector, loop, repeat, target
 from narrowcast.jit.dot import Dot
 
 
@@ -96,6 +95,10 @@ class Direct(Method):
         ends_on_a_word = self._segment_taps * inputs % self.dot.depth == 0
         return is_joined and ends_on_a_word and not any(axis.is_padded for axis in axes)
 
+    @property
+    def least_pixel_cycles(self) -> float:
+        return self.packer.size / self.cpu.vector_bytes / 2
+
     def cycles(self, work: Work) -> float:
         return self._product_cycles(work, self._segments)
 
@@ -155,6 +158,11 @@ class _Unfolding(NamedTuple):
 
 class Im2col(Direct):
     algorithm = "im2col"
+
+    @property
+    def least_pixel_cycles(self) -> float:
+        """Only with very short segments can the copy pay, by making one of them all."""
+        return super().least_pixel_cycles if self.packer.segment_words < 8 else math.inf
 
     def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
         return False  # It copies whole vectors, which may end past a segment.

@@ -7,9 +7,11 @@ from typing import Literal, NamedTuple, get_args
 from narrowcast.convolution.depthwise import Depthwise
 from narrowcast.convolution.direct import Direct, Im2col
 from narrowcast.convolution.engine.costs import packing_cycles
+from narrowcast.convolution.engine.job import BoxJob
 from narrowcast.convolution.engine.method import AXES, Axis, Method, axes_of
 from narrowcast.convolution.engine.movers import Conversion, Decoding, Encoding
-from narrowcast.convolution.engine.schedule import BoxJob, Port, Schedule
+from narrowcast.convolution.engine.schedule import Schedule
+from narrowcast.convolution.engine.staging import Port, Staging
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
@@ -71,11 +73,16 @@ def choose(
     source = Form.dense(arithmetic.source, (geometry.batch, *geometry.size, window.channels))
     target = Form.dense(arithmetic.result, (geometry.batch, *geometry.outputs, window.filters))
 
-    def cycles(method: Method) -> float:
-        packing = 0 if is_prepared else packing_cycles(method.packed_bytes) / get_num_threads()
-        return _schedule(geometry, arithmetic, method, source, target).cycles + packing
-
-    return min(methods, key=cycles)
+    pixels, threads = geometry.batch * math.prod(geometry.outputs), get_num_threads()
+    methods.sort(key=lambda method: method.least_pixel_cycles)
+    best, fewest = methods[0], math.inf
+    for method in methods:
+        packing = 0 if is_prepared else packing_cycles(method.packed_bytes) / threads
+        if method.least_pixel_cycles * pixels / threads + packing < fewest:
+            cycles = _schedule(geometry, arithmetic, method, source, target).cycles + packing
+            if cycles < fewest:
+                best, fewest = method, cycles
+    return best
 
 
 @plan_cache
@@ -83,7 +90,7 @@ def plan_job(
     geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, target: Form
 ) -> BoxJob:
     """The forms have their channels as the last axis, and both are `is_native`."""
-    return _schedule(geometry, arithmetic, method, source, target).job()
+    return BoxJob(_schedule(geometry, arithmetic, method, source, target))
 
 
 def is_native(form: Form) -> bool:
@@ -119,7 +126,7 @@ def _schedule(
     axes, ports = list(axes_of(geometry)), [_port(source, entry), _port(target, exit)]
     if isinstance(method, Direct):
         axes, ports = _simplified(axes, *ports)
-    return Schedule(method, axes, *ports)
+    return Schedule(Staging(method, axes, *ports))
 
 
 def _is_contiguous(form: Form, axis: int) -> bool:

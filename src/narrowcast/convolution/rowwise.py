@@ -22,7 +22,6 @@ from narrowcast.convolution.engine.method import (
     box_kernel,
     grid,
     offset,
-    repeat,
 )
 from narrowcast.convolution.engine.product import CHUNK_WORDS, activate
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
@@ -36,6 +35,7 @@ from narrowcast.jit import (
     Vector,
     constant,
     minimum,
+    repeat,
     stack,
     target,
 )

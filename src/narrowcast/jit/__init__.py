@@ -6,7 +6,7 @@ and `if` choose what is emitted. A `Job` runs a kernel's tasks on the thread poo
 """
 
 from narrowcast.jit.compiler import kernel
-from narrowcast.jit.control import Variable, loop, loop_while, when
+from narrowcast.jit.control import Variable, loop, loop_while, repeat, when
 from narrowcast.jit.emitter import target
 from narrowcast.jit.job import Job, task_kernel
 from narrowcast.jit.memory import POINTER, Pointer, stack
@@ -60,6 +60,7 @@ __all__ = [
     "maximum",
     "minimum",
     "plan_cache",
+    "repeat",
     "select",
     "stack",
     "target",

@@ -38,8 +38,8 @@ class Kernel:
     so it must say all that matters. The function returns an I64, 0 unless the definition does.
     """
 
-    def __init__(self, define: Definition, parameters: tuple[Any, ...]) -> None:
-        self._define, self._parameters = define, parameters
+    def __init__(self, define: Definition, parameters: tuple[Any, ...], as_written: bool) -> None:
+        self._define, self._parameters, self.as_written = define, parameters, as_written
         self._addresses: dict[Hashable, int] = {}
 
     def address(self, **options: Hashable) -> int:
@@ -77,23 +77,28 @@ class Kernel:
         symbol = f"kernel_{name}"
         code = cache.read(name)
         if code is None:
-            code = compile_module(self.build(target, symbol, options), target)
+            code = compile_module(self.build(target, symbol, options), target, self.as_written)
             cache.write(name, code)
         return loader.load(code, symbol)
 
 
-def kernel(*parameters: Any) -> Callable[[Definition], Kernel]:
-    """Declare a kernel, with a `Type` or `POINTER` for each run-time argument."""
-    return lambda define: Kernel(define, parameters)
+def kernel(*parameters: Any, as_written: bool = False) -> Callable[[Definition], Kernel]:
+    """Declare a kernel, with a `Type` or `POINTER` for each run-time argument.
+
+    One that is compiled `as_written` is only tidied up, which halves the time for deep loops.
+    """
+    return lambda define: Kernel(define, parameters, as_written)
 
 
-def compile_module(module: ir.Module, target: Target) -> bytes:
+def compile_module(module: ir.Module, target: Target, as_written: bool = False) -> bytes:
     """Optimise a module and return its object code."""
     machine = target_machine(target)
-    return bytes(machine.emit_object(optimise(module, machine)))
+    return bytes(machine.emit_object(optimise(module, machine, as_written)))
 
 
-def optimise(module: ir.Module, machine: binding.TargetMachine) -> binding.ModuleRef:
+def optimise(
+    module: ir.Module, machine: binding.TargetMachine, as_written: bool = False
+) -> binding.ModuleRef:
     module.data_layout = str(machine.target_data)
     parsed = binding.parse_assembly(str(module))
     parsed.verify()  # Bad code would otherwise abort the process.
@@ -102,8 +107,16 @@ def optimise(module: ir.Module, machine: binding.TargetMachine) -> binding.Modul
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
     passes = binding.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(parsed, passes)
+    (_tidying() if as_written else passes.getModulePassManager()).run(parsed, passes)
     return parsed
+
+
+def _tidying() -> binding.ModulePassManager:
+    manager = binding.create_new_module_pass_manager()
+    manager.add_sroa_pass()
+    manager.add_instruction_combine_pass()
+    manager.add_simplify_cfg_pass()
+    return manager
 
 
 @functools.cache

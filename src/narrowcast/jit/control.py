@@ -55,3 +55,15 @@ def loop(start: Value, stop: Value | None = None, step: Value = 1) -> Iterator[V
     with loop_while(lambda: counter.value < last):
         yield counter.value
         counter.value += step
+
+
+def repeat(start: Value, stop: Value, step: Value = 1) -> Iterator[Vector]:
+    """`loop`, for a range that is never empty. It tests only after the body, so is tighter."""
+    first, last = unify(start, stop)
+    counter, body, after = Variable(first), *(builder().append_basic_block() for _ in range(2))
+    builder().branch(body)
+    builder().position_at_end(body)
+    yield counter.value
+    counter.value += step
+    builder().cbranch((counter.value < last).llvm, body, after)
+    builder().position_at_end(after)

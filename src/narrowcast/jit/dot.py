@@ -50,7 +50,11 @@ class Dot(NamedTuple):
         inputs, weights = inputs.view(self.inputs), weights.view(self.weights)
         if "dotprod" in cpu.extras and self.depth == 4:
             return _call("aarch64.neon.sdot.v4i32.v16i8", sums, sums, inputs, weights)
-        if cpu.architecture == "x86_64" and self.depth == 2:
+        if (
+            cpu.architecture == "x86_64"
+            and self.depth == 2
+            and (bits < 512 or "avx512bw" in cpu.needs)
+        ):
             return sums + _call(_PAIRWISE[bits], sums, inputs, weights)
         products = inputs.to(self.sums) * weights.to(self.sums)
         return sum((products[place :: self.depth] for place in range(self.depth)), sums)

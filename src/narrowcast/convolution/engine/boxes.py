@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
-from narrowcast.convolution.engine.method import AXES, Box, fill, grid, offset, repeat
+from narrowcast.convolution.engine.method import AXES, Box, fill, grid, job_kernel, offset
 from narrowcast.convolution.engine.movers import Run
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.jit import (
@@ -13,8 +13,8 @@ from narrowcast.jit import (
     Vector,
     constant,
     minimum,
+    repeat,
     select,
-    task_kernel,
     when,
 )
 from narrowcast.jit.arithmetic import clamp
@@ -94,7 +94,7 @@ class _Share(NamedTuple):
     """Rounded up to whole tiles."""
 
 
-@task_kernel
+@job_kernel
 def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -> None:
     layout, buffers = read(Layout, parameters), read(Buffers, given)
     courses, entry, exit = layout.courses, layout.entry, layout.exit

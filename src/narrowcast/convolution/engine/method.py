@@ -13,27 +13,28 @@ from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.jit import (
     I32,
-    MASK,
+    I64,
     POINTER,
     Pointer,
-    Variable,
     Vector,
-    constant,
     current_target,
     kernel,
     loop,
-    loop_while,
+    repeat,
     target,
 )
 from narrowcast.jit.dot import Dot
-from narrowcast.jit.vector import Value
 from narrowcast.layout import Shape
 
 AXES = 4
 """Image, depth, height and width. A convolution of lower rank has axes of length 1."""
 
-box_kernel = kernel(POINTER, POINTER)
+box_kernel = kernel(POINTER, POINTER, as_written=True)
 """Declares `define(settings, box, **options)`, with the method's own record and a `Box`."""
+
+
+job_kernel = kernel(POINTER, POINTER, I64, I64, as_written=True)
+"""Declares what `task_kernel` does."""
 
 
 class Axis(NamedTuple):
@@ -163,21 +164,17 @@ class Method(abc.ABC):
     def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
         """Whether channels-last input of the working type needs no staging."""
 
+    @property
+    def least_pixel_cycles(self) -> float:
+        """A floor, by which a method can be ruled out without a search."""
+        return 0
+
     @abc.abstractmethod
     def cycles(self, work: Work) -> float:
         """An estimate for one box, without its staging."""
 
     @abc.abstractmethod
     def program(self, frame: Frame) -> Program: ...
-
-
-def repeat(start: Value, stop: Vector, step: Value = 1) -> Iterator[Vector]:
-    """`loop`, for a range that is never empty. It is tighter, and quicker to compile."""
-    counter, goes_on = Variable(start), Variable(constant(1, MASK))
-    with loop_while(lambda: goes_on.value):
-        yield counter.value
-        counter.value += step
-        goes_on.value = counter.value < stop
 
 
 def grid(counts: Sequence[Vector]) -> Iterator[tuple[Vector, ...]]:

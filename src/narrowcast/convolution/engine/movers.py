@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from narrowcast.convolution.engine.method import repeat
 from narrowcast.convolution.engine.records import Address, Word, read
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.decoder import code_type, decode
@@ -25,6 +24,7 @@ from narrowcast.jit import (
     loop,
     maximum,
     minimum,
+    repeat,
     select,
     target,
     when,
@@ -115,7 +115,7 @@ class Encoding:
         return lambda sums, _: encode(sums, self.dtype).codes
 
 
-@kernel(POINTER)
+@kernel(POINTER, as_written=True)
 def move_pixels(given: Pointer, *, conversion: Conversion, is_exit: bool) -> None:
     """For memory in which a pixel's channels are contiguous."""
     run, stored = read(Run, given), code_type(conversion.dtype)
@@ -145,7 +145,7 @@ def move_pixels(given: Pointer, *, conversion: Conversion, is_exit: bool) -> Non
         move(pixel, constant(0, I64), channels)
 
 
-@kernel(POINTER)
+@kernel(POINTER, as_written=True)
 def move_planes(given: Pointer, *, conversion: Conversion, is_exit: bool) -> None:
     """For memory in which a channel's pixels are contiguous. Squares turn in registers."""
     run, stored, work = read(Run, given), code_type(conversion.dtype), conversion.work

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.memory import Bytes, round_up
-from narrowcast.convolution.engine.method import Channels
+from narrowcast.convolution.engine.method import Channels, job_kernel
 from narrowcast.convolution.engine.records import Address, Word, pack, read
-from narrowcast.jit import I64, Job, Pointer, Type, Vector, loop, minimum, target, task_kernel, when
+from narrowcast.jit import I64, Job, Pointer, Type, Vector, loop, minimum, target, when
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.lanes import transpose
 
@@ -61,7 +61,7 @@ class Packer:
         return Job(address, pack(settings), panels, nanoseconds=self.size / 10), settings
 
 
-@task_kernel
+@job_kernel
 def _pack_panel(
     parameters: Pointer, buffers: Pointer, task: Vector, _: Vector, *, word: Type
 ) -> None:

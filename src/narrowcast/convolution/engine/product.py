@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from narrowcast.convolution.engine.memory import round_up
-from narrowcast.convolution.engine.method import grid, offset, repeat
+from narrowcast.convolution.engine.method import grid, offset
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.jit import (
     I64,
@@ -25,6 +25,7 @@ from narrowcast.jit import (
     loop,
     maximum,
     minimum,
+    repeat,
     select,
     target,
     when,
@@ -163,7 +164,7 @@ def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
     return minimum(high, maximum(low, sums))
 
 
-@kernel(POINTER, POINTER)
+@kernel(POINTER, POINTER, as_written=True)
 def _multiply(planned: Pointer, given: Pointer, *, tile: Tile) -> None:
     product, operands = read(Product, planned), read(Operands, given)
     # A tile that runs past the last row does that row again.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.method import repeat
+from narrowcast.convolution.engine.method import job_kernel
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
@@ -23,9 +23,9 @@ from narrowcast.jit import (
     Vector,
     constant,
     loop,
+    repeat,
     stack,
     target,
-    task_kernel,
 )
 
 
@@ -50,7 +50,7 @@ class Filters(NamedTuple):
     panel_width: Word
 
 
-@task_kernel
+@job_kernel
 def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: Vector) -> None:
     """From one panel of the direct weights, in the same buffer."""
     settings, weights = read(Filters, parameters), buffers.pointer(0)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import AXES, grid, offset, repeat
+from narrowcast.convolution.engine.method import AXES, grid, offset
 from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.winograd.matrices import Transform, matrices
 from narrowcast.dtypes import FLOAT32
@@ -31,6 +31,7 @@ from narrowcast.jit import (
     loop,
     maximum,
     minimum,
+    repeat,
     select,
     target,
     when,
@@ -60,7 +61,8 @@ def error_gains(height: Transform, width: Transform, tolerance: float) -> NDArra
         return gains
 
     gains = np.outer(along(height), along(width))
-    roundings = max(_ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION / math.sqrt(gains.size))
+    positions = gains.size / (height.stride * width.stride)  # Those that meet in one phase.
+    roundings = max(_ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION / math.sqrt(positions))
     return (gains * roundings * FLOAT32.eps / 2 / tolerance).astype(np.float32)
 
 

@@ -122,6 +122,11 @@ class Winograd(Method):
     def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
         return False
 
+    @property
+    def least_pixel_cycles(self) -> float:
+        vectors: float = self._positions * self._packed.position_bytes / self.cpu.vector_bytes
+        return vectors / 2 / math.prod(self._outputs)
+
     def cycles(self, work: Work) -> float:
         cpu, positions, packed = self.cpu, self._positions, self._packed
         tiles = work.pixels // math.prod(self._outputs)

@@ -9,11 +9,22 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from narrowcast.convolution.engine.method import repeat
 from narrowcast.convolution.engine.product import activate
 from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.convolution.winograd.matrices import Matrix, Transform, matrices
-from narrowcast.jit import F32, POINTER, U8, Pointer, Vector, kernel, minimum, stack, target, when
+from narrowcast.jit import (
+    F32,
+    POINTER,
+    U8,
+    Pointer,
+    Vector,
+    kernel,
+    minimum,
+    repeat,
+    stack,
+    target,
+    when,
+)
 from narrowcast.jit.arithmetic import multiply_add
 
 # The bytes of a pixel's channels that go through both passes at once, between which a tile of
@@ -98,7 +109,7 @@ def blocks(size: Vector) -> Iterator[tuple[Vector, Vector]]:
         yield start, minimum(size - start, BLOCK_BYTES)
 
 
-@kernel(POINTER, POINTER)
+@kernel(POINTER, POINTER, as_written=True)
 def _pass(
     given: Pointer, last: Pointer, *, transform: Transform, role: Role, is_last: bool
 ) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from narrowcast.convolution.direct import Windows
-from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset, repeat
+from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset
 from narrowcast.convolution.engine.product import Operands, Product, list_offsets
 from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.filters import Packed
@@ -33,6 +33,7 @@ from narrowcast.jit import (
     Vector,
     constant,
     minimum,
+    repeat,
     when,
 )
 from narrowcast.jit.arithmetic import ceil_divide
