@@ -32,7 +32,7 @@ def target(request, monkeypatch):
     if request.param == "wide":
         shape = {
             field: getattr(TARGETS[0], field)
-            for field in ("vector_bytes", "registers", "masked_bits")
+            for field in ("vector_bytes", "registers", "masked_bits", "has_masked_stores")
         }
         wide = dataclasses.replace(settings.current_target(), name="wide", extras=(), **shape)
         monkeypatch.setitem(runnable_targets(), "wide", wide)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast import dtypes
-from narrowcast.dtypes import BINARY
+from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.encoder import OVERFLOWS, Overflow
 from narrowcast.elementwise.form import Form
@@ -13,10 +13,12 @@ from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
 from narrowcast.elementwise.tally import RefusedValueError, Tally
-from narrowcast.elementwise.transfer import Extras, noise_key, real_values, transfer
+from narrowcast.elementwise.tile import work_type
+from narrowcast.elementwise.transfer import Extras, noise_key, real_dtype, real_values, transfer
 from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import view
 from narrowcast.errors import Error, check_choice
+from narrowcast.jit import F32
 from narrowcast.tensor import as_operand, as_target, new_array
 from narrowcast.tensor.inputs import check_broadcast
 
@@ -74,7 +76,9 @@ class Cast:
         """Cast one chunk. An array of biases or scales broadcasts against the whole tensor."""
         extras = self.extras
         for name, factor in (("bias", extras.bias), ("scale", extras.scale)):
-            if factor and factor.shape:
+            if factor and not factor.shape:
+                _check_number(name, factor, source, target)
+            elif factor:
                 check_broadcast(name, factor.shape, chunk.whole if chunk else source.shape)
                 if chunk:
                     extras = extras._replace(**{name: _crop(factor, chunk)})
@@ -92,12 +96,31 @@ class Cast:
 
 
 def _factor(name: str, given: Any) -> Operand:
-    factor = as_operand(float(given) if type(given) is int else given, name)
-    if factor.scaling:
-        factor = Operand.of(real_values(factor))
-    if not factor.shape and not np.isfinite(real_values(factor)):
+    """An array as it is, and a single number as a float64."""
+    if type(given) is int and abs(given) <= FLOAT64.max:
+        given = float(given)
+    factor = as_operand(given, name)
+    if factor.shape:
+        return Operand.of(real_values(factor)) if factor.scaling else factor
+    number = real_values(factor).astype(np.float64)
+    if not np.isfinite(number):
         raise Error(f"{name} must be finite, but is {given!r}.")
-    return factor
+    return Operand.of(number)
+
+
+def is_moderate(number: float) -> bool:
+    """Whether a bias or scale stays finite in float32, and does not vanish there."""
+    return FLOAT32.smallest_subnormal <= abs(number) <= FLOAT32.max or number == 0
+
+
+def _check_number(name: str, factor: Operand, source: Operand, target: Operand) -> None:
+    number = float(factor.to_numpy())
+    is_harmless = is_moderate(number) or (name == "bias" and abs(number) < 1)
+    if not is_harmless and work_type(real_dtype(source.form), target.dtype) == F32:
+        raise Error(
+            f"From {source.dtype} to {target.dtype}, {name} works in float32, which cannot hold "
+            f"{number}. Cast to float64 first."
+        )
 
 
 def _crop(factor: Operand, chunk: Chunk) -> Operand:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
@@ -140,7 +141,7 @@ class DType:
         """Whether NumPy has the type without ml_dtypes."""
         return self.bits >= 8 and (not self.is_float or self.name == f"float{self.bits}")
 
-    @functools.cached_property
+    @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type. This may import ml_dtypes, which is slow: commands use `storage`."""
         if self.in_numpy or self.kind == "sign":
@@ -228,8 +229,12 @@ def dtype(name: object) -> DType:
     """
     if isinstance(name, DType):
         return name
-    if isinstance(name, np.dtype | type):
-        spelling = np.dtype(name).name
+    if isinstance(name, np.dtype):
+        spelling = name.name
+    elif isinstance(name, type):
+        spelling = name.__name__
+        with contextlib.suppress(TypeError):  # An abstract type, such as np.floating.
+            spelling = np.dtype(name).name
     else:
         spelling = str(name).strip().lower().removeprefix("torch.")
     if spelling in _AMBIGUOUS:

@@ -35,9 +35,10 @@ def as_shape(sizes: ShapeLike) -> Shape:
 
 def as_axis(axis: SupportsIndex, ndim: int) -> int:
     """Count a possibly negative axis from the front."""
-    if not isinstance(axis, SupportsIndex) or not -ndim <= operator.index(axis) < ndim:
-        raise Error(f"axis {axis!r} does not exist in a tensor of rank {ndim}.")
-    return operator.index(axis) % ndim
+    (number,) = as_integers("axis", [axis])
+    if not -ndim <= number < ndim:
+        raise Error(f"axis {number} does not exist in a tensor of rank {ndim}.")
+    return number % ndim
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

@@ -96,6 +96,11 @@ def test_raise_names_the_first_value_that_overflows(dtype, fits, overflows):
         nc.cast(x, dtype, overflow="raise")
 
 
+def test_raise_sees_overflow_through_a_tensors_scale():
+    with pytest.raises(nc.Error, match="at index 1 overflows"):
+        nc.cast(nc.Tensor.from_codes(np.int8([1, 127]), scale=3e38), "float32", overflow="raise")
+
+
 def test_a_refusal_in_place_still_names_the_value():
     x = np.float32([1, 3e38, 2])
     with pytest.raises(nc.Error, match=r"3\.0000000054977558e\+38 at index 1"):
@@ -122,7 +127,7 @@ def test_bias_and_scale_broadcast():
 
 def test_repeated_calls_follow_their_own_options():
     x, scale = np.float32([-0.0, 2]), np.float32([1, 1])
-    for bias in (0.0, -0.0, 1, 0.0):
+    for bias in (0.0, -0.0, 1, np.float32(0.1), np.array(0.3), 0.0):
         assert_same(nc.cast(x, "float32", bias=bias), x - np.float32(bias))
     for scale[1] in (3, 5):
         assert nc.cast(x, "float32", scale=scale)[1] == 2 * scale[1]
@@ -153,6 +158,7 @@ def test_stochastic_rounding_depends_on_the_seed_and_the_index_alone(set_threads
     assert_same(noisy(np.asfortranarray(x), 1), expected)
     assert_same(noisy(x.ravel()[:1001], 1), expected.ravel()[:1001])
     assert (noisy(x, 2) != expected).any()
+    assert noisy(x[0, 0], 1) == expected[0, 0]
     assert_same(noisy(x, 1), expected)
     assert (noisy(x, None) != noisy(x, None)).any()
     set_threads(5)
@@ -170,6 +176,10 @@ def test_stochastic_rounding_depends_on_the_seed_and_the_index_alone(set_threads
         ({"nan": 300}, "nan must be a value that int8 holds"),
         ({"nan": [1, 2]}, "one number"),
         ({"scale": np.inf}, "scale must be finite"),
+        ({"scale": 1e50}, "float32, which cannot hold 1e"),
+        ({"scale": 1e-50}, "float32, which cannot hold 1e"),
+        ({"bias": 10**400}, "at most 64 bits"),
+        ({"dtype": np.floating}, "not a type"),
         ({"bias": "1"}, "bias must hold floats"),
         ({"bias": [1, 2]}, r"bias must broadcast to the shape \(3,\)"),
         ({"seed": -1}, "seed"),

@@ -83,8 +83,9 @@ def test_float_codes_follow_the_formulas(dtype, mode):
         ((700, 203), (1, 32), {"block": 32}),
         ((700, 203), (3, 1), {"block": 3, "axis": 0}),
         ((576, 2048), (128, 128), {"block": (128, 128)}),
-        ((3, 300, 257), (1, 64, 50), {"block": (64, 50)}),
+        ((3, 300, 257), (1, 64, 50), {"block": [64, 50]}),
         ((4, 33, 31, 35), (4, 1, 31, 35), {"axis": 1}),
+        ((50, 1001, 3), (50, 1001, 1), {"axis": -1}),
         ((200_001,), (5,), {"block": 5}),
     ],
 )
@@ -109,6 +110,7 @@ def test_other_sources_count_as_their_real_values():
         nc.cast(x, "int8"),
         nc.quantize(x, "int8", block=32),
         nc.quantize(x, "int8", block=48),
+        nc.quantize(x, "e4m3", block=(64, 128)),
     ):
         check(nc.cast(source, "float32"), "int4", "symmetric", (1, 32), source, block=32)
     check(x.astype("f8") / 3, "int8", "symmetric", (1, 900), axis=0)
@@ -219,6 +221,12 @@ def test_each_base_lends_its_own_scales():
     for largest in range(1, 30):
         base = nc.quantize(np.float32([[largest]]), "int8")
         assert nc.quantize(np.float32([largest]), "int8", like=base).codes == 127
+
+
+def test_repeated_calls_follow_an_array_of_scales_that_changes():
+    scale = np.ones(2, np.float32)
+    for scale[1] in (1, 2, 4, 2):
+        assert nc.quantize(np.float32([8, 8]), "int8", scale=scale, axis=0).codes[1] == 8 / scale[1]
 
 
 def test_stochastic_rounding_is_that_of_a_cast():

@@ -84,6 +84,16 @@ def test_the_largest_float_decodes_finite(recipe):
     np.testing.assert_allclose(np.asarray(nc.quantize(x, recipe, **options)), x, rtol=0.01)
 
 
+def test_float64_beyond_float32_saturates():
+    for recipe in ("nvfp4", "mxfp4"):
+        assert np.asarray(nc.quantize([3e50, 0.0], recipe)).tolist() == [np.finfo("f4").max, 0]
+
+
+def test_a_last_block_of_one_value_can_round_stochastically():
+    x = np.ones(33, np.float32)
+    assert np.asarray(nc.quantize(x, "mxfp4", rounding="stochastic")).tolist() == x.tolist()
+
+
 def test_blocks_lie_along_any_axis_and_the_last_may_be_short():
     x = blocks_of_all_sizes(70, 50, (-3, 3))
     q = nc.quantize(x, "mxfp4", axis=0)

@@ -50,6 +50,7 @@ def test_a_scalar_gives_an_array_of_rank_0():
 
 def test_a_list_of_large_integers_is_never_rounded_on_the_way_in():
     assert nc.cast([1, 2**63 + 1], "uint64").tolist() == [1, 2**63 + 1]
+    assert nc.cast([1, np.uint64(2**63 + 1)], "uint64").tolist() == [1, 2**63 + 1]
     with pytest.raises(nc.Error, match="No one type holds"):
         nc.cast([-1, 2**63 + 1], "uint64")
 
@@ -138,6 +139,13 @@ def test_inference_mode_works(torch):
 def test_pytorch_tensors_that_are_not_plain_memory_are_refused(torch):
     x = torch.ones(2, 2)
     nc.cast(x, "float16")
-    for odd, message in [(x.to_sparse(), "sparse"), (x.to("meta"), "CPU"), (x * 1j, "complex")]:
+    freed = x.clone()
+    freed.untyped_storage().resize_(0)
+    for odd, message in [
+        (freed, "freed"),
+        (x.to_sparse(), "sparse"),
+        (x.to("meta"), "CPU"),
+        (x * 1j, "complex"),
+    ]:
         with pytest.raises(nc.Error, match=message):
             nc.cast(odd, "float16")

@@ -96,7 +96,10 @@ def test_float4_codes_pack_as_onnx_has_them():
 
 
 @pytest.mark.parametrize("dtype", [*PACKED, "int8"])
-@pytest.mark.parametrize("blocks", [{}, {"axis": 1}, {"block": 8}, {"block": (3, 5)}])
+@pytest.mark.parametrize(
+    "blocks",
+    [{}, {"axis": 1}, {"block": 8}, {"block": (3, 5)}, {"block": (16, 64)}, {"block": [None]}],
+)
 def test_views_read_and_write_the_right_elements(dtype, blocks):
     rng = np.random.default_rng(1)
     for _ in range(12):
@@ -148,18 +151,27 @@ def test_codes_of_another_byte_order_are_stored_little_endian():
     [
         ("uint4", {"axis": 0}),
         ("uint8", {"mode": "range"}),
+        ("e2m1", {"mode": "range"}),
+        ("int8", {"block": (None,)}),
         ("e4m3", {"block": (2, 16)}),
         *((recipe, {}) for recipe in ("mxfp6", "mxint8", "nvfp4", "binary")),
     ],
 )
 def test_the_public_parts_and_a_pickle_each_rebuild_a_tensor(dtype, options):
-    t = nc.quantize(np.random.default_rng(3).standard_normal((5, 70), np.float32), dtype, **options)
+    t = nc.quantize(
+        np.random.default_rng(3).standard_normal((3, 5, 70), np.float32) + 9, dtype, **options
+    )
     parts = {
         name: getattr(t, name) for name in ("scale", "zero_point", "global_scale", "axis", "block")
     }
     for copy in (Tensor.from_codes(t.codes, t.dtype, **parts), pickle.loads(pickle.dumps(t))):
         assert (copy.tobytes(), repr(copy)) == (t.tobytes(), repr(t))
         np.testing.assert_array_equal(np.asarray(copy), np.asarray(t), strict=True)
+
+
+def test_scales_are_read_only():
+    t = nc.quantize(np.ones(3, np.float32), "mxint8")
+    assert not any(part.flags.writeable for part in (t.scale, t.zero_point, t.global_scale))
 
 
 def test_empty_and_long_shapes():
@@ -186,6 +198,8 @@ def test_empty_and_long_shapes():
         ({"scale": 1, "axis": 2}, "axis 2 does not exist"),
         ({"scale": 1, "block": 0}, "at least 1"),
         ({"scale": 1, "block": (1, 2, 3)}, "at most 2 sizes"),
+        ({"scale": 1, "axis": np.array([0, 1])}, "axis must be whole"),
+        ({"scale": 1, "block": (1, (2, 3))}, "must be whole"),
         ({"zero_point": 1}, "Give scale too"),
     ],
 )

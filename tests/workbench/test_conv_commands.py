@@ -38,6 +38,7 @@ def test_conv_reads_and_writes_files(run):
         "conv x.npy layer.safetensors y.npy --weight-name w --bias-name b "
         "--stride 2,1 --padding 0:1,1 --activation -5,50"
     )
+    assert "--weight-name" in run("conv x.npy layer.safetensors z.npy", 2)
     padded = np.pad(x[0], [(0, 0), (0, 1), (1, 1)])
     sums = [scipy.signal.correlate(padded, weight[at], "valid")[:, ::2] + at + 1 for at in range(2)]
     np.testing.assert_array_equal(np.load("y.npy"), np.stack(sums, 1).clip(-5, 50))

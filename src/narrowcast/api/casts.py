@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast.api.shortcuts import transfer_shortcut
-from narrowcast.casting import Cast
+from narrowcast.casting import Cast, is_moderate
 from narrowcast.elementwise.encoder import Overflow
 from narrowcast.elementwise.philox import Seed
 from narrowcast.elementwise.rounding import Rounding
@@ -14,6 +14,7 @@ from narrowcast.tensor.inputs import is_dask
 from narrowcast.tensor.shortcuts import Shortcuts, signature, spell
 
 _shortcuts: Shortcuts[Any] = Shortcuts()
+_NUMPY_NUMBERS = (np.ndarray, np.float32, np.float64)
 
 
 def cast(
@@ -39,8 +40,13 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    numbers = "" if bias is scale is nan is seed is None else _key(bias, scale, nan, seed, rounding)
-    key = signature(x), dtype, rounding, overflow, numbers, out is None or signature(out)
+    is_plain = bias is scale is nan is seed is None
+    extras = (
+        ()
+        if is_plain
+        else _extras_key(bias, scale, nan, None if rounding == "stochastic" else seed)
+    )
+    key = signature(x), dtype, rounding, overflow, extras, () if out is None else signature(out)
     shortcut = _shortcuts.find(key)
     if shortcut and (result := shortcut(x, out, (bias, scale, seed))) is not None:
         return result
@@ -57,12 +63,26 @@ def cast(
     return result
 
 
-def _key(bias: Any, scale: Any, nan: Any, seed: Seed, rounding: object) -> Hashable:
-    """Numbers count by value. A shortcut reads arrays, and the seed that it uses, afresh."""
-    if spelled := spell(bias, scale, nan, None if rounding == "stochastic" else seed):
-        return spelled
-    factors = [
-        signature(x) if type(x) is np.ndarray and x.ndim else spell(x) for x in (bias, scale)
-    ]
-    parts = (*factors, spell(nan, seed))
+def _extras_key(bias: Any, scale: Any, nan: Any, unused_seed: Seed) -> Hashable:
+    """A shortcut reads the factors afresh, so only their kinds count. None if it cannot."""
+    parts = (
+        _factor_kind(bias),
+        _factor_kind(scale),
+        nan is unused_seed is None or spell(nan, unused_seed),
+    )
     return parts if all(parts) else None
+
+
+def _factor_kind(factor: Any) -> Hashable:
+    if factor is None:
+        return "absent"
+    if type(factor) is np.ndarray and factor.ndim:
+        return signature(factor)
+    is_number = type(factor) in (float, int) or (
+        type(factor) in _NUMPY_NUMBERS and factor.dtype.kind == "f"
+    )
+    return (
+        "number"
+        if is_number and is_moderate(factor if type(factor) is int else float(factor))
+        else None
+    )

@@ -1,15 +1,17 @@
 """Convolutions whose arrays are in files: what `narrowcast conv` and `testcase` do."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from narrowcast.api.files import save
 from narrowcast.convolution import conv
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.messages import dimensions, listed
 from narrowcast.files.output import Output
 from narrowcast.files.source import Source
 from narrowcast.files.writer import output_name
-from narrowcast.streaming.summary import Summary
+from narrowcast.layout import Shape
 from narrowcast.tensor import Tensor
 from narrowcast.workbench.samples import Sample
 from narrowcast.workbench.testcase import case_arrays, is_depthwise
@@ -17,13 +19,33 @@ from narrowcast.workbench.testcase import case_arrays, is_depthwise
 TESTCASE_SUFFIXES = {"c": ".h", "safetensors": ".safetensors"}
 
 
-def conv_files(sources: list[Source], target: Path, *, overwrite: bool, **options: Any) -> Summary:
+class Convolved(NamedTuple):
+    path: Path
+    shape: Shape
+    dtype: str
+    notes: Sequence[str]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [*self.notes, f"Wrote {self.path}: {dimensions(self.shape)} {self.dtype}."]
+        )
+
+
+def conv_files(
+    sources: list[Source], target: Path, *, overwrite: bool, **options: Any
+) -> Convolved:
     """The sources are x, weight and any bias. They are mapped; the result must fit in memory."""
     output_name(target)
     inputs = [path for source in sources for path in source.paths]
     Output(target, overwrite=overwrite, inputs=inputs).check_replaceable()
+    for source, flag in zip(sources[1:], ("--weight-name", "--bias-name"), strict=False):
+        if len(source.picked) > 1:
+            raise Error(f"{source.path} holds {listed(source.picked)}. Pick one with {flag}.")
+    sources = [source.narrowed() for source in sources]
     result = conv(*(Tensor(source.one().load()) for source in sources), **options)
-    return save(target, result, overwrite=overwrite)
+    saved = save(target, result, overwrite=overwrite)
+    notes = [*(note for source in sources for note in source.notes), *saved.notes]
+    return Convolved(target, result.shape, saved.tensors[0].to_dtype, notes)
 
 
 def save_testcase(

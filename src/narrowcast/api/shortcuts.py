@@ -21,7 +21,7 @@ def transfer_shortcut(
 ) -> Shortcut[Any] | None:
     """A way to repeat the transfer from `x` to `result`, which is `out` or was new.
 
-    It takes `x`, `out`, and the caller's bias, scale and seed. Single numbers are built in.
+    It takes `x`, `out`, and the caller's bias, scale and seed.
     """
     source, target = as_operand(x), as_operand(result)
     inputs = {"source": source} | extras.by_name()
@@ -67,20 +67,20 @@ def transfer_shortcut(
 
 
 def _buffers_of_extras(extras: Extras) -> Callable[[Any], list[Any]]:
-    names = list(extras.by_name())
-    fixed = [None if each.shape else each.to_numpy() for each in extras if each]
-    if not extras.key and not any(each is None for each in fixed):
-        return lambda options: fixed
+    """A factor is a NumPy array, or a number that is `is_moderate`."""
+    stand_in = [extras.nan.to_numpy()] if extras.nan else []
+    if not (extras.bias or extras.scale or extras.key):
+        return lambda options: stand_in
+    is_noisy = extras.key is not None
 
     def gather(options: tuple[Any, Any, Seed]) -> list[Any]:
-        bias, scale, seed = options
-        arrays = {"bias": bias, "scale": scale}
+        *factors, seed = options
         buffers = [
-            arrays[n] if each is None else each for n, each in zip(names, fixed, strict=True)
+            each if type(each) is np.ndarray and each.ndim else np.array(each, np.float64)
+            for each in factors
+            if each is not None
         ]
-        if "key" in names:
-            buffers[-1] = np.array(seed_key(seed), np.uint64)
-        return buffers
+        return buffers + stand_in + ([np.array(seed_key(seed), np.uint64)] if is_noisy else [])
 
     return gather
 

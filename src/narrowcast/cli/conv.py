@@ -6,7 +6,7 @@ from typing import Annotated
 from narrowcast.api.conv_files import conv_files
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Argument, Option
-from narrowcast.cli.printing import report, say
+from narrowcast.cli.printing import report
 from narrowcast.convolution.planner import ALGORITHMS
 from narrowcast.files.options import ReadKeywords, ReadOptions
 from narrowcast.files.source import open_source
@@ -44,8 +44,6 @@ def command(
     ]
     if bias or bias_name:
         sources.append(open_source(bias or weight, ReadOptions.of(name=bias_name)))
-    for note in (note for source in sources for note in source.notes):
-        say(note, to_error=as_json)
     summary = conv_files(
         sources,
         Path(target),

@@ -13,6 +13,7 @@ from narrowcast.jit import (
     Vector,
     kernel,
     loop,
+    minimum,
     select,
     target,
     when,
@@ -22,6 +23,8 @@ from narrowcast.jit.lanes import shuffle, transpose
 
 # Steps that are common enough, as in x[::-1], x[::2] and colour channels, for code of their own.
 VECTOR_STEPS = (-1, 1, 2, 3, 4)
+# This many rows of any length fill whole vectors of this many lanes.
+_PERIOD = 16
 
 mover_kernel = kernel(POINTER, I64, I64, I64, POINTER, I64, I64)
 """Declares `define(memory, phase, row_stride, step, scratch, rows, columns)`; distances in bits."""
@@ -33,6 +36,8 @@ class Move(NamedTuple):
     is_store: bool
     pattern: int | Literal["transposed", "any"]
     """The step between columns, in codes, if it is one of `VECTOR_STEPS`."""
+    is_repeated: bool = False
+    """Every row is the same one, as a scale for each column is."""
 
 
 def transpose_side(bits: int, vector_bytes: int) -> int:
@@ -53,6 +58,7 @@ def move(
     how: Move,
 ) -> None:
     mover = _Mover(how, memory, row_stride >> 3, step >> 3, scratch, columns)
+    all_rows, rows = rows, minimum(rows, _PERIOD) if how.is_repeated else rows
     done_rows, done_columns = rows, columns & 0
     if how.pattern == "transposed":
         done_rows, done_columns = mover.transpose_squares(rows, columns)
@@ -67,6 +73,8 @@ def move(
     for row in loop(select(is_narrow, done_rows, 0), rows):
         for column in loop(select(row < done_rows, done_columns, 0), columns):
             mover.move_one(row, column)
+    if how.is_repeated:
+        mover.repeat(rows * columns, all_rows * columns)
 
 
 class _Mover:
@@ -103,6 +111,11 @@ class _Mover:
                     source, destination = self._ends(first, scratch)
                     destination.store(self._ordered(source.load(lanes)[::step]))
         return covered
+
+    def repeat(self, period: Vector, total: Vector) -> None:
+        """Fill scratch with its own start. It ends on a whole vector, for which there is room."""
+        for start in loop(period, total, _PERIOD):
+            (self._scratch + start).store((self._scratch + (start - period)).load(_PERIOD))
 
     def transpose_squares(self, rows: Vector, columns: Vector) -> tuple[Vector, Vector]:
         """Load the whole squares, whose columns are contiguous, and return what they cover."""

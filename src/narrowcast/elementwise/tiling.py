@@ -174,7 +174,10 @@ class Tiling:
         form = self._uses[slot].form
         if form.is_packed:
             return move_packed.address(bits=form.width, is_store=is_store)
-        how = Move(form.width, form.is_swapped, is_store, "any")
+        is_repeated = (
+            self._uses[slot].role == "read" and not self._rows.strides[slot] and self._rows.size > 1
+        )
+        how = Move(form.width, form.is_swapped, is_store, "any", is_repeated)
         step, is_uneven = divmod(self._columns.strides[slot], form.width)
         if self._is_transposed(slot, self._rows):
             how = how._replace(pattern="transposed")

@@ -114,8 +114,9 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
         is_infinite = abs(span.value(source)) == float("inf")
         codes = select(is_infinite, encode(value, target.dtype).codes, codes)
     stored = decode(codes, target.dtype)
-    if is_computed:
-        overflowed |= (abs(value) == float("inf")) & real.is_finite()
+    was_finite = span.value(source).is_finite().broadcast(span.lanes)
+    if is_computed or source.scaling:
+        overflowed |= (abs(value) == float("inf")) & was_finite
     if _is_copy(ports, rules):
         codes = span.load(source)
     if value.type.is_float and not (ports.nan or target.dtype.has_nan or target.dtype is BOOL):
@@ -130,13 +131,13 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
 
     is_nonzero = (shifted != 0) & value.is_finite()
     is_flushed = is_nonzero & ~overflowed & _stands_for_zero(span, stored, target)
-    return _Outcome(value, codes, refused, [overflowed, is_flushed, ~real.is_finite(), is_nonzero])
+    return _Outcome(value, codes, refused, [overflowed, is_flushed, ~was_finite, is_nonzero])
 
 
 def _rounder(span: Span, ports: Ports, rules: Rules) -> Rounder:
     if ports.key is None or ports.index is None:
         return Rounder(rules.rounding)
-    noise = random_words(span.load(ports.key), span.positions(ports.index), Purpose.ROUNDING)
+    noise = random_words(span.load(ports.key)[0], span.positions(ports.index), Purpose.ROUNDING)
     return Rounder(rules.rounding, noise)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from narrowcast.elementwise.form import Scaling
+from narrowcast.elementwise.form import Block, Scaling
 from narrowcast.elementwise.operand import Operand
 
 
@@ -16,9 +16,7 @@ def view(operand: Operand, picks: Sequence[int | range]) -> Operand:
     scaling = operand.scaling
     for axis, picked in enumerate(ranges):
         if scaling and (side := scaling.block[axis]):
-            # Blocks shrink if the pick cuts through them.
-            side = math.gcd(side, picked.start) if picked.step == 1 else 1
-            scaling = _regrid(scaling, axis, picked, side if len(picked) > 1 else 1)
+            scaling = _regrid(scaling, axis, picked, _surviving_side(side, picked))
     return permute(_slice(operand, ranges).scaled(scaling), kept)
 
 
@@ -50,6 +48,25 @@ def share_blocks(operands: Sequence[Operand]) -> list[Operand]:
     return [each.scaled(scalings.get(at)) for at, each in enumerate(operands)]
 
 
+def split_blocks(operand: Operand, sides: Block) -> Operand:
+    """Split the blocks along each axis where that brings them to the size in `sides`."""
+    scaling = operand.scaling
+    for axis, side in enumerate(sides):
+        old_side = scaling and scaling.block[axis]
+        if scaling and old_side and side and 1 < side < old_side and old_side % side == 0:
+            scaling = _regrid(scaling, axis, range(operand.shape[axis]), side)
+    return operand.scaled(scaling)
+
+
+def _surviving_side(side: int, picked: range) -> int:
+    """Blocks shrink if a pick cuts through them."""
+    if len(picked) < 2:
+        return 1
+    if picked[0] // side == picked[-1] // side:
+        return side
+    return math.gcd(side, picked.start) if picked.step == 1 else 1
+
+
 def _slice(operand: Operand, ranges: Sequence[range]) -> Operand:
     axes = list(zip(ranges, operand.form.strides, strict=True))
     offset = sum(picked.start * stride for picked, stride in axes) if all(ranges) else 0
@@ -62,7 +79,7 @@ def _regrid(scaling: Scaling[Operand], axis: int, picked: range, side: int) -> S
     old_side, firsts = scaling.block[axis] or 1, picked[::side]
 
     def pick(part: Operand) -> Operand:
-        if not part.shape or part.shape[axis] == 1:
+        if not part.shape:
             return part
         if len(firsts) > 1 and firsts.step % old_side:
             blocks = np.arange(firsts.start, firsts.stop, firsts.step) // old_side

@@ -1,4 +1,4 @@
-"""Pointers inside a kernel. No access needs alignment, or touches a byte outside its lanes."""
+"""Pointers inside a kernel. No access needs alignment, or can fault or write past its lanes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from llvmlite import ir
 
-from narrowcast.jit.control import when
+from narrowcast.jit.control import Variable, when
 from narrowcast.jit.emitter import builder, intrinsic, stack_slot, target
 from narrowcast.jit.lanes import lane_numbers
-from narrowcast.jit.vector import I32, I64, MASK, U8, Type, Value, Vector, constant, unify
+from narrowcast.jit.vector import I32, I64, MASK, U8, Type, Value, Vector, constant, select, unify
 
 POINTER = ir.PointerType()
 CACHE_LINE = 64
+_PAGE = 4096
 # The least alignment that a streaming store needs. Every allocator gives it.
 STREAM_ALIGNMENT = 16
 
@@ -60,17 +61,24 @@ class Pointer:
             arguments = [self.llvm, *_mask_arguments(lanes, count), zeros.llvm]
             name = f"masked.load.{self.type.suffix(lanes)}.p0"
             return Vector(intrinsic(name, zeros.llvm.type, arguments), self.type, lanes)
-        padded = stack(self.type, lanes)
-        padded.store(zeros)
-        _copy_few(self, padded, count, lanes)
-        return padded.load(lanes)
+        # Within a page it is safe to read past the end, and much faster than going by the stack.
+        is_within_page = (self.address() & (_PAGE - 1)) <= _PAGE - lanes * self.type.bytes
+        loaded_few = Variable(zeros)
+        with when(is_within_page & (count != 0), likely=True):
+            loaded_few.value = select(first_lanes(count, lanes), self.load(lanes), zeros)
+        with when(~is_within_page, likely=False):
+            padded = stack(self.type, lanes)
+            padded.store(zeros)
+            _copy_few(self, padded, count, lanes)
+            loaded_few.value = padded.load(lanes)
+        return loaded_few.value
 
     def store(self, value: Vector, count: Vector | None = None) -> None:
         """Write all the lanes of `value`, or only the first `count`, from 0 to all."""
         value = self._typed(value)
         if count is None:
             builder().store(value.llvm, self.llvm, align=1)
-        elif self.type.bits in target().masked_bits:
+        elif target().has_masked_stores:
             arguments = [value.llvm, self.llvm, *_mask_arguments(value.lanes, count)]
             intrinsic(f"masked.store.{self.type.suffix(value.lanes)}.p0", ir.VoidType(), arguments)
         else:

@@ -22,7 +22,9 @@ class Target:
     extras: tuple[str, ...] = ()
     """Features that are used where the host has them. `runnable_targets` drops the others."""
     masked_bits: tuple[int, ...] = ()
-    """The lane widths that loads and stores can mask."""
+    """The lane widths that loads can mask."""
+    has_masked_stores: bool = False
+    """Of every width, and fast. Those of AVX2 take some 25 cycles on AMD's processors."""
     has_float16: bool = True
     has_rounding: bool = True
     has_fma: bool = True
@@ -46,6 +48,7 @@ TARGETS = (
         needs=_AVX512,
         extras=("avx512vbmi", "avx512vnni", "avx512bf16"),
         masked_bits=(8, 16, 32, 64),
+        has_masked_stores=True,
     ),
     Target(
         "avx2",

@@ -74,7 +74,9 @@ def _choose(tile: Tile, *, codes: DType, method: Method, top: float, **ports: Po
 
 
 def _symmetric(largest: Vector, top: float, stored: DType) -> Vector:
-    scale = maximum(_keep_finite(_divide_up(largest, top), top), stored.smallest_subnormal)
+    scale = _keep_finite(_divide_up(largest, top), top)
+    if stored is not float_format(scale.type):
+        scale = clamp(scale, stored.smallest_subnormal, stored.max / top)
     return select(largest == 0, 1, scale)
 
 

@@ -22,6 +22,7 @@ from narrowcast.jit.lanes import fold
 from narrowcast.jit.memory import CACHE_LINE
 
 ENDS = ("high", "low")
+_BUNDLE = 64
 
 
 def key_type(source: Form) -> DType:
@@ -51,12 +52,34 @@ def value_of(keys: Vector, ends: int) -> Vector:
 
 def find_extremes(source: Operand, sides: Block, ends: int) -> NDArray[Any]:
     """The keys for each end, each in the shape of the grid."""
+    if _has_short_rows(source.form, sides):
+        return _by_bundles(source, sides, ends)
     walk, keys, room = _plan(source.form, sides, ends)
     memory = np.zeros((walk.threads, ends, room), keys.dtype.storage)
     walk.run(*source.addresses, *memory[0])
     merged = memory.max(axis=0)
     strides = (merged.strides[0], *(stride // 8 for stride in keys.strides))
     return np.ndarray((ends, *keys.shape), merged.dtype, merged, strides=strides)
+
+
+def _has_short_rows(source: Form, sides: Block) -> bool:
+    """Whether it is many rows of a few columns, with a block for each column."""
+    if source.scaling or sides != (*[None] * (len(sides) - 1), 1) or source.shape[-1] >= _BUNDLE:
+        return False
+    is_dense = source.strides == Form.dense(source.dtype, source.shape).strides
+    return is_dense and source.size >= _BUNDLE**2 * max(source.shape[-1], 1)
+
+
+def _by_bundles(source: Operand, sides: Block, ends: int) -> NDArray[Any]:
+    """Take bundles of rows as single rows, which fill whole vectors."""
+    columns, width = source.shape[-1], source.form.width
+    length = _BUNDLE * columns
+    bundles = source.restrided((source.form.size // length, length), (length * width, width))
+    # The last rows make one more bundle. Seeing some of them twice does no harm.
+    last = source.restrided((1, length), bundles.form.strides, (source.form.size - length) * width)
+    keys = np.maximum(*(find_extremes(part, (None, 1), ends) for part in (bundles, last)))
+    merged: NDArray[Any] = keys.reshape(ends, _BUNDLE, columns).max(axis=1)
+    return merged.reshape(ends, *grid_shape(source.shape, sides))
 
 
 @plan_cache

@@ -87,13 +87,14 @@ def make_quantizer(
     if scale is not None or zero_point is not None:
         _refuse("scale= gives the scales", percentile=percentile)
         work = FLOAT64 if mode == "range" else scale_type(source, codes)
-        point = None if zero_point is None else _zero_point(zero_point, mode)
+        point = None if zero_point is None else _zero_point(zero_point, mode, work)
         scaling = make_scaling(Form.dense(codes, shape), granularity, scale, point, work=work)
         return Quantizer(_given(codes, scaling), shape, rules, key, scaling)
     if percentile is not None:
         _refuse("A percentile gives one scale for the whole tensor", axis=axis, block=block)
         if not isinstance(percentile, numbers.Real) or not 0 < float(percentile) <= 100:
             raise Error(f"percentile must be above 0 and at most 100, but is {percentile!r}.")
+        percentile = float(percentile)
     recipe = _measured(codes, source, mode, granularity, len(shape))
     return Quantizer(recipe, shape, rules, key, percentile=percentile)
 
@@ -151,7 +152,7 @@ def _measured(
     return Recipe(codes, mode, scaling)
 
 
-def _zero_point(given: Any, mode: Mode | None) -> NDArray[Any]:
+def _zero_point(given: Any, mode: Mode | None, work: DType) -> NDArray[Any]:
     """Integers, which are added after rounding, or else floats, which are added before."""
     values = real_values(as_operand(given, "zero_point", allows_grad=True)).astype(np.float64)
     is_whole = bool(((values == np.rint(values)) & (abs(values) < 2**53)).all())
@@ -159,7 +160,8 @@ def _zero_point(given: Any, mode: Mode | None) -> NDArray[Any]:
         raise Error('mode="symmetric" has a zero point of 0, so leave out zero_point.')
     if mode == "asymmetric" and not is_whole:
         raise Error('mode="asymmetric" has a whole zero point. For a fraction use mode="range".')
-    return values.astype(np.int64) if is_whole and mode != "range" else values
+    with np.errstate(over="ignore"):
+        return values.astype(np.int64 if is_whole and mode != "range" else work.storage)
 
 
 def _scaling_like(like: Tensor, shape: Shape, dtype: object) -> Scaling[Operand] | None:

@@ -22,7 +22,7 @@ from narrowcast.elementwise.operand import Operand
 from narrowcast.elementwise.tally import RefusedValueError, Tally
 from narrowcast.elementwise.transfer import Extras, check_transfer, copy, real_dtype, transfer
 from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import view
+from narrowcast.elementwise.views import split_blocks, view
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index
 from narrowcast.quantization.choosing import plan_choice
@@ -156,7 +156,8 @@ class Quantizer:
         return scaling.scale
 
     def _untangled(self, source: Operand) -> Operand:
-        """A walk has one block size along an axis, so a source with another is decoded first."""
+        """A walk has one block size along an axis, so a source that keeps another is decoded."""
+        source = split_blocks(source, self._sides)
         pairs = zip(source.scaling.block, self._sides, strict=True) if source.scaling else ()
         if all(len({*pair} - {None, 1}) < 2 for pair in pairs):
             return source

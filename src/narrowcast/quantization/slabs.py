@@ -39,7 +39,7 @@ class _Cut(NamedTuple):
 
 
 class Slabs:
-    """`run` takes the addresses of the source and target, then a key, a position and counts.
+    """`run` takes the addresses of the source and target, then a key, counts and a position.
 
     It returns whether a value was not finite. `whole` is the shape that positions count in.
     """

@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -77,9 +78,9 @@ def _as_array(x: Any, name: str) -> np.ndarray[Any, Any]:
     # NumPy makes floats of a list with integers on both sides of 2^63, or beside floats.
     if is_untyped(x) and array.dtype == np.float64 and (abs(array) >= 2**53).any():
         items = np.asarray(x, object)
-        if all(isinstance(item, int) and item >= 0 for item in items.flat):
+        if all(isinstance(item, Integral) and int(item) >= 0 for item in items.flat):
             return items.astype(np.uint64)
         for item in items.flat:
-            if isinstance(item, int) and float(item) != item:
+            if isinstance(item, Integral) and float(item) != int(item):
                 raise Error(f"No one type holds {item} and the rest of {name}. Pass an array.")
     return array

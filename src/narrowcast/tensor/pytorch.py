@@ -38,6 +38,11 @@ def torch_operand(x: Any, name: str, *, allows_grad: bool = False) -> Operand:
     plain = x.resolve_neg()
     dtype = _dtype(x.dtype)
     form = Form(dtype, tuple(x.shape), tuple([8 * dtype.itemsize * s for s in plain.stride()]))
+    if (
+        _stored_bytes(plain) < plain.storage_offset() * dtype.itemsize + form.extent()[1]
+        and form.size
+    ):
+        raise Error(f"{name} has no memory of its own: it was freed, or is inside a transform.")
     return Operand(form, plain.data_ptr(), plain, is_writable=plain is x)
 
 
@@ -47,9 +52,16 @@ def torch_signature(x: Any) -> Hashable:
     if torch is None or type(x) is not torch.Tensor or x.requires_grad or x.is_neg():
         return None
     try:
-        return x.dtype, x.shape, x.stride(), x.is_cpu, x.is_sparse
-    except RuntimeError:  # It is nested or compressed, and has no strides.
+        return (x.dtype, x.shape, x.stride(), x.is_cpu) if x.data_ptr() else None
+    except RuntimeError:  # It is sparse or nested, and has no one address or no strides.
         return None
+
+
+def _stored_bytes(x: Any) -> int:
+    try:
+        return int(x.untyped_storage().nbytes())
+    except (RuntimeError, NotImplementedError):
+        return 0
 
 
 def mark_written(x: Any) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +32,18 @@ class Granularity(NamedTuple):
             return cls()
         if len(cut) == 1 and sides[cut[0]] == 1:
             return cls(cut[0])
-        return cls(long[0], sides[long[0]]) if len(long) == 1 else cls(None, sides)
+        is_along_one_axis = len(long) == 1 and sides[long[0]] is not None
+        return cls(long[0], sides[long[0]]) if is_along_one_axis else cls(None, sides)
 
     def sides(self, ndim: int) -> Block:
         if self.block is None:
             axis = None if self.axis is None else as_axis(self.axis, ndim)
             return tuple(1 if each == axis else None for each in range(ndim))
-        if isinstance(self.block, SupportsIndex) and np.ndim(self.block) == 0:
+        block: Any = self.block.tolist() if isinstance(self.block, np.ndarray) else self.block
+        if not isinstance(block, Sequence):
             axis = as_axis(-1 if self.axis is None else self.axis, ndim)
-            return tuple(_side(self.block) if each == axis else 1 for each in range(ndim))
-        if np.ndim(self.block) != 1 or len(tile := list(self.block)) > ndim:  # type: ignore[arg-type]
+            return tuple(_side(block) if each == axis else 1 for each in range(ndim))
+        if len(tile := list(block)) > ndim:
             raise Error(f"block must be a size, or at most {ndim} sizes, but is {self.block!r}.")
         if self.axis is not None:
             raise Error(f"The tile {self.block} covers the last axes, so leave out axis.")
@@ -49,7 +51,7 @@ class Granularity(NamedTuple):
 
 
 def _side(size: Any) -> int:
-    (side,) = as_integers("A block's sizes", size)
+    (side,) = as_integers("A block's sizes", [size])
     if side < 1:
         raise Error(f"A block's size must be at least 1, but is {side}.")
     return side
@@ -116,7 +118,7 @@ def _read_zero_point(zero_point: Any, codes: DType) -> Operand:
     values = real_values(given)
     _check("zero_point must be finite", np.isfinite(values), given)
     is_typed_float = given.dtype.is_float and not is_untyped(zero_point)
-    if codes.is_integer and (is_typed_float or (values != np.rint(values)).any()):
+    if is_typed_float or (codes.is_integer and (values != np.rint(values)).any()):
         dtype = scale_type(given.dtype)
     else:
         rule = f"zero_point must be within the range of {codes}, {codes.min} to {codes.max}"

@@ -18,7 +18,16 @@ from narrowcast.elementwise.transfer import check_transfer, copy, real_values, t
 from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
-from narrowcast.layout import Layout, Shape, ShapeLike, as_axis, as_integers, as_shape, spell_index
+from narrowcast.layout import (
+    MAX_SIZE,
+    Layout,
+    Shape,
+    ShapeLike,
+    as_axis,
+    as_integers,
+    as_shape,
+    spell_index,
+)
 from narrowcast.tensor.elements import SATURATING, Elements
 from narrowcast.tensor.indexing import element_index, picks
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
@@ -61,6 +70,8 @@ class Tensor(HasOperand):
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         """Real zeros, or the nearest that the type has."""
         form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
+        if form.dtype.nbytes(form.size) > MAX_SIZE:
+            raise Error(f"The shape {form.shape} in {form.dtype} takes over 2^63 bytes.")
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
         tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
         if scales.get("zero_point") is not None:
@@ -154,7 +165,7 @@ class Tensor(HasOperand):
     def global_scale(self) -> NDArray[Any] | None:
         """A factor on every block's scale, as NVFP4 has."""
         part = self.operand.scaling and self.operand.scaling.global_scale
-        return real_values(part) if part else None
+        return np.broadcast_to(real_values(part), ()) if part else None
 
     @property
     def codes(self) -> NDArray[Any]:

@@ -13,12 +13,11 @@ from narrowcast.elementwise.transfer import copy
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.workbench import onednn
 from narrowcast.workbench.networks import Layer
-from narrowcast.workbench.samples import Sample
+from narrowcast.workbench.samples import CHANNELS_LAST, Sample
 from narrowcast.workbench.timing import time_rounds
 from narrowcast.workbench.verdicts import Verdict, judge
 
 CONTESTANTS = ("im2col", "direct", "winograd", onednn.NAME)
-_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def totals(races: list[Race]) -> dict[str, float]:
 def _channels_last(x: Any) -> Any:
     """The same shape and values, with the channels innermost in memory."""
     source = as_operand(x)
-    codes = copy(source.scaled(None), Form.dense(source.dtype, source.shape, _CHANNELS_LAST))
+    codes = copy(source.scaled(None), Form.dense(source.dtype, source.shape, CHANNELS_LAST))
     moved = Tensor(codes.scaled(source.scaling))
     return moved if source.scaling else moved.codes
 

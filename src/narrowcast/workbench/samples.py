@@ -20,6 +20,7 @@ from narrowcast.workbench.networks import Layer
 
 TYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8")
 DEFAULT_SEED = 7
+CHANNELS_LAST = (0, 2, 3, 1)
 
 # Outputs fill an interval this wide, unless an activation with two limits gives another.
 _WIDTH = 8.0

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from narrowcast.casting import Cast
 from narrowcast.convolution.problem import read_activation
 from narrowcast.tensor import Tensor
-from narrowcast.workbench.samples import Sample
+from narrowcast.workbench.samples import CHANNELS_LAST, Sample
 from narrowcast.workbench.verdicts import pieces_of, reference
 
-_CHANNELS_LAST = (0, 2, 3, 1)
 _FILTERS_LAST = (1, 2, 3, 0)
 
 
@@ -28,17 +27,17 @@ def case_arrays(sample: Sample) -> dict[str, Any]:
         "dilation": np.array(window.dilation, np.int32),
         "padding": np.array(geometry.padding, np.int32),
         "groups": np.array(window.groups, np.int32),
-        "input": sample.x.transpose(_CHANNELS_LAST),
+        "input": sample.x.transpose(CHANNELS_LAST),
         "weights": sample.weight.transpose(
-            _FILTERS_LAST if is_depthwise(sample) else _CHANNELS_LAST
+            _FILTERS_LAST if is_depthwise(sample) else CHANNELS_LAST
         ),
         "bias": sample.bias,
-        "output": Tensor.from_codes(expected, **scales).transpose(_CHANNELS_LAST),
+        "output": Tensor.from_codes(expected, **scales).transpose(CHANNELS_LAST),
     }
     if sample.dtype.is_integer:
         return arrays | _requantization(sample)
     limits = np.array(read_activation(finishing["activation"]), np.float32)
-    return arrays | {"activation": limits, "allowed_error": allowed.transpose(_CHANNELS_LAST)}
+    return arrays | {"activation": limits, "allowed_error": allowed.transpose(CHANNELS_LAST)}
 
 
 def is_depthwise(sample: Sample) -> bool:
