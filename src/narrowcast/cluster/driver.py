@@ -7,6 +7,7 @@ one whose worker died. The client publishes the output once every task has synce
 import collections
 import contextlib
 import itertools
+import logging
 import pickle
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -96,8 +97,22 @@ def connected(cluster: Any, progress: Progress | None) -> Iterator[Driver]:
             f"No Dask scheduler answers at {cluster} ({str(error).splitlines()[0]}).\n"
             "Check the address that dask scheduler printed."
         ) from None
-    with contextlib.closing(client):
+    with _without_tracebacks(), contextlib.closing(client):
         yield ClusterDriver(client, progress)
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs one for each try at reaching a lost scheduler, which we report in a line."""
+
+    def has_none(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    with contextlib.ExitStack() as filters:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(has_none)
+            filters.callback(handler.removeFilter, has_none)
+        yield
 
 
 @contextlib.contextmanager
