@@ -11,13 +11,17 @@ from narrowcast.cluster import driver
 from tests.files.by_hand import names_in, normal, written
 
 VALUES = normal((400, 32))
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "silence_logs": 50,
+}
 
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -100,9 +104,8 @@ def test_a_scheduler_that_does_not_answer_is_named(base, monkeypatch):
 
 def test_a_cluster_with_no_workers_is_not_waited_for_forever(base, tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "IDLE_SECONDS", 0.2)
-    local = {"host": "127.0.0.1", "dashboard_address": None}
     with (
-        distributed.LocalCluster(n_workers=0, **local) as empty,
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty,
         pytest.raises(nc.Error, match="no worker"),
     ):
         nc.convert(base, "out.dbin", cluster=empty)
