@@ -3,8 +3,8 @@
     python examples/resnet18.py [PHOTO]
 
 It downloads timm/resnet18.a1_in1k (47 MB), and needs torch, huggingface_hub and matplotlib, whose
-sample photograph it classifies by default. It also times what Winograd's guard has to redo: each
-3x3 layer runs on its real input, and on noise of one size, where the guard doubts nothing.
+sample photograph it classifies by default. It also measures what Winograd's guard costs on the
+network's real activations.
 """
 
 import sys
@@ -18,6 +18,7 @@ from PIL import Image
 from torch.nn import functional
 
 import narrowcast as nc
+from narrowcast.convolution.winograd.method import Winograd
 from narrowcast.workbench.timing import time_rounds
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -76,16 +77,19 @@ def best_seconds(contestants):
     return {name: min(times) for name, times in time_rounds(contestants, rounds=5).items()}
 
 
-def redoing_share(network):
-    """The extra time that the Winograd layers take on their real inputs."""
-    real = even = 0
-    for name, layer in network.layers.items():
-        x = network.inputs[name]
-        if layer.plan(x.shape).algorithm == "winograd":
-            noise = torch.rand_like(x) + 1
-            seconds = best_seconds({"real": partial(layer, x), "even": partial(layer, noise)})
-            real, even = real + seconds["real"], even + seconds["even"]
-    return real / even - 1
+def guard_cost(network):
+    """The extra time that the Winograd layers take with their guard: its checks, and redoing."""
+    calls = {
+        name: partial(layer, network.inputs[name])
+        for name, layer in network.layers.items()
+        if layer.plan(network.inputs[name].shape).algorithm == "winograd"
+    }
+    seconds = {}
+    for is_guarded in (False, True):
+        Winograd.is_guarded = is_guarded
+        nc.set_num_threads(nc.get_num_threads())  # Layers plan afresh after this.
+        seconds[is_guarded] = sum(best_seconds(calls).values())
+    return seconds[True] / seconds[False] - 1
 
 
 def main(path=None):
@@ -102,7 +106,7 @@ def main(path=None):
     seconds = best_seconds({"narrowcast": convolutions(ours), "PyTorch": convolutions(theirs)})
     for name, time in seconds.items():
         print(f"The 20 convolutions take {time * 1e3:.1f} ms in {name}.")
-    print(f"Redoing what the guard doubts adds {redoing_share(ours):.1%} to the Winograd layers.")
+    print(f"The guard adds {guard_cost(ours):.1%} to the Winograd layers.")
 
 
 if __name__ == "__main__":

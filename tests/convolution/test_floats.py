@@ -115,6 +115,20 @@ def test_the_gaps_of_a_wide_dilation_take_no_memory():
     assert_keeps_the_rule(result, x, weight[..., 1:2, 1:2])
 
 
+def test_the_gaps_of_a_wide_stride_take_no_memory():
+    x, weight, _ = Layer((1, 32, 8, 8), (32, 1, 3, 3), {}).floats(np.random.default_rng(0))
+    result = nc.conv(x, weight, stride=2**31 - 1, groups=32)
+    assert_keeps_the_rule(result, x, weight, stride=8, groups=32)
+
+
+@pytest.mark.parametrize("channels", [2048, 7168])
+def test_terms_that_the_running_sum_swallows_keep_the_rule(channels):
+    x = np.ones((1, channels, 3, 3), np.float32)
+    weight = np.full((16, channels, 3, 3), 0.99 * 2**-32, np.float32)
+    weight[:, :256, 0, 0], weight[:, 0, 0, 0] = 0.99 * 2**-24, 1
+    assert_keeps_the_rule(nc.conv(x, weight), x, weight)
+
+
 @pytest.mark.parametrize("threads", [1, 3, 16])
 def test_any_split_among_threads_is_right(set_threads, threads):
     set_threads(threads)

@@ -41,6 +41,25 @@ def test_any_strides_serve_for_the_input_the_weights_and_out():
         assert (memory == before).all()
 
 
+def test_an_output_one_pixel_wide_may_lie_in_any_order():
+    x = np.arange(48, dtype=np.float32).reshape(2, 4, 3, 2).transpose(3, 0, 1, 2)
+    weight, memory = np.ones((2, 2, 1, 3), np.float32), np.zeros((2, 2, 4, 2), np.float32)
+    assert_keeps_the_rule(nc.conv(x, weight), x, weight)
+    assert_keeps_the_rule(nc.conv(x, weight, out=memory[..., ::2]), x, weight)
+    assert not memory[..., 1].any()
+
+
+def test_out_may_hold_the_weights():
+    x, out = np.ones((3, 1, 2**20), np.float32), np.full((3, 1, 2**20), 2, np.float32)
+    assert (nc.conv(3 * x, out[:1, :, :1], algorithm="reference", out=out) == 6).all()
+
+
+def test_options_may_be_iterators(arrays):
+    for padding in range(4):
+        options = {"padding": (padding for _ in "hw"), "activation": map(float, "01")}
+        assert_keeps_the_rule(nc.conv(*arrays, **options), *arrays, (0, 1), padding=padding)
+
+
 def test_a_broadcast_input_is_read_as_its_copy(arrays):
     x, weight, bias = arrays
     for view in (x[:1], x[:, :1], x[..., :1], channels_last(x)[..., :1, :1]):
@@ -211,5 +230,11 @@ def test_what_does_not_fit_is_refused_with_its_sizes(x, weight, options, message
 
 def test_wide_integers_are_refused_as_input_but_serve_as_weights():
     assert nc.conv([[[1.0, 2.0, 4.0]]], [[[-1, 1]]]).tolist() == [[[1, 2]]]
+    codes = np.array([[[1, 2, 4]]], np.uint8)
+    np.testing.assert_array_equal(
+        nc.conv(codes, [[[-1, 255]]]), np.int32([[[509, 1018]]]), strict=True
+    )
+    with pytest.raises(nc.Error, match="within 255 of their zero point, but one is -256"):
+        nc.conv(codes, [[[-256, 1]]])
     with pytest.raises(nc.Error, match=r"but holds int64\. Cast it first"):
         nc.conv([[[1, 2, 4]]], [[[-1, 1]]])

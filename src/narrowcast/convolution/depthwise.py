@@ -46,10 +46,13 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 
-# Outputs in a strip. With a row of seven weights and one input, that fills 16 registers.
-STRIP = 8
+# Outputs in a strip. With a row of seven weights and one input, eight fill 16 registers. At a
+# stride of 2 seven are quicker, as a row of their pixels then fits two lines of the table.
+_LENGTH, _STRIDED_LENGTH = 8, 7
 # The most weights of one kernel row that are unrolled. A longer row goes tap by tap.
 _LONGEST_RUN = 32
+# A staged strip holds the pixels between its windows too.
+_WIDEST_STRIDE = 64
 # An output is one running sum, and the accuracy rule bounds how long that may be.
 _MOST_TERMS = 256
 _MOST_TERMS_OF_WIDE_FILTERS = 1024
@@ -67,10 +70,14 @@ class _Strip(NamedTuple):
     group_filters: int
 
     @property
+    def length(self) -> int:
+        return _LENGTH if self.stride == 1 else _STRIDED_LENGTH
+
+    @property
     def columns(self) -> list[int]:
         """The pixels of one row that the strip reads."""
         return sorted(
-            {each * self.stride + tap for each in range(STRIP) for tap in range(self.run)}
+            {each * self.stride + tap for each in range(self.length) for tap in range(self.run)}
         )
 
     @property
@@ -92,15 +99,14 @@ class _Settings(NamedTuple):
 
 class Depthwise(Method):
     algorithm = "direct"
-    description = f"depthwise, in strips of {STRIP} pixels"
-    tile = (1, 1, 1, STRIP)
 
     @staticmethod
     def suits(window: Window, type: Type) -> bool:
         lanes, filters = current_target().vector_bytes // type.bytes, window.group_filters
         most = _MOST_TERMS_OF_WIDE_FILTERS if max(window.kernel) > 3 else _MOST_TERMS
         shares_a_vector = filters < lanes and lanes % filters == 0 and window.groups > 1
-        return shares_a_vector and window.group_channels <= filters and window.terms <= most
+        is_small = window.group_channels <= filters and window.terms <= most
+        return shares_a_vector and is_small and window.stride[-1] <= _WIDEST_STRIDE
 
     def __init__(self, window: Window, dot: Dot) -> None:
         super().__init__(window, dot)
@@ -111,8 +117,10 @@ class Depthwise(Method):
         run = window.kernel[-1] if is_run else 1
         self._strip = _Strip(dot.inputs, dot.sums, run, window.stride[-1], inputs, filters)
         self._packer = Packer(dot, self.channels, (window.filters, inputs, window.taps), 1)
+        length = self._strip.length
+        self.tile, self.description = (1, 1, 1, length), f"depthwise, in strips of {length} pixels"
         runs, loads = window.taps // run, 2 * len(self._strip.columns) + run
-        self._vector_cycles = runs * inputs * max(STRIP * run, loads) / 2 + 2 * STRIP
+        self._vector_cycles = runs * inputs * max(length * run, loads) / 2 + 2 * length
         self._table_cycles = 20 + runs * (6 + self._strip.entries)
         self.packed_bytes = self._packer.size
 
@@ -128,7 +136,7 @@ class Depthwise(Method):
         # Boxes that share a pixel's channels also share the lines at their ends.
         edges = 0 if work.groups == self.channels.groups else 2
         strip = self._table_cycles + (work.groups + edges) * self._vector_cycles
-        return work.pixels / STRIP * strip
+        return work.pixels / self._strip.length * strip
 
     def program(self, frame: Frame) -> Program:
         runs = [(*tap[1:], offset(tap, frame.input_steps)) for tap in frame.taps(self._strip.run)]
@@ -153,7 +161,7 @@ def _depthwise(planned: Pointer, given: Pointer, *, strip: _Strip) -> None:
     has_limits = is_clamped(box.limits.view(type))
     fill(box.scratch + settings.padding, box.groups * lanes * strip.inputs.bytes, box.padding)
     for row in grid(box.counts[:-1]):
-        for column in repeat(0, box.counts[-1], STRIP):
+        for column in repeat(0, box.counts[-1], strip.length):
             _list_pixels(strip, settings, box, (*row, column))
             output = box.output + offset((*row, column), settings.output_steps)
             last = box.counts[-1] - 1 - column
@@ -192,7 +200,9 @@ def _sums(strip: _Strip, settings: _Settings, box: Box, vector: Vector) -> list[
         strip.group_channels,
     )
     inputs, run_weights = lanes // strip.group_filters * channels, strip.run * channels * lanes
-    sums = [Variable((box.bias.view(type) + vector * lanes).load(lanes)) for _ in range(STRIP)]
+    sums = [
+        Variable((box.bias.view(type) + vector * lanes).load(lanes)) for _ in range(strip.length)
+    ]
     for run in repeat(0, settings.run_count):
         table = (box.scratch + settings.table).view(I64) + run * strip.entries
         number = (box.first_group + vector) * settings.run_count + run

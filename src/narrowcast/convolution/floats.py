@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.convolution.accuracy import tolerance
 from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
-from narrowcast.convolution.geometry import Geometry
+from narrowcast.convolution.engine.product import CHUNK_WORDS
+from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Arithmetic
 from narrowcast.convolution.problem import (
     Arguments,
@@ -26,8 +28,6 @@ from narrowcast.errors import Error
 from narrowcast.jit import F32, F64
 from narrowcast.jit.dot import Dot
 
-# Beyond this even the totals of short runs add up to more error than the accuracy rule allows.
-_MOST_FLOAT32_TERMS = 1 << 16
 _SINGLE, _DOUBLE = Dot.of_floats(F32), Dot.of_floats(F64)
 
 
@@ -44,7 +44,7 @@ class FloatProblem(Problem):
                 "output_scale needs x and weight to be integers of at most 8 bits, but they are "
                 f"{source.dtype} and {arguments.weight.dtype}. Quantize them, or the result."
             )
-        is_double = dtype is FLOAT64 or arguments.window.terms > _MOST_FLOAT32_TERMS
+        is_double = dtype is FLOAT64 or _is_too_long_for_float32(arguments.window)
         result = dtype if dtype.bits >= 16 else FLOAT32
         self.arithmetic = Arithmetic(dtype, _DOUBLE if is_double else _SINGLE, result)
         self._arguments, self._work = arguments, FLOAT64 if is_double else FLOAT32
@@ -77,6 +77,12 @@ def load_floats(
     if bias is not None:
         padded[: len(bias)] = bias
     return packed, padded, limits_array(activation, method.dot.sums.bits), 0, 0
+
+
+def _is_too_long_for_float32(window: Window) -> bool:
+    """At worst a sum is rounded once for each term of a chunk, for each chunk, and a few more."""
+    roundings = CHUNK_WORDS + window.terms / CHUNK_WORDS + 4
+    return roundings * FLOAT32.eps / 2 > tolerance(window)
 
 
 def _is_in(operand: Operand, dtype: DType) -> bool:

@@ -13,7 +13,7 @@ from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.floats import FloatProblem
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
-from narrowcast.convolution.integers import IntegerProblem, is_small_integer
+from narrowcast.convolution.integers import IntegerLayer, IntegerProblem, is_small_integer
 from narrowcast.convolution.planner import ALGORITHMS, Algorithm, choose, obstacle
 from narrowcast.convolution.problem import Arguments, Limits, Problem, read_activation
 from narrowcast.convolution.requantization import RULES, Requantization, Rule
@@ -128,7 +128,7 @@ class Conv:
             default = "uint8" if zero_point is not None and np.max(zero_point) > 127 else "int8"
         geometry = self._arguments.window.over(as_shape(shape))
         form = Form.dense(dtypes.dtype(dtype or default), as_shape(shape))
-        problem = self._problem(Operand(form, 0, None), checks_scales=False)
+        problem = self._problem(Operand(form, 0, None))
         method = choose(geometry, problem.arithmetic, self._algorithm(problem), is_prepared=True)
         window = geometry.window
         usable = tuple(a for a in ALGORITHMS[1:] if not obstacle(a, window, problem.arithmetic))
@@ -160,6 +160,7 @@ class Conv:
     def _forget(self) -> None:
         self._calls: dict[Hashable, Callable[[Operand, Any], Any]] = {}
         self._shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
+        self._integers: IntegerLayer | None = None
         self._packed: dict[Hashable, Bytes] = {}
 
     def _keep(self, array: Any, name: str) -> Operand:
@@ -169,13 +170,11 @@ class Conv:
         given = as_operand(array, name, allows_grad=True)
         return own(given).scaled(given.scaling and given.scaling.map(own))
 
-    def _problem(self, source: Operand, *, checks_scales: bool = True) -> Problem:
-        arguments = self._arguments
-        if not (is_small_integer(source.dtype) and is_small_integer(arguments.weight.dtype)):
-            return FloatProblem(arguments, source.form)
-        if arguments.bias and not checks_scales:
-            arguments = arguments._replace(bias=arguments.bias.scaled(None))
-        return IntegerProblem(arguments, source)
+    def _problem(self, source: Operand) -> Problem:
+        if not (is_small_integer(source.dtype) and self._arguments.weight.dtype.is_integer):
+            return FloatProblem(self._arguments, source.form)
+        self._integers = self._integers or IntegerLayer(self._arguments)
+        return IntegerProblem(self._integers, source)
 
     def _algorithm(self, problem: Problem) -> Algorithm:
         return self._arguments.algorithm if problem.fits_kernels else "reference"

@@ -25,8 +25,14 @@ class _Once(Conv):
 
     _is_prepared = False
 
+    def __init__(self, out: Any, *arrays: Any, **options: Any) -> None:
+        self._target = None if out is None else as_operand(out, "out")
+        super().__init__(*arrays, **options)
+
     def _keep(self, array: Any, name: str) -> Operand:
-        return as_operand(array, name)
+        given = as_operand(array, name)
+        is_overwritten = self._target and given.overlaps(self._target)
+        return super()._keep(array, name) if is_overwritten else given
 
     def _pack(self, problem: Problem, method: Method) -> Bytes:
         return method.pack(problem.weights(method))
@@ -83,14 +89,16 @@ def conv(
     >>> conv([[[1.0, 2.0, 3.0]]], [[[1.0, -2.0]]], [4.0], activation="relu")
     array([[[1., 0.]]])
     """
-    # As text the options tell 1 from 1.0, and may be lists.
+    # As text the options tell 1 from 1.0, and may be lists. An iterator's text is only its address.
     options = repr((stride, padding, dilation, groups, channel_axis, algorithm, requantize))
-    is_plain = (out is None and output_scale is None and output_zero_point is None) or None
+    is_plain = out is output_scale is output_zero_point is None and "<" not in options
+    limits = read_activation(activation)
     arrays = signature(x), signature(weight), bias is None or signature(bias)
-    key = *arrays, options, read_activation(activation), is_plain
+    key = *arrays, options, limits, is_plain or None
     if shortcut := _shortcuts.find(key):
         return shortcut(x, weight, bias)
     layer = _Once(
+        out,
         weight,
         bias,
         stride=stride,
@@ -98,7 +106,7 @@ def conv(
         dilation=dilation,
         groups=groups,
         channel_axis=channel_axis,
-        activation=activation,
+        activation=limits,
         algorithm=algorithm,
         output_scale=output_scale,
         output_zero_point=output_zero_point,

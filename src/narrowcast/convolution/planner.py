@@ -16,10 +16,10 @@ from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
 from narrowcast.convolution.winograd import method as winograd
-from narrowcast.dtypes import DType
+from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.elementwise.form import Form
 from narrowcast.errors import Error
-from narrowcast.jit import F32, I8, U8, get_num_threads, plan_cache
+from narrowcast.jit import F32, F64, I8, U8, get_num_threads, plan_cache
 from narrowcast.jit.dot import Dot
 
 Algorithm = Literal["auto", "im2col", "direct", "winograd", "reference"]
@@ -52,6 +52,8 @@ def obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> st
     """Why an algorithm cannot run a layer, if it cannot."""
     if algorithm != "winograd":
         return None
+    if arithmetic.dot.sums == F64 and arithmetic.source is not FLOAT64:
+        return f"it sums in float32, which is not exact enough for {window.terms} terms"
     if arithmetic.dot.sums != F32:
         return f"it sums in float32, which is not exact enough for {arithmetic.source}"
     return winograd.obstacle(window)
@@ -138,6 +140,8 @@ def _port(form: Form, conversion: Conversion) -> Port:
     is_planar = not _is_contiguous(form, -1)
     if form.shape[-1] == 1:
         channel_step = form.dtype.itemsize
+    if is_planar:
+        steps[-1] = form.dtype.itemsize  # A row of one pixel may have any stride.
     unused = [0] * (AXES - 1 - len(steps))
     return Port((image_step, *unused, *steps), channel_step, is_planar, conversion)
 

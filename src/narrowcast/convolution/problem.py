@@ -43,7 +43,7 @@ def read_activation(activation: Any) -> Limits:
     try:
         low, high = activation
         limits = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         limits = math.nan, math.nan
     if not (limits[0] <= limits[1] and limits[0] < math.inf and limits[1] > -math.inf):
         raise Error(

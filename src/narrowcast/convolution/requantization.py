@@ -51,28 +51,32 @@ class Requantization(NamedTuple):
     @classmethod
     def of(
         cls,
-        rule: Rule | None,
+        rule: Rule,
         dtype: DType,
-        input_scale: float,
-        weight_scales: NDArray[Any],
-        output: tuple[float, int],
+        scales: tuple[Any, NDArray[Any], float],
+        zero_point: int,
         activation: tuple[float, float],
     ) -> "Requantization":
-        """`output` is the result's scale and zero point, which only a `rule` uses."""
+        """`scales` are the input's, the weights' and the output's, whose zero point is given."""
         work: Any = np.float32 if rule == "onnx" else np.float64
+        input_scale, weight_scales, output_scale = (np.asarray(each, work) for each in scales)
         with np.errstate(over="ignore", under="ignore"):
-            factors = work(input_scale) * weight_scales.astype(work)
-            scale, zero_point = (
-                (np.full(factors.shape, output[0], np.float32), output[1]) if rule else (factors, 0)
-            )
-            steps = np.array(activation, scale.dtype)[:, None] / scale
-            factors = np.minimum(factors / work(output[0]), 2**31) if rule else factors
-        steps = np.clip(steps.astype(np.float64), -(2**32), 2**32)
-        rounded = (
-            np.rint(steps) if rule in ("onnx", None) else np.trunc(steps + np.copysign(0.5, steps))
-        )
-        low, high = np.clip(rounded + zero_point, dtype.min, dtype.max).astype(np.int64)
+            factors = np.minimum(input_scale * weight_scales / output_scale, work(2**31))
+            steps = np.array(activation, np.float32) / np.float32(output_scale)
+        # Each runtime rounds the limits as it rounds everything else.
+        halves = np.copysign(0.5, steps, dtype=np.float64)
+        rounded = np.rint(steps) if rule == "onnx" else np.trunc(steps + halves)
+        limits = np.clip(rounded + zero_point, dtype.min, dtype.max).astype(np.int64)
+        low, high = (np.full(len(factors), limit) for limit in limits)
         return cls(rule, factors, zero_point, low, high)
+
+    @classmethod
+    def of_sums(cls, scales: NDArray[Any], activation: tuple[float, float]) -> "Requantization":
+        """For int32 results, which are only clamped."""
+        with np.errstate(all="ignore"):
+            steps = np.rint(np.divide.outer(activation, scales, dtype=np.float64))
+        low, high = np.clip(np.nan_to_num(steps), INT32.min, INT32.max).astype(np.int64)
+        return cls(None, scales, 0, low, high)
 
     @property
     def multipliers(self) -> Integers:
@@ -127,7 +131,8 @@ class Requantizing:
         def convert(values: Vector, channel: Vector) -> Vector:
             rows = [words + 4 + (length.to(I64) * row + channel) for row in range(3)]
             offset, second, third = (row.load(values.lanes) for row in rows)
-            sums = values.to(I32) + offset
+            # Integer sums have had the offset as their bias. A float could not hold it.
+            sums = values.to(I32) + offset if self.work.is_float else values
             if self.rule is None:
                 return clamp(sums, second, third).view(code_type(self.dtype))
             if self.rule == "onnx":

@@ -59,7 +59,10 @@ def hostile_weights(rng, channels, kernel):
     one_tap = (np.arange(taps) == live[:, None]).reshape(FILTERS, 1, *kernel)
     constant = normal[:, :1, :1, :1] * np.ones(shape)
     alternating = constant * (1 + np.arange(channels) % 2)[:, None, None]
+    is_first = (np.arange(channels) == 0)[:, None, None]
     return [
+        constant * one_tap * np.where(is_first, 1, 2.0**-12),
+        constant * one_tap * np.where(is_first, 1, 2.0**-25 * rng.uniform(0.5, 1, shape)),
         normal,
         abs(normal),
         normal * one_tap,

@@ -97,67 +97,89 @@ class _Share(NamedTuple):
 @job_kernel
 def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -> None:
     layout, buffers = read(Layout, parameters), read(Buffers, given)
-    courses, entry, exit = layout.courses, layout.entry, layout.exit
     # The channels are outermost, so that a thread's run of tasks keeps to the same weights.
-    cuts = [layout.groups, layout.panels, *(course.cut for course in courses)]
+    cuts = [layout.groups, layout.panels, *(course.cut for course in layout.courses)]
     groups, panels, *shares = _shares(task, cuts)
     scratch = buffers.scratch + thread * layout.thread_bytes
-    slab, sums = scratch + entry.scratch_offset, scratch + exit.scratch_offset
-
-    first_input = groups.first * entry.group_channels
-    first_output = groups.first * exit.group_channels + panels.first * layout.panel_width
-    pairs = list(zip(courses, shares, strict=True))
-    origins = [share.first * course.stride - course.before for course, share in pairs]
-    spans = [(share.whole_length - 1) * c.stride + c.piece_reach for c, share in pairs]
-    source = buffers.source + first_input * entry.channel_step
-    corner = offset([share.first for share in shares], [c.target_step for c in courses])
-    destination = buffers.target + (corner + first_output * exit.channel_step)
-
-    is_staged = entry.is_staged != 0
-    with when(is_staged):
-        channels = minimum(groups.length * entry.group_channels, entry.channels - first_input)
-        _stage(layout, buffers, source, slab, origins, spans, channels)
-    # A piece starts where the largest box's would, so a smaller box leaves gaps between them.
-    slab_sizes = [
-        (c.pieces - 1) * c.piece_length + span for c, span in zip(courses, spans, strict=True)
-    ]
-    in_place = source + offset(origins, [course.source_step for course in courses])
+    inputs = _enter(layout, buffers, scratch, groups, shares)
+    outputs = _outputs(layout, buffers, scratch, groups, panels, shares)
     box = Box(
-        input=slab.where(is_staged, in_place),
-        output=sums.where(exit.is_staged != 0, destination),
+        input=inputs.corner,
+        output=outputs.scratch.where(layout.exit.is_staged != 0, outputs.memory),
         weights=buffers.weights,
-        bias=buffers.bias + first_output * layout.sum_bytes,
+        bias=buffers.bias + outputs.first_channel * layout.sum_bytes,
         limits=buffers.limits,
         padding=buffers.padding,
         scratch=scratch + layout.method_offset,
         counts=tuple(share.length for share in shares),
-        origins=tuple(select(is_staged, 0, origin) for origin in origins),
-        sizes=tuple(select(is_staged, n, c.size) for n, c in zip(slab_sizes, courses, strict=True)),
+        origins=inputs.origins,
+        sizes=inputs.sizes,
         first_group=groups.first,
         groups=groups.length,
         first_panel=panels.first,
         panels=panels.length,
     )
     layout.kernel.call(layout.settings, write(box))
+    with when(layout.exit.is_staged != 0):
+        _move_out(layout, outputs, box)
 
-    with when(exit.is_staged != 0):
-        in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
-        stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
-        channels = minimum(stop, exit.channels) - first_output
-        _move_out(
-            layout,
-            Run(
-                destination,
-                sums,
-                0,
-                channels,
-                exit.memory_step,
-                courses[-1].output_step,
-                buffers.table,
-                first_output,
-            ),
-            box,
-        )
+
+class _Inputs(NamedTuple):
+    corner: Pointer
+    origins: tuple[Vector, ...]
+    sizes: tuple[Vector, ...]
+
+
+def _enter(
+    layout: Layout, buffers: Buffers, scratch: Pointer, groups: _Share, shares: list[_Share]
+) -> _Inputs:
+    """Find the box's input, and stage it if need be."""
+    entry, pairs = layout.entry, list(zip(layout.courses, shares, strict=True))
+    origins = [share.first * course.stride - course.before for course, share in pairs]
+    spans = [
+        (share.whole_length - 1) * course.stride + course.piece_reach for course, share in pairs
+    ]
+    first, is_staged = groups.first * entry.group_channels, entry.is_staged != 0
+    source, slab = buffers.source + first * entry.channel_step, scratch + entry.scratch_offset
+    with when(is_staged):
+        channels = minimum(groups.length * entry.group_channels, entry.channels - first)
+        step = layout.courses[-1].input_step
+        whole = Run(source, slab, 0, channels, entry.memory_step, step, buffers.table, first)
+        _stage(layout, whole, origins, spans, buffers.padding)
+    # A piece starts where the largest box's would, so a smaller box leaves gaps between them.
+    sizes = [
+        select(is_staged, (course.pieces - 1) * course.piece_length + span, course.size)
+        for course, span in zip(layout.courses, spans, strict=True)
+    ]
+    in_place = source + offset(origins, [course.source_step for course in layout.courses])
+    origins = [select(is_staged, 0, origin) for origin in origins]
+    return _Inputs(slab.where(is_staged, in_place), tuple(origins), tuple(sizes))
+
+
+def _outputs(
+    layout: Layout,
+    buffers: Buffers,
+    scratch: Pointer,
+    groups: _Share,
+    panels: _Share,
+    shares: list[_Share],
+) -> Run:
+    """The corner of the box's output, in the target and in the scratch."""
+    exit, courses = layout.exit, layout.courses
+    first = groups.first * exit.group_channels + panels.first * layout.panel_width
+    in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
+    stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
+    corner = offset([share.first for share in shares], [course.target_step for course in courses])
+    return Run(
+        memory=buffers.target + (corner + first * exit.channel_step),
+        scratch=scratch + exit.scratch_offset,
+        pixels=0,
+        channels=minimum(stop, exit.channels) - first,
+        memory_step=exit.memory_step,
+        scratch_step=courses[-1].output_step,
+        table=buffers.table,
+        first_channel=first,
+    )
 
 
 def _shares(task: Vector, cuts: list[Cut]) -> list[_Share]:
@@ -174,39 +196,23 @@ def _shares(task: Vector, cuts: list[Cut]) -> list[_Share]:
 
 
 def _stage(
-    layout: Layout,
-    buffers: Buffers,
-    source: Pointer,
-    slab: Pointer,
-    origins: list[Vector],
-    spans: list[Vector],
-    channels: Vector,
+    layout: Layout, whole: Run, origins: list[Vector], spans: list[Vector], padding: Vector
 ) -> None:
+    """Fill the slab row by row: padding, the pixels that the source has, and padding."""
     *outer, width = layout.courses
     span, step = spans[-1], width.input_step
     for from_row, to_row, is_inside in _slab_rows(outer, origins, spans):
         for piece in repeat(0, width.pieces):
-            origin, row = (
-                origins[-1] + piece * width.dilation,
-                slab + (to_row + piece * width.piece_length * step),
-            )
+            origin = origins[-1] + piece * width.dilation
+            row = whole.scratch + (to_row + piece * width.piece_length * step)
             start = select(is_inside, clamp(-origin, 0, span), span)
             stop = clamp(width.size - origin, start, span)
-            fill(row, start * step, buffers.padding)
+            fill(row, start * step, padding)
             with when(start < stop):
-                memory = source + (from_row + (origin + start) * width.source_step)
-                run = Run(
-                    memory,
-                    row + start * step,
-                    stop - start,
-                    channels,
-                    layout.entry.memory_step,
-                    step,
-                    buffers.table,
-                    0,
-                )
+                memory = whole.memory + (from_row + (origin + start) * width.source_step)
+                run = whole._replace(memory=memory, scratch=row + start * step, pixels=stop - start)
                 layout.entry.mover.call(write(run))
-            fill(row + stop * step, (span - stop) * step, buffers.padding)
+            fill(row + stop * step, (span - stop) * step, padding)
 
 
 def _slab_rows(

@@ -4,9 +4,11 @@ from narrowcast.jit.targets import Target
 
 CYCLES_A_NANOSECOND = 3
 # Weights that are larger than this come from memory on every pass.
-SHARED_CACHE_BYTES = 12 << 20
+_SHARED_CACHE_BYTES = 12 << 20
 _SHARED_CACHE_BYTES_A_CYCLE = 12
-_MEMORY_BYTES_A_CYCLE = 3.5
+_MEMORY_BYTES_A_CYCLE = 5
+# The C library hands out blocks up to this size again. Larger ones are fresh pages every time.
+_RECYCLED_BYTES = 32 << 20
 
 
 def cache_bytes(cpu: Target) -> int:
@@ -18,7 +20,7 @@ def with_weights(arithmetic: float, streamed_bytes: int, all_bytes: int, cpu: Ta
     """The cycles of a product that reads `streamed_bytes` of a layer's `all_bytes` of weights."""
     if streamed_bytes <= all_bytes <= cache_bytes(cpu) // 2:
         return arithmetic
-    is_cached = all_bytes <= SHARED_CACHE_BYTES
+    is_cached = all_bytes <= _SHARED_CACHE_BYTES
     reading = streamed_bytes / (_SHARED_CACHE_BYTES_A_CYCLE if is_cached else _MEMORY_BYTES_A_CYCLE)
     # Fetching ahead hides most of the lesser of the two.
     return max(arithmetic, reading) + 0.3 * min(arithmetic, reading)
@@ -26,4 +28,4 @@ def with_weights(arithmetic: float, streamed_bytes: int, all_bytes: int, cpu: Ta
 
 def packing_cycles(packed_bytes: int) -> float:
     """On one core, for weights that are used once."""
-    return packed_bytes / (4 if packed_bytes <= SHARED_CACHE_BYTES / 2 else 1.5)
+    return packed_bytes / (3.5 if packed_bytes <= _RECYCLED_BYTES else 1.2)

@@ -164,7 +164,7 @@ def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
     return minimum(high, maximum(low, sums))
 
 
-@kernel(POINTER, POINTER, as_written=True)
+@kernel(POINTER, POINTER)
 def _multiply(planned: Pointer, given: Pointer, *, tile: Tile) -> None:
     product, operands = read(Product, planned), read(Operands, given)
     # A tile that runs past the last row does that row again.

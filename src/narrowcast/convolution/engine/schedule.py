@@ -25,7 +25,7 @@ _SHARING_CYCLES = 5_000
 # What is not hidden of reading the input.
 _READ_BYTES_A_CYCLE = 48
 # Cores that write different channels of a pixel take lines from each other as they fetch ahead.
-_SHARED_PIXEL_CYCLES = 50
+_SHARED_PIXEL_CYCLES = 30
 _MOST_PIXELS = 4096
 # Each size of box that is tried is this many times the next.
 _RUNG = 1.5

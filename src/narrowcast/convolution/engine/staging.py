@@ -28,7 +28,7 @@ class Port(NamedTuple):
         vectors = width * pixel_bytes / vector_bytes
         # In planar memory each channel of each row starts on a cold line.
         return math.prod(rows) * (
-            30 + (5 * vectors + pixel_bytes if self.is_planar else 2 * vectors)
+            30 + (4 * vectors + 3 * pixel_bytes if self.is_planar else 2 * vectors)
         )
 
 

@@ -7,8 +7,7 @@ from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
     Trust,
-    effective_size,
-    total_size,
+    sum_sizes,
 )
 from narrowcast.convolution.winograd.passes import (
     Passes,
@@ -82,11 +81,11 @@ def _store_trust(
 
     trusts = stack(F32, 16)
     for vector in loop(row_bytes // vector_bytes):
-        weight, _ = total_size(direct + vector * vector_bytes, direct_bytes, row_bytes)
+        weight, _ = sum_sizes(direct + vector * vector_bytes, direct_bytes, row_bytes)
         errors = Variable(constant(0, F32, lanes))
         for position in repeat(0, packed.position_rows * packed.position_columns):
             column = transformed + (position * packed.position_bytes + vector * vector_bytes)
-            size = effective_size(*total_size(column, packed.panel_bytes, row_bytes))
+            _, size = sum_sizes(column, packed.panel_bytes, row_bytes)
             error = size / weight * settings.gains.view(F32)[position]
             errors.value += error * error
         Trust.of_filters(weight, errors.value).store(trusts + 2 * vector)

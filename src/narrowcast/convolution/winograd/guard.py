@@ -44,7 +44,9 @@ from narrowcast.jit.lanes import fold, lane_numbers
 # partly cancel, so a tile with few has to allow more for each.
 _ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION = 4, 24
 # Equal terms all round the same way, which makes that many times as much again.
-_FOR_EQUAL_TERMS = 3
+_FOR_EQUAL_TERMS = 2.5
+# It is worse if they follow a far larger term, since each is then a rounding of the whole sum.
+_FOR_SWAMPED_TERMS = 12
 # Sizes that agree in these bits count as equal.
 _LEADING_BITS = 0x7FFF_FF00
 _SIZE_BITS = 0x7FFF_FFFF
@@ -101,24 +103,26 @@ class Trust(NamedTuple):
 TRUST_BYTES = len(Trust._fields) * F32.bytes
 
 
-def total_size(column: Pointer, size: Vector, step: Vector) -> tuple[Vector, Vector]:
-    """Down a vector of filters: the sum of the sizes, and of those that repeat an earlier one.
+def sum_sizes(column: Pointer, size: Vector, step: Vector) -> tuple[Vector, Vector]:
+    """Down a vector of filters: the sum of the weights' sizes, and what its error grows with.
 
-    A repeat is looked for in the weight just before, and in the largest so far.
+    Rounding goes all one way for weights that repeat the one before or the largest so far, and
+    for those so small that the running sum swallows them.
     """
     lanes = target().vector_bytes // F32.bytes
-    total, repeated, last, largest = (Variable(constant(0, F32, lanes)) for _ in range(4))
+    total, repeated, swamped, last, largest = (Variable(constant(0, F32, lanes)) for _ in range(5))
     for at in repeat(0, size, step):
         weight = ((column + at).view(I32).load(lanes) & _LEADING_BITS).view(F32)
+        is_repeat = (weight == last.value) | (weight == largest.value)
+        in_roundings = weight * (2 / FLOAT32.eps)
+        is_swamped = (is_repeat & (weight * 16 < largest.value)) | (in_roundings < total.value)
+        repeated.value += select(is_repeat, weight, 0)
+        swamped.value += select(is_swamped, minimum(in_roundings, total.value), 0)
         total.value += weight
-        repeated.value += select((weight == last.value) | (weight == largest.value), weight, 0)
         last.value, largest.value = weight, maximum(weight, largest.value)
-    return total.value, repeated.value
-
-
-def effective_size(total: Vector, repeated: Vector) -> Vector:
-    """What a position's error grows with."""
-    return total + sqrt(total) * sqrt(repeated) * _FOR_EQUAL_TERMS
+    extra = sqrt(total.value) * sqrt(repeated.value) * _FOR_EQUAL_TERMS
+    extra += swamped.value * (step.to(F32) / size.to(F32) * _FOR_SWAMPED_TERMS)
+    return total.value, total.value + extra
 
 
 class Peaks(NamedTuple):

@@ -74,6 +74,8 @@ def tile_choices(window: Window) -> list[TilePair]:
 class Winograd(Method):
     algorithm = "winograd"
     takes_many_groups = False
+    is_guarded = True
+    """Switched off only to measure what the guard costs."""
 
     def __init__(self, window: Window, dot: Dot, transforms: TilePair) -> None:
         super().__init__(window, dot)
@@ -204,7 +206,7 @@ class Winograd(Method):
                 [-np.inf, np.inf, *[0] * work.panels * channels.panel_width], np.float32
             ),
         )
-        return Program(run_tiles.address(), settings, areas.size)
+        return Program(run_tiles.address(is_guarded=self.is_guarded), settings, areas.size)
 
 
 def _on_all_axes(sizes: Shape) -> Shape:

@@ -70,7 +70,7 @@ class Tiles(NamedTuple):
 
 
 @box_kernel
-def run_tiles(planned: Pointer, given: Pointer) -> None:
+def run_tiles(planned: Pointer, given: Pointer, *, is_guarded: bool) -> None:
     settings, box = read(Tiles, planned), read(Box, given)
     trusts = box.weights + (settings.packed.trusts + _first_panel(settings, box) * TRUST_BYTES)
     trust, doubtful = Trust.least(trusts, box.panels), Variable(0)
@@ -79,11 +79,13 @@ def run_tiles(planned: Pointer, given: Pointer) -> None:
     with when(trust.ratio >= _WORTHWHILE_RATIO):
         between = room_between()
         tiles = [*box.counts[:2], _list_tiles(settings, box, 2), _list_tiles(settings, box, 3)]
-        settings.peaks.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
+        if is_guarded:
+            settings.peaks.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
         _transform_inputs(settings, box, tiles, between)
         _multiply_positions(settings, box, tiles)
         for tile in _transform_outputs(settings, box, tiles, between):
-            _list_doubtful(settings, box, tile, trust, doubtful)
+            if is_guarded:
+                _list_doubtful(settings, box, tile, trust, doubtful)
     with when(doubtful.value > 0):
         settings.windows.product.run(settings.windows.operands(box, 0, doubtful.value))
 
