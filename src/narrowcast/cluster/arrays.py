@@ -69,6 +69,8 @@ def random(form: Form, filler: Filler, chunks: Any) -> Any:
         sizes = da.core.normalize_chunks(chunks, form.shape, dtype=meta.dtype)
     except (TypeError, ValueError, ZeroDivisionError) as error:
         raise Error(f"chunks={chunks!r} does not cut the shape {form.shape}: {error}") from None
+    if any(size < 0 for axis in sizes for size in axis):
+        raise Error(f"chunks={chunks!r} must not be negative, except -1 for a whole axis.")
     make = functools.partial(_random_block, filler, form.dtype)
     return da.map_blocks(make, chunks=sizes, meta=meta, dtype=meta.dtype, token="random")
 

@@ -1,10 +1,10 @@
 """When an element passes."""
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
 from narrowcast.errors import Error
+from narrowcast.tensor.inputs import as_number
 
 
 class Tolerance(NamedTuple):
@@ -40,10 +40,8 @@ class Tolerance(NamedTuple):
 def _amount(name: str, given: Any) -> float | None:
     if given is None:
         return None
-    if not isinstance(given, int | float | numbers.Real) or not float(given) >= 0:
+    if not (amount := as_number(name, given)) >= 0:
         raise Error(f"{name} must be a number that is not negative, but is {given!r}.")
-    if name == "rtol" and given == math.inf:
+    if name == "rtol" and amount == math.inf:
         raise Error("rtol must be finite. To let any two finite values pass, give atol=inf.")
-    return (
-        int(given) if isinstance(given, numbers.Integral) and int(given) < 2**66 else float(given)
-    )
+    return amount

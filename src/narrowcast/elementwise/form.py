@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from narrowcast.dtypes import DType
-from narrowcast.layout import Shape, dense_strides, memory_order
+from narrowcast.errors import Error
+from narrowcast.layout import MAX_SIZE, Shape, dense_strides, memory_order
 
 Part = TypeVar("Part")
 Mapped = TypeVar("Mapped")
@@ -88,6 +89,11 @@ class Form(NamedTuple):
     def parts(self) -> list[Form]:
         """The forms of its buffers: the codes, then any scales."""
         return [self, *self.scaling.parts] if self.scaling else [self]
+
+    def check_size(self) -> None:
+        """Refuse a form that no memory could hold."""
+        if self.size * self.width > 8 * MAX_SIZE:
+            raise Error(f"The shape {self.shape} in {self.dtype} takes over 2^63 bytes.")
 
     def extent(self) -> tuple[int, int]:
         """The first byte that it touches and the one after its last, from its address."""

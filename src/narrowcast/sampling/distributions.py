@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import INT64, UINT64
 from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.tensor import as_operand
+from narrowcast.tensor.inputs import as_number
 
 
 class Distribution:
@@ -177,23 +176,6 @@ def as_distribution(what: str, dist: object) -> DistributionLike:
 
 def fits_64_bits(low: int, high: int) -> bool:
     return any(dtype.min <= low and high <= dtype.max for dtype in (INT64, UINT64))
-
-
-def as_number(what: str, given: Any) -> float:
-    """An `int` if it is one that some type can hold or end a range with, and else a `float`."""
-    if type(given) is float:
-        return given
-    try:
-        whole = operator.index(given)
-    except TypeError:
-        if hasattr(given, "__float__") and not np.ndim(given) and not np.iscomplexobj(given):
-            return float(given)
-        raise Error(f"{what} must be a real number, but is {given!r:.80}.") from None
-    if INT64.min <= whole <= UINT64.max + 1:
-        return whole
-    if whole.bit_length() > 1023:
-        raise Error(f"{what} must be under 2^1023, but has {whole.bit_length():,} bits.")
-    return float(whole)
 
 
 def _finite(what: str, given: Any) -> float:

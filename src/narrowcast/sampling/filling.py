@@ -24,10 +24,10 @@ from narrowcast.sampling.distributions import (
     Distribution,
     DistributionLike,
     as_distribution,
-    as_number,
 )
 from narrowcast.sampling.kernel import WIDEST, Header, Steps, sample
 from narrowcast.sampling.recipes import Mixture, Recipe, make_recipe
+from narrowcast.tensor.inputs import as_number
 
 # A distribution is refused if one of this many elements has no value after this many attempts.
 _TRIAL_ELEMENTS, _TRIAL_ATTEMPTS = 64, 2048
@@ -35,6 +35,7 @@ _TRIAL_ELEMENTS, _TRIAL_ATTEMPTS = 64, 2048
 _LONGEST_KEPT_CYCLE = 1024
 # A function's results are Python objects, so they are packed this many at a time.
 _CALLS_A_BATCH = 1 << 16
+_MOST_NUMPY_AXES = 64
 
 _KEY, _WORDS = Use(Form(UINT8, (), ()), "index"), Use(Form(UINT64, (), ()))
 
@@ -77,6 +78,7 @@ class Filler:
 
     def new_array(self, form: Form) -> NDArray[Any]:
         self.check(form)
+        form.check_size()
         result = np.empty(form.shape, form.dtype.numpy)
         self.run(Operand.of(result))
         return result
@@ -138,7 +140,12 @@ def array_form(shape: ShapeLike, dtype: object) -> Form:
         raise Error(f'The type comes before the distribution: random(shape, "float32", {dtype}).')
     if dtypes.dtype(dtype) is BINARY:
         raise Error('Only a Tensor can be binary: use fill(Tensor.zeros(shape, "binary")).')
-    return Form.dense(dtypes.dtype(dtype), as_shape(shape))
+    form = Form.dense(dtypes.dtype(dtype), as_shape(shape))
+    if len(form.shape) > _MOST_NUMPY_AXES:
+        raise Error(
+            f"An array has at most {_MOST_NUMPY_AXES} axes, but this has {len(form.shape)}."
+        )
+    return form
 
 
 def _make_plan(

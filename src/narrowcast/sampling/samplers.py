@@ -161,7 +161,12 @@ class RampSampler(Sampler):
 
     def sample(self, draw: Draw) -> tuple[Vector, None]:
         start, step, *_ = draw.numbers(self.work)
-        return start + draw.later_indices.to(self.work) * step, None
+        indices = draw.later_indices.to(self.work)
+        value = start + indices * step
+        if not self.work.is_float:
+            return value, None
+        # The product can overflow where the sum would not.
+        return select(value.is_finite(), value, (start * 0.5 + indices * (step * 0.5)) * 2), None
 
 
 @dataclass(frozen=True)

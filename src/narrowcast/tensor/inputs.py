@@ -1,12 +1,14 @@
 """Any array that a caller may pass, as an `Operand`. What would lose meaning is refused by name."""
 
 import mmap
+import operator
 import sys
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from narrowcast.dtypes import INT64, UINT64
 from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
@@ -43,6 +45,24 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
 
 def is_dask(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def as_number(what: str, given: Any) -> float:
+    """An `int` if it is one that some type can hold or end a range with, and else a `float`."""
+    if type(given) is float:
+        return given
+    try:
+        whole = operator.index(given)
+    except TypeError:
+        is_real = hasattr(given, "__float__") and not isinstance(given, str | bytes)
+        if is_real and not np.ndim(given) and not np.iscomplexobj(given):
+            return float(given)
+        raise Error(f"{what} must be a real number, but is {given!r:.80}.") from None
+    if INT64.min <= whole <= UINT64.max + 1:
+        return whole
+    if whole.bit_length() > 1023:
+        raise Error(f"{what} must be under 2^1023, but has {whole.bit_length():,} bits.")
+    return float(whole)
 
 
 def is_untyped(x: object) -> bool:

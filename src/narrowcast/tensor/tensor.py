@@ -19,7 +19,6 @@ from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
 from narrowcast.layout import (
-    MAX_SIZE,
     Layout,
     Shape,
     ShapeLike,
@@ -70,8 +69,7 @@ class Tensor(HasOperand):
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         """Real zeros, or the nearest that the type has."""
         form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
-        if form.dtype.nbytes(form.size) > MAX_SIZE:
-            raise Error(f"The shape {form.shape} in {form.dtype} takes over 2^63 bytes.")
+        form.check_size()
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
         tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
         if scales.get("zero_point") is not None:
