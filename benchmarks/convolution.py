@@ -104,7 +104,7 @@ def cases(scale, folder):
         kernel = layer.weight_shape[-1]
         groups = [WIDE[kernel], NCNN] if kernel == 3 else [WIDE[kernel]]
         yield _case("wide", layer, partial(prepared, with_ncnn=True), 0.85, groups)
-    for layer in WIDE_LAYERS[1:8:2]:
+    for layer in WIDE_LAYERS[:6]:
         yield _case("bfloat16", layer, bfloat16, 1.3, [BFLOAT16])
     for layer in OTHER_LAYERS:
         yield _case("other", layer, prepared, 0.85, [OTHERS])

@@ -61,6 +61,7 @@ def hostile_weights(rng, channels, kernel):
     alternating = constant * (1 + np.arange(channels) % 2)[:, None, None]
     is_first = (np.arange(channels) == 0)[:, None, None]
     return [
+        normal[:, :1] * np.where(is_first, 1, rng.uniform(4e-8, 5e-8, (channels, 1, 1))),
         constant * one_tap * np.where(is_first, 1, 2.0**-12),
         constant * one_tap * np.where(is_first, 1, 2.0**-25 * rng.uniform(0.5, 1, shape)),
         normal,

@@ -47,8 +47,6 @@ _ROUNDINGS, _ROUNDINGS_OF_A_LONE_POSITION = 4, 24
 _FOR_EQUAL_TERMS = 2.5
 # It is worse if they follow a far larger term, since each is then a rounding of the whole sum.
 _FOR_SWAMPED_TERMS = 12
-# Sizes that agree in these bits count as equal.
-_LEADING_BITS = 0x7FFF_FF00
 _SIZE_BITS = 0x7FFF_FFFF
 # No transform enlarges a value by more than this, so inputs this far under the top cannot overflow.
 _HEADROOM = 2.0**20
@@ -106,14 +104,14 @@ TRUST_BYTES = len(Trust._fields) * F32.bytes
 def sum_sizes(column: Pointer, size: Vector, step: Vector) -> tuple[Vector, Vector]:
     """Down a vector of filters: the sum of the weights' sizes, and what its error grows with.
 
-    Rounding goes all one way for weights that repeat the one before or the largest so far, and
-    for those so small that the running sum swallows them.
+    Rounding goes all one way for weights that, to the running sum's last place, repeat the one
+    before or the largest so far, and for those so small that the sum swallows them.
     """
     lanes = target().vector_bytes // F32.bytes
     total, repeated, swamped, last, largest = (Variable(constant(0, F32, lanes)) for _ in range(5))
     for at in repeat(0, size, step):
-        weight = ((column + at).view(I32).load(lanes) & _LEADING_BITS).view(F32)
-        is_repeat = (weight == last.value) | (weight == largest.value)
+        weight, close = abs((column + at).view(F32).load(lanes)), total.value * FLOAT32.eps
+        is_repeat = minimum(abs(weight - last.value), abs(weight - largest.value)) < close
         in_roundings = weight * (2 / FLOAT32.eps)
         is_swamped = (is_repeat & (weight * 16 < largest.value)) | (in_roundings < total.value)
         repeated.value += select(is_repeat, weight, 0)
