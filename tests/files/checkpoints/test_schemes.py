@@ -20,6 +20,7 @@ TAGS = {
 BLOCK_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 CODES, SCALES = (normal((200, 256)) * 50).astype(FP8), abs(normal((2, 2))) / 100
 REAL = CODES.astype(np.float32) * np.kron(SCALES, np.ones((128, 128), np.float32))[:200]
+SCALED = {"a.weight": CODES, "a.weight_scale": np.float32([2])}
 
 
 def checkpoint(folder, quantization, *shards):
@@ -116,6 +117,19 @@ def test_plain_codes_have_a_scale_for_the_tensor_or_each_row(tmp_path, scale_sha
             "'pack-quantized'",
         ),
         (None, {"proj_blocks": np.ones((2, 1, 16), "u1")}, "'proj_blocks'"),
+        (
+            {"quant_method": "modelopt", "quant_algo": "FP8"},
+            {"e.gate_up_proj": CODES, "e.gate_up_proj_weight_scale": normal(1)},
+            "'e.gate_up_proj_weight_scale'",
+        ),
+        (BLOCK_FP8, {"e.gate_up_proj": CODES}, "'e.gate_up_proj' is part of a quantized"),
+        (None, {"wq.weight": CODES, "wq.qscale_weight": normal(1)}, "'wq.qscale_weight'"),
+        (None, {"a.weight": CODES, "a.weights_scaling_factor": normal(1)}, "scaling_factor'"),
+        (None, {"a.weight": CODES, "a.input_scale": normal(1)}, "'a.weight' is part of"),
+        (None, {"e.w1": CODES, "e.w1.scale": normal(1)}, "'e.w1.scale'"),
+        (None, {"e.w1": np.ones((2, 2), "i1"), "e.w1_scales": normal(2)}, "'e.w1_scales'"),
+        (None, SCALED | {"a.weight_offset": normal(1)}, "'a.weight_offset'"),
+        (None, SCALED | {"a.pre_quant_scale": normal(256)}, "'a.pre_quant_scale'"),
     ],
 )
 def test_an_unknown_scheme_is_refused_by_name_but_can_be_loaded(
@@ -126,6 +140,29 @@ def test_an_unknown_scheme_is_refused_by_name_but_can_be_loaded(
         nc.convert(folder, tmp_path / "out", to="bfloat16")
     with pytest.warns(UserWarning, match="the arrays as stored"):
         assert list(nc.load_all(folder)) == list(shard)
+
+
+def test_bare_fp8_is_cast_as_values_where_nothing_speaks_of_scales_for_it(tmp_path):
+    shard = {"a.weight": CODES, "norm.scale": normal(2), "norm.mask": np.ones((2, 2), "i1")}
+    nc.convert(checkpoint(tmp_path / "in", None, shard), tmp_path / "out", to="float32")
+    assert_same(nc.load(tmp_path / "out", "a.weight"), CODES.astype("f4"))
+
+
+def test_fused_experts_lose_the_scales_of_their_activations_too(tmp_path):
+    shard = {"e.up": CODES, "e.up_scale": np.float32([2]), "e.up_input_scale": normal(1)}
+    nc.convert(checkpoint(tmp_path / "in", BLOCK_FP8, shard), tmp_path / "out", to="float32")
+    assert_same(nc.load(tmp_path / "out"), CODES.astype("f4") * 2)
+
+
+def test_a_legacy_compression_config_is_read_and_removed(tmp_path):
+    folder = checkpoint(tmp_path / "in", None, SCALED)
+    legacy = {"quant_method": "compressed-tensors", "format": "float-quantized"}
+    written(folder / "config.json", json.dumps({"compression_config": legacy}))
+    nc.convert(folder, tmp_path / "out")
+    assert config_of(tmp_path / "out") == {}
+    written(folder / "config.json", json.dumps({"compression_config": legacy | {"format": "x"}}))
+    with pytest.raises(nc.Error, match="in the format 'x'"):
+        nc.convert(folder, tmp_path / "other")
 
 
 def test_block_fp8_equals_transformers(tmp_path):

@@ -8,7 +8,8 @@ from narrowcast.files.strict_json import is_list_of_counts
 
 Config = Mapping[str, Any]
 
-_QUANTIZATION = "quantization_config"
+# Early releases of compressed-tensors used the second.
+_QUANTIZATION, _COMPRESSION = "quantization_config", "compression_config"
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _KNOWN_METHODS = ("fp8", "fbgemm_fp8", "mxfp4", "compressed-tensors", "modelopt", "w8a8_int8")
 _KNOWN_FORMATS = ("float-quantized", "int-quantized", "naive-quantized", "dense")
@@ -21,7 +22,7 @@ def dtype_in(config: Config) -> DType | None:
 
 
 def quantization_of(config: Config) -> Config:
-    found = (each.get(_QUANTIZATION) for each in _with_parts(config))
+    found = (each.get(_quantization_key(each)) for each in _with_parts(config))
     return next((each for each in found if isinstance(each, dict)), {})
 
 
@@ -57,11 +58,20 @@ def updated(
         new[key] = updated(part, dtype, decoded, is_quantized=is_quantized)
     if dtype:
         new |= {key: dtype.name for key in _DTYPE_KEYS if key in config}
+    key = _quantization_key(config)
     if not is_quantized:
         new.pop(_QUANTIZATION, None)
-    elif decoded and isinstance(new.get(_QUANTIZATION), dict):
-        new[_QUANTIZATION] = _ignoring(new[_QUANTIZATION], decoded)
+        if quantization_of(config):
+            new.pop(_COMPRESSION, None)
+    elif decoded and isinstance(new.get(key), dict):
+        new[key] = _ignoring(new[key], decoded)
     return new
+
+
+def _quantization_key(config: Config) -> str:
+    legacy = config.get(_COMPRESSION)
+    is_legacy = isinstance(legacy, dict) and "quant_method" in legacy
+    return _COMPRESSION if is_legacy and not config.get(_QUANTIZATION) else _QUANTIZATION
 
 
 def _parts(config: Config) -> dict[str, Config]:

@@ -6,7 +6,7 @@ looks quantized and is not understood here is refused.
 
 from collections.abc import Mapping
 
-from narrowcast.dtypes import DTYPES, E8M0, UINT8
+from narrowcast.dtypes import DTYPES, E8M0, INT8, UINT8
 from narrowcast.elementwise.form import Block, Scaling, grid_shape
 from narrowcast.errors import Error
 from narrowcast.files.arrays import StoredArray
@@ -30,8 +30,16 @@ _TELLTALES = {
     "scale_weight": "ComfyUI scaled FP8",
 }
 # The scales of a layer's inputs, outputs and attention cache mean nothing once it is dequantized.
-_ACTIVATION_SCALES = ("input_scale", "input_zero_point", "output_scale", "activation_scale")
+_ACTIVATION_SCALES = (
+    "input_scale",
+    "input_scale_ub",
+    "input_zero_point",
+    "output_scale",
+    "output_zero_point",
+    "activation_scale",
+)
 _CACHE_SCALES = (".k_scale", ".v_scale", ".kv_scale")
+_WORDS_FOR_SCALES = ("scal", "offset", "zero")
 _MX_BLOCK = 32
 
 
@@ -90,15 +98,36 @@ def _check_no_telltale(arrays: Arrays) -> None:
 
 
 def _check_nothing_stray(tensors: Mapping[str, StoredTensor], *, is_quantized: bool) -> None:
+    """No codes may be left without their scales, and no scale of a decoded weight unapplied."""
+    loose: dict[str, list[str]] = {}
     for name, tensor in tensors.items():
-        is_codes = tensor.is_plain and (not tensor.dtype.is_float or tensor.dtype.bits <= 8)
-        is_weight = is_codes and name.endswith("weight") and len(tensor.shape) > 1
-        layer = name.removesuffix("weight")
-        siblings = (f"{layer}scales", f"{layer}scale", f"{name}_scale", f"{name}_scales")
-        if is_weight and (sibling := next(filter(tensors.__contains__, siblings), None)):
-            raise _unknown(f"{tensor.dtype} codes in {name!r} and scales in {sibling!r}")
-        if (is_weight and is_quantized) or name.endswith(("weight_scale_inv", "proj_blocks")):
+        layer, _, leaf = name.rpartition(".")
+        if tensor.is_plain and any(word in leaf.lower() for word in _WORDS_FOR_SCALES):
+            loose.setdefault(layer, []).append(name)
+    for name, tensor in tensors.items():
+        is_codes = _looks_like_codes(name, tensor)
+        if not (is_codes or tensor.originals or (tensor.is_plain and tensor.dtype is INT8)):
+            continue
+        beside = [*loose.get(name.rpartition(".")[0], ()), *loose.get(name, ())]
+        own = "" if is_codes else name.removesuffix("weight")
+        for other in beside:
+            if other != name and other.startswith(own) and not _is_about_activations(other):
+                raise _unknown(f"{tensor.dtype} codes in {name!r} and {other!r} beside them")
+        if is_codes and (is_quantized or set(beside) - {name}):
             raise _apart(name)
+    for name in tensors:
+        if name.endswith(("weight_scale_inv", "proj_blocks")):
+            raise _apart(name)
+
+
+def _looks_like_codes(name: str, tensor: StoredTensor) -> bool:
+    """Integers under another name than a weight's may well be ids or a mask."""
+    is_narrow = tensor.dtype.bits <= 8 if tensor.dtype.is_float else name.endswith("weight")
+    return is_narrow and tensor.is_plain and len(tensor.shape) > 1
+
+
+def _is_about_activations(name: str) -> bool:
+    return name.endswith(_ACTIVATION_SCALES) or is_cache_scale(name)
 
 
 def _scaled(name: str, arrays: Arrays, quantization: Config) -> StoredTensor | None:
@@ -121,7 +150,7 @@ def _scaled(name: str, arrays: Arrays, quantization: Config) -> StoredTensor | N
         )
     grid = grid_shape(codes.shape, block)
     scaling = Scaling(block, scale, zero_point).map(lambda part: part.seen_as(grid, part.dtype))
-    layer = name.removesuffix("weight")
+    layer = name.removesuffix("weight") if name.endswith("weight") else f"{name}_"
     names = (name, scale_name, f"{name}_zero_point", *(layer + end for end in _ACTIVATION_SCALES))
     return StoredTensor(
         codes, scaling, originals={each: arrays[each] for each in names if each in arrays}
