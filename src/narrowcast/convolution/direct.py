@@ -7,7 +7,7 @@ channels-last data is a plain product, with nothing staged. im2col copies each w
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +69,7 @@ class Windows(NamedTuple):
 
 
 class Direct(Method):
-    algorithm = "direct"
+    algorithm: Literal["direct", "im2col"] = "direct"
 
     def __init__(self, window: Window, dot: Dot) -> None:
         super().__init__(window, dot)

@@ -15,7 +15,7 @@ from narrowcast.convolution.floats import FloatProblem
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
 from narrowcast.convolution.integers import IntegerLayer, IntegerProblem, is_small_integer
 from narrowcast.convolution.planner import ALGORITHMS, Algorithm, choose, obstacle
-from narrowcast.convolution.problem import Arguments, Limits, Problem, read_activation
+from narrowcast.convolution.problem import Arguments, Limits, Loaded, Problem, read_activation
 from narrowcast.convolution.requantization import RULES, Requantization, Rule
 from narrowcast.elementwise.form import Form, Scaling
 from narrowcast.elementwise.operand import Operand
@@ -100,6 +100,7 @@ class Conv:
         self._forget()
 
     def __call__(self, x: Any, out: Any = None) -> Any:
+        """Convolve `x`, into `out` if that is given."""
         quick_key: Any = signature(x), _settings()
         if out is None and (shortcut := self._shortcuts.get(quick_key)):
             return shortcut(x)
@@ -108,9 +109,9 @@ class Conv:
         if (bound := self._calls.get(key)) is None:
             problem = self._problem(source)
             call = self._call(problem, x, source)
-            loaded = (
-                problem.load(call.method, self._pack(problem, call.method)) if call.method else ()
-            )
+            loaded: Loaded = ()
+            if call.method:
+                loaded = problem.load(call.method, self._pack(problem, call.method))
             bound = _remember(self._calls, key, functools.partial(call, problem, loaded))
             if quick_key[0] and (run := call.shortcut(x)):
                 _remember(self._shortcuts, quick_key, functools.partial(run, loaded=loaded))
@@ -134,8 +135,7 @@ class Conv:
         usable = tuple(a for a in ALGORITHMS[1:] if not obstacle(a, window, problem.arithmetic))
         if method is None:
             return Plan("reference", "plain sums in float64", geometry, usable)
-        algorithm = next(name for name in ALGORITHMS if name == method.algorithm)
-        return Plan(algorithm, method.description, geometry, usable)
+        return Plan(method.algorithm, method.description, geometry, usable)
 
     def requantization(self, x: Any) -> Requantization:
         """The multipliers, shifts and limits that turn sums into results, for a quantized `x`."""

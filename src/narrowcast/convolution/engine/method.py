@@ -4,7 +4,7 @@ import abc
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -141,7 +141,7 @@ class Box(NamedTuple):
 class Method(abc.ABC):
     """An algorithm, set up for one layer's window and one kind of arithmetic."""
 
-    algorithm: str
+    algorithm: Literal["im2col", "direct", "winograd"]
     description: str
     channels: Channels
     packed_bytes: int

@@ -1,5 +1,6 @@
 """Transforming the filters, and working out how far each panel of them can be trusted."""
 
+import math
 from typing import NamedTuple
 
 from narrowcast.convolution.engine.method import job_kernel
@@ -22,8 +23,8 @@ from narrowcast.jit import (
     Vector,
     constant,
     loop,
+    minimum,
     repeat,
-    stack,
     target,
 )
 
@@ -53,11 +54,8 @@ class Filters(NamedTuple):
 def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: Vector) -> None:
     """From one panel of the direct weights, in the same buffer."""
     settings, weights = read(Filters, parameters), buffers.pointer(0)
-    packed, tap_bytes, (_, depths, height, width) = (
-        settings.packed,
-        settings.tap_bytes,
-        settings.taps,
-    )
+    packed, tap_bytes = settings.packed, settings.tap_bytes
+    depths, height, width = settings.taps[1:]
     direct_bytes = depths * height * width * tap_bytes
     direct = weights + panel * direct_bytes
     transformed = weights + (packed.transformed + panel * packed.panel_bytes)
@@ -68,18 +66,16 @@ def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: V
         for start, size in blocks(tap_bytes):
             rows = packed.position_rows
             settings.passes.run(source.moved(start), target.moved(start), rows, size, between)
-    _store_trust(
-        settings, direct, direct_bytes, transformed, weights + (packed.trusts + panel * TRUST_BYTES)
-    )
+    trust = _panel_trust(settings, direct, direct_bytes, transformed)
+    trust.store(weights + (packed.trusts + panel * TRUST_BYTES))
 
 
-def _store_trust(
-    settings: Filters, direct: Pointer, direct_bytes: Vector, transformed: Pointer, place: Pointer
-) -> None:
+def _panel_trust(
+    settings: Filters, direct: Pointer, direct_bytes: Vector, transformed: Pointer
+) -> Trust:
     packed, vector_bytes = settings.packed, target().vector_bytes
     row_bytes, lanes = settings.panel_width * F32.bytes, vector_bytes // F32.bytes
-
-    trusts = stack(F32, 16)
+    least = [Variable(constant(math.inf, F32)) for _ in Trust._fields]
     for vector in loop(row_bytes // vector_bytes):
         weight, _ = sum_sizes(direct + vector * vector_bytes, direct_bytes, row_bytes)
         errors = Variable(constant(0, F32, lanes))
@@ -88,5 +84,6 @@ def _store_trust(
             _, size = sum_sizes(column, packed.panel_bytes, row_bytes)
             error = size / weight * settings.gains.view(F32)[position]
             errors.value += error * error
-        Trust.of_filters(weight, errors.value).store(trusts + 2 * vector)
-    Trust.least(trusts, row_bytes // vector_bytes).store(place)
+        for kept, found in zip(least, Trust.of_filters(weight, errors.value), strict=True):
+            kept.value = minimum(kept.value, found)
+    return Trust(*(kept.value for kept in least))

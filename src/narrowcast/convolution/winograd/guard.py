@@ -130,7 +130,7 @@ class Peaks(NamedTuple):
     """
 
     place: Word
-    """In the scratch. It has the slab's shape, with `spare_bytes` after."""
+    """In the scratch. It has the slab's shape, and a vector to spare."""
     steps: Quad
     taps: Quad
     dilations: Quad

@@ -32,15 +32,15 @@ _CHUNK_WORDS = 64
 
 # Dilated tiles interleave, and a box holds all the tiles that do.
 _MOST_PHASES = 1024
+# For the cost model: starting a product or a pair of passes, and one vector through both passes.
+_CALL_CYCLES, _PASS_CYCLES_A_VECTOR = 170, 3.5
 
 TilePair = tuple[Transform, Transform]
 
 
 def obstacle(window: Window) -> str | None:
     """Why Winograd cannot run a layer, if it cannot."""
-    axes = [
-        (n, step) for n, step in zip(window.kernel[-2:], window.stride[-2:], strict=True) if n > 1
-    ]
+    axes = [(taps, stride) for taps, stride in _tiled_axes(window) if taps > 1]
     depth, *gaps = _dilations(window)[1:]
     is_strided = any(stride > 1 for _, stride in axes)
     if depth > 1 or math.prod(gaps) > (1 if is_strided else _MOST_PHASES):
@@ -58,7 +58,7 @@ def obstacle(window: Window) -> str | None:
 
 def tile_choices(window: Window) -> list[TilePair]:
     """The largest tile that is accurate enough, and the smallest, whose weights are fewer."""
-    axes = list(zip((1, *window.kernel)[-2:], (1, *window.stride)[-2:], strict=True))
+    axes = _tiled_axes(window)
     is_flat = any(taps == 1 for taps, _ in axes)
 
     def along(taps: int, stride: int, most: int) -> Transform:
@@ -130,20 +130,27 @@ class Winograd(Method):
         return vectors / 2 / math.prod(self._outputs)
 
     def cycles(self, work: Work) -> float:
-        cpu, positions, packed = self.cpu, self._positions, self._packed
-        tiles = work.pixels // math.prod(self._outputs)
-        product = self._direct.register_tile.cycles(tiles, self._words, self._taps[1], cpu)
-        arithmetic = positions * (work.panels * product + 150)
-        streamed = positions * work.panels * packed.panel_bytes
+        cpu, positions, cache = self.cpu, self._positions, cache_bytes(self.cpu)
+        product = self._direct.register_tile.cycles(
+            self._tiles(work), self._words, self._taps[1], cpu
+        )
+        products = with_weights(
+            positions * (work.panels * product + _CALL_CYCLES),
+            positions * work.panels * self._packed.panel_bytes,
+            positions * self._packed.position_bytes,
+            cpu,
+        )
         transformed, sums = self._plane_sizes(work)
-        passes = positions * (transformed + sums) / cpu.vector_bytes * 3.5
-        passes += (transformed + sums) / BLOCK_BYTES * 200
-        passes *= 1 + 0.2 * min(positions * max(transformed, sums) / cache_bytes(cpu), 4)
+        # A plane that leaves the second cache comes back for each panel. Scratch is kept small.
+        products *= 1 + max(0, transformed / cache - 0.3) / 4 + positions * sums / (64 << 20)
+        passes = positions * (transformed + sums) / cpu.vector_bytes * _PASS_CYCLES_A_VECTOR
+        passes += (transformed + sums) / BLOCK_BYTES * _CALL_CYCLES
+        passes *= 1 + 0.2 * min(positions * max(transformed, sums) / cache, 4)
         peaks = math.prod(self._slab_shape(work)) * (5 + self.channels.inputs / self.lanes)
-        weights = positions * packed.position_bytes
-        # Planes that leave the second cache come back once for each panel.
-        spill = 1 + max(0, transformed / cache_bytes(cpu) - 0.3) / 4 + positions * sums / (64 << 20)
-        return with_weights(arithmetic, streamed, weights, cpu) * spill + passes + peaks
+        return products + passes + peaks
+
+    def _tiles(self, work: Work) -> int:
+        return work.pixels // math.prod(self._outputs)
 
     def _slab_shape(self, work: Work) -> Shape:
         strides, reach = _on_all_axes(self.window.stride), _on_all_axes(self.window.reach)
@@ -161,34 +168,33 @@ class Winograd(Method):
     def _plane_sizes(self, work: Work) -> tuple[int, int]:
         """The bytes of one position, before the product and after."""
         sums_step = work.panels * self.channels.panel_width * F32.bytes
-        tiles = work.pixels // math.prod(self._outputs)
-        return math.prod(self._transformed_shape(work)), tiles * sums_step
+        return math.prod(self._transformed_shape(work)), self._tiles(work) * sums_step
 
     def program(self, frame: Frame) -> Program:
         # A larger or smaller input may call for the other tile, and is to compile nothing.
         for transforms in tile_choices(self.window):
             for role in ("input", "filter", "output"):
                 Passes.of(*transforms, role)
-        work, channels, areas = frame.largest, self.channels, Areas()
-        windows = self._direct.windows(frame, areas)
+        areas = Areas()
+        settings = self._settings(frame, areas)
+        return Program(run_tiles.address(is_guarded=self.is_guarded), settings, areas.size)
+
+    def _settings(self, frame: Frame, areas: Areas) -> Tiles:
+        work, channels, tile = frame.largest, self.channels, self._direct.register_tile
         steps = dense_strides(self._transformed_shape(work))[:-1]
         starts = [depth * steps[1] for depth in range(self._taps[1])]
-        tile, block_rows = self._direct.register_tile, work.pixels // math.prod(self._outputs)
-        width_bytes, plane_bytes = (
-            channels.panel_width * F32.bytes,
-            _staggered(max(self._plane_sizes(work))),
-        )
-        peak_steps = [step // frame.input_steps[-1] for step in frame.input_steps]
-        peak_bytes = work.counts[0] * peak_steps[0] * F32.bytes + 2 * self.cpu.vector_bytes
-        settings = Tiles(
-            windows=windows._replace(
-                totals=areas.add(
-                    (max(block_rows, windows.product.block_rows) + SPARE_ROWS) * width_bytes
-                )
+        width_bytes = channels.panel_width * F32.bytes
+        plane_bytes = _staggered(max(self._plane_sizes(work)))
+        slab = self._slab_shape(work)
+        peak_bytes = math.prod(slab) * F32.bytes + self.cpu.vector_bytes
+        nothing = [-math.inf, math.inf, *[0] * work.panels * channels.panel_width]
+        return Tiles(
+            windows=self._direct.windows(frame, areas),
+            product=Product.of(
+                tile, starts, channels.inputs, self._tiles(work), self.cpu, _CHUNK_WORDS
             ),
-            product=Product.of(tile, starts, channels.inputs, block_rows, self.cpu, _CHUNK_WORDS),
             packed=self._packed,
-            peaks=Peaks(areas.add(peak_bytes), tuple(peak_steps), self._taps, self._gaps),
+            peaks=Peaks(areas.add(peak_bytes), dense_strides(slab), self._taps, self._gaps),
             inward=Passes.of(*self._transforms, "input"),
             outward=Passes.of(*self._transforms, "output"),
             tile=self._outputs,
@@ -202,15 +208,18 @@ class Winograd(Method):
             column_table=areas.add(2 * work.counts[3] * I64.bytes),
             planes=areas.add((self._positions + 1) * plane_bytes),
             plane_bytes=plane_bytes,
-            nothing=np.array(
-                [-np.inf, np.inf, *[0] * work.panels * channels.panel_width], np.float32
-            ),
+            totals=areas.add((self._tiles(work) + SPARE_ROWS) * width_bytes),
+            nothing=np.array(nothing, np.float32),
         )
-        return Program(run_tiles.address(is_guarded=self.is_guarded), settings, areas.size)
 
 
 def _on_all_axes(sizes: Shape) -> Shape:
     return *[1] * (AXES - len(sizes)), *sizes
+
+
+def _tiled_axes(window: Window) -> list[tuple[int, int]]:
+    """The taps and the stride along the height, and along the width."""
+    return list(zip(_on_all_axes(window.kernel), _on_all_axes(window.stride), strict=True))[2:]
 
 
 def _dilations(window: Window) -> Shape:

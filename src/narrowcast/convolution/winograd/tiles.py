@@ -65,6 +65,7 @@ class Tiles(NamedTuple):
     column_table: Word
     planes: Word
     plane_bytes: Word
+    totals: Word
     nothing: Address
     """Infinite limits, and then zeros for a bias."""
 
@@ -159,6 +160,7 @@ def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
             weights=weights + position * packed.position_bytes,
             bias=settings.nothing + 2 * F32.bytes,
             limits=settings.nothing,
+            totals=box.scratch + settings.totals,
         )
         settings.product.run(operands)
 
