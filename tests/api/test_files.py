@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -83,3 +84,27 @@ def test_many_arrays_do_not_take_a_descriptor_each(tmp_path, name):
         assert dict(nc.load_all(tmp_path / name)) == arrays
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
+def test_loading_warns_of_arrays_left_out_unless_one_is_named(tmp_path, name):
+    arrays = {"x": normal((2, 3)), "words": np.array([b"a"])}
+    np.savez(tmp_path / "a.npz", **arrays)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(arrays)
+    for load in (nc.load, nc.load_all):
+        with pytest.warns(UserWarning, match="Left out.*'words'"):
+            load(tmp_path / name)
+    assert_same(nc.load(tmp_path / name, "x"), arrays["x"])
+
+
+def test_metadata_is_refused_where_there_is_no_room_for_it(tmp_path):
+    with pytest.raises(nc.Error, match="no room for metadata"):
+        nc.save(tmp_path / "a.npz", [1], metadata={"a": "b"})
+
+
+@pytest.mark.parametrize("rows", [50, 200])
+def test_salvage_excuses_no_wrong_shape_of_a_whole_file(tmp_path, rows):
+    np.save(tmp_path / "a.npy", normal((100, 8)))
+    with pytest.raises(nc.Error, match="does not fit 100 x 8"):
+        nc.load(tmp_path / "a.npy", shape=(rows, 8), salvage=True)

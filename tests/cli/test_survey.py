@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -128,6 +129,19 @@ def test_a_large_file_is_sampled_by_the_seed(capsys, monkeypatch, suffix):
     assert first["sample"].startswith("a sample of 256 vectors (5.12%, seed 1)")
     assert "outliers" in first["notes"][-1]
     assert suffix == "parquet" or first["rows"] != other["rows"]
+
+
+@pytest.mark.parametrize("most", [256, 1024], ids=["from the start", "from end to end"])
+@pytest.mark.parametrize("line", ["a.npz", "a.h5", "a.h5 --rows 9:"])
+def test_a_file_that_is_decoded_in_one_go_is_sampled_too(capsys, monkeypatch, line, most):
+    monkeypatch.setattr(sample, "MOST_VALUES", most * 128)
+    values = np.tile(VECTORS, (16, 1))
+    values[2400:] *= 1000
+    np.savez_compressed("a.npz", x=values)
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=values, compression="lzf")
+    _, rows = survey(capsys, f"{line} --metric none")
+    assert (rows["int8, one scale"]["max_abs"] > 1) == (most == 1024)
 
 
 @pytest.mark.parametrize(

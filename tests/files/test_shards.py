@@ -62,3 +62,42 @@ def test_shards_of_different_tensors_are_merged(tmp_path):
     nc.save(tmp_path / "3.safetensors", {"c": VALUES})
     with pytest.raises(nc.Error, match="'c' is in both"):
         nc.load_all(tmp_path)
+
+
+def test_a_dangling_link_that_a_pattern_matches_is_not_passed_over(folder):
+    (folder / "part_4.fbin").symlink_to(folder / "gone")
+    with pytest.raises(FileNotFoundError, match=r"part_4.fbin"):
+        nc.load(folder / "*.fbin")
+
+
+@pytest.mark.parametrize("ending", [".gz", ".crop_nb_5"])
+@pytest.mark.parametrize("pattern", ["", "part*"])
+def test_a_shard_beside_its_own_copy_is_refused(folder, pattern, ending):
+    written(folder / f"part_1.fbin{ending}", b"")
+    with pytest.raises(nc.Error, match=rf"part_1.fbin and .*part_1.fbin{ending} look like copies"):
+        nc.load(folder / pattern)
+
+
+def test_load_warns_of_files_that_it_passes_over(folder):
+    with pytest.warns(UserWarning, match=r"Passed over 'README.md'"):
+        assert_same(nc.load(folder), VALUES)
+
+
+def test_text_shards_are_read_as_one_file_would_be(tmp_path):
+    for number, text in enumerate(["a,b\n", "1,2\n", "", "1.5,2\n"]):
+        written(tmp_path / f"{number}.csv", text)
+    with pytest.warns(UserWarning, match=r"Passed over .*[02].csv"):
+        assert_same(nc.load(tmp_path), np.array([[1, 2], [1.5, 2]]))
+    with pytest.raises(nc.Error, match="must hold rows of numbers"):
+        nc.load(tmp_path / "[02].csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("9007199254740993,2\n", "cannot hold 9007199254740993"), ("a,b\nc,d\n", "rows of numbers")],
+)
+def test_a_text_shard_is_neither_rounded_nor_dropped(tmp_path, text, message):
+    written(tmp_path / "1.csv", "1.5,2\n")
+    written(tmp_path / "2.csv", text)
+    with pytest.raises(nc.Error, match=message):
+        nc.load(tmp_path)

@@ -159,3 +159,21 @@ def test_progress_counts_every_value(convert):
     convert(VALUES, "out.fbin", progress=lambda *progress: told.append(progress))
     assert len(told) > 1
     assert told[-1] == ("Converting", VALUES.size, VALUES.size)
+
+
+def test_a_scale_is_advised_only_if_it_would_serve(convert):
+    values = np.array([1e-9, 2e-9, 3e-9, 1])
+    with pytest.raises(nc.Error, match=r"Give --scale 6.48e\+04"):
+        convert(values, "out.f16bin")
+    assert convert(values, "out.f16bin", scale=6.48e4)[0].flushed == 0
+    with pytest.raises(nc.Error, match=r"Use quantize \(--to int8 --block 32\)"):
+        convert(values, "out.i8bin", rounding="nearest_even")
+
+
+@pytest.mark.parametrize(
+    ("to", "axis", "out", "said"),
+    [("int8", 0, "a.i8bin", "have 70 scales"), ("uint8", None, "a.u8bin", "only by L2")],
+)
+def test_codes_that_an_index_would_misread_are_carried_with_a_note(tmp_path, to, axis, out, said):
+    assert not nc.save(tmp_path / "a.safetensors", nc.quantize(VALUES, to, axis=axis)).notes
+    assert said in str(nc.convert(tmp_path / "a.safetensors", tmp_path / out))

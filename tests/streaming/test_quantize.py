@@ -126,6 +126,12 @@ def test_like_repeats_the_scales_and_the_normalizing_of_a_base(quantize, tmp_pat
         quantize(queries, "base.u8bin", like=tmp_path / "base.u8bin")
 
 
+def test_queries_are_not_normalized_like_a_base_that_was_not(quantize, tmp_path):
+    quantize(VALUES, "base.i8bin")
+    with pytest.raises(nc.Error, match=r"base.i8bin, which was not normalized"):
+        quantize(VALUES, "q.i8bin", like=tmp_path / "base.i8bin", normalize=True)
+
+
 def test_like_needs_scales_that_say_something_about_other_rows(quantize, tmp_path):
     quantize(VALUES, "base.safetensors", "int8", axis=0)
     with pytest.raises(nc.Error, match="vary by row"):

@@ -45,7 +45,7 @@ def load(
     shards, whose rows are joined.
     """
     options = ReadOptions.of(from_=dtype, name=name, **reading)
-    source = open_source(path, options, allows_unknown_scheme=True)
+    source = open_source(path, options, allows_unknown_scheme=True).narrowed()
     _warn_of_losses(source)
     return _as_array(source.one())
 
@@ -98,6 +98,12 @@ def save(
     """
     arrays = array_or_mapping
     named = arrays if isinstance(arrays, Mapping) else {UNNAMED: arrays}
+    format = output_name(Path(path)).format
+    if metadata and not format.has_metadata:
+        raise Error(
+            f"{path}: the {format.title} format has no room for metadata. "
+            "Leave it out, or write .safetensors or .hdf5."
+        )
     if metadata is None:
         metadata = arrays.metadata if isinstance(arrays, LazyArrays) else {}
     for text in (*named, *metadata, *metadata.values()):
@@ -106,7 +112,9 @@ def save(
     if stored_scales.KEY in metadata:
         raise Error(f"The metadata key {stored_scales.KEY!r} is reserved for scales. Use another.")
     tensors = {name: in_memory(as_operand(x, f"The array {name!r}")) for name, x in named.items()}
-    source = Source(Path(path), output_name(Path(path)).format, tensors, tensors, (), metadata, ())
+    source = Source(
+        path=Path(path), format=format, tensors=tensors, picked=tensors, metadata=metadata
+    )
     conversion = Conversion(
         rounding=rounding, overflow=overflow, nan=nan, allow_underflow=allow_underflow
     )
@@ -217,7 +225,7 @@ def _as_array(tensor: StoredTensor) -> Any:
 
 
 def _warn_of_losses(source: Source) -> None:
-    """`load` has no summary in which to say that it left lines or rows out."""
+    """`load` has no summary in which to say that it left something out."""
     for note in source.notes:
         if isinstance(note, Loss):
             warnings.warn(note, stacklevel=3)

@@ -42,6 +42,7 @@ _READ_OPTIONS = {
     "header": _text("--header", "N", "Text: the number of lines before the data.", int),
     "columns": _text("--columns", "A:B", "Text: read only columns A up to B."),
     "decimal": _text("--decimal", "MARK", "Text: the decimal mark, . or ,"),
+    "delimiter": _text("--delimiter", "MARK", "Text: one of , ; | : tab space."),
 }
 
 

@@ -24,6 +24,12 @@ from narrowcast.layout import Shape, as_shape
 # What the one array is called in a format that has no names.
 UNNAMED = "data"
 MAX_RANK = 32
+# The seams of an array that is as cheap to read from one position as from another.
+EVERYWHERE = range(2**56)
+
+
+class NoRowsError(Error):
+    """A table with no rows to tell its shape and type by. Among shards it is passed over."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +94,9 @@ class StoredArray(Spec, abc.ABC):
         return over(data, self.dtype, self.shape)
 
     @property
-    def seams(self) -> Sequence[int] | None:
-        """The row-major positions at which it is cheap to start reading. None if all are."""
-        return None
+    def seams(self) -> Sequence[int]:
+        """The row-major positions at which it is cheap to start reading. The first is always 0."""
+        return EVERYWHERE
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         """The same bits, from `first_bit` on, under another shape or type."""
@@ -151,11 +157,11 @@ class Window(StoredArray):
             out[...] = np.packbits(single[skip : skip + count], bitorder=order)
 
     @property
-    def seams(self) -> Sequence[int] | None:
-        if self.inner.seams is None:
-            return None
+    def seams(self) -> Sequence[int]:
+        if self.inner.seams == EVERYWHERE:
+            return EVERYWHERE
         bits = (seam * self.inner.dtype.bits - self.first_bit for seam in self.inner.seams)
-        return [bit // self.dtype.bits for bit in bits if bit >= 0]
+        return [0, *(bit // self.dtype.bits for bit in bits if 0 < bit < 8 * self.nbytes)]
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         return self.inner.seen_as(shape, dtype, self.first_bit + first_bit)

@@ -13,9 +13,12 @@ import numpy as np
 from narrowcast.dtypes import FLOAT32
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.tally import RefusedValueError
 from narrowcast.elementwise.transfer import transfer
+from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.elementwise.views import permute, view
-from narrowcast.files.arrays import StoredArray
+from narrowcast.errors import Error
+from narrowcast.files.arrays import EVERYWHERE, StoredArray
 from narrowcast.files.scratch import Bytes, Scratch, over
 from narrowcast.files.tensors import StoredTensor
 
@@ -55,8 +58,28 @@ class RealArray(StoredArray):
         )
 
     @property
-    def seams(self) -> Sequence[int] | None:
+    def seams(self) -> Sequence[int]:
         return self.tensor.codes.seams
+
+
+@dataclass(frozen=True, eq=False)
+class CastArray(StoredArray):
+    """Numbers that were parsed from text in one type, in the type that they turn out to have."""
+
+    parsed: StoredArray
+    reason: str
+    """Why they have that type. It starts a refusal."""
+    is_exact: bool
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        rules = Rules(overflow="raise", is_exact=self.is_exact, is_counted=True)
+        source, target = self.parsed.read(chunk, scratch), over(out, self.dtype, chunk.shape)
+        try:
+            scratch.flushed += transfer(source, target, rules, chunk=chunk, is_fresh=True).flushed
+        except RefusedValueError as refused:
+            raise Error(
+                f"{self.reason}, which cannot hold {refused.value!r} at index {refused.index}."
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +104,13 @@ class JoinedArray(StoredArray):
             row, out = row + rows, out[count:]
 
     @property
-    def seams(self) -> Sequence[int] | None:
-        if all(piece.seams is None for piece in self.pieces):
-            return None
+    def seams(self) -> Sequence[int]:
+        if all(piece.seams == EVERYWHERE for piece in self.pieces):
+            return EVERYWHERE
         return [
             first * self.matrix[1] + seam
             for piece, first in zip(self.pieces, self._first_rows, strict=False)
-            for seam in piece.seams or (0,)
+            for seam in ((0,) if piece.seams == EVERYWHERE else piece.seams)
         ]
 
 
@@ -118,4 +141,4 @@ class TransposedArray(StoredArray):
 
     @property
     def seams(self) -> range:
-        return range(0, self.size, self.matrix[1] or 1)
+        return range(0, self.size or 1, self.matrix[1] or 1)

@@ -28,6 +28,7 @@ class LoadKeywords(TypedDict, total=False):
     header: int | None
     columns: Span
     decimal: str | None
+    delimiter: str | None
 
 
 class ReadKeywords(LoadKeywords, total=False):
@@ -47,6 +48,7 @@ class ReadOptions:
     header: int | None = None
     columns: slice | None = None
     decimal: str | None = None
+    delimiter: str | None = None
     # Whether stored scales are passed over, because the caller has a bias or scale of its own.
     wants_codes: bool = False
     # Where text and compressed input is unpacked. None is the system's temporary folder.
@@ -73,6 +75,7 @@ class ReadOptions:
             header=header,
             columns=_as_span("--columns", given.get("columns")),
             decimal=None if decimal is None else check_choice("--decimal", decimal, (".", ",")),
+            delimiter=_as_delimiter(given.get("delimiter")),
         )
 
     @property
@@ -117,6 +120,13 @@ def resolve_span(option: str, span: slice, length: int) -> range:
 
 def _as_names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
+
+
+def _as_delimiter(given: str | None) -> str | None:
+    if given is None or given in ("\t", " "):
+        return given
+    chosen = check_choice("--delimiter", given, (",", ";", "|", ":", "tab", "space"))
+    return {"tab": "\t", "space": " "}.get(chosen, chosen)
 
 
 def _as_span(option: str, span: Span) -> slice | None:

@@ -28,6 +28,8 @@ class Scratch:
         self._buffers: list[Bytes] = []
         self._taken = 0
         self._kept: dict[Hashable, Any] = {}
+        # How many values reading itself has rounded to zero, as `--from` can do to text.
+        self.flushed = 0
 
     def take(self, nbytes: int, file_offset: int = 0) -> Bytes:
         """A buffer that lies within its page as `file_offset` does, which direct writes need."""

@@ -6,17 +6,19 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from narrowcast.dtypes import FLOAT32, FLOAT64
+from narrowcast.dtypes import FLOAT32, FLOAT64, UINT64
 from narrowcast.errors import Error
 from narrowcast.files import sidecar
-from narrowcast.files.derived import JoinedArray, RealArray
-from narrowcast.files.formats import FileName
-from narrowcast.files.messages import counted, listed
+from narrowcast.files.arrays import NoRowsError
+from narrowcast.files.derived import CastArray, JoinedArray, RealArray
+from narrowcast.files.formats import TEXT, FileName
+from narrowcast.files.messages import Loss, counted, listed
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
 
 _MOST_PRINTED = 100
+_COPY_ENDING = re.compile(r"(\.crop_nb_\d+)?(\.gz)?$", re.IGNORECASE)
 
 
 def is_pattern(path: Path) -> bool:
@@ -26,16 +28,44 @@ def is_pattern(path: Path) -> bool:
 def open_shards(path: Path, options: ReadOptions) -> Opened:
     paths, notes = _in_folder(path) if path.is_dir() else (_matching(path), [])
     paths.sort(key=numeric_order)
-    each = dataclasses.replace(options, rows=None)
-    shards = [open_file(shard, each) for shard in paths]
+    _check_no_copies(paths)
+    shards, passed_over = _with_rows(paths, dataclasses.replace(options, rows=None))
     is_flat = len({shard.parent for shard in paths}) == 1
     order = listed((shard.name if is_flat else str(shard) for shard in paths), _MOST_PRINTED)
     notes.append(f"Joined {counted(len(paths), 'shard')} in this order: {order}.")
     notes.extend(dict.fromkeys(note for shard in shards for note in shard.notes))
-    files = [file for shard in shards for file in shard.paths]
+    files = [*paths, *(file for shard in shards for file in shard.paths[1:])]
     return dataclasses.replace(
-        shards[0], tensors=_gather(shards, options), paths=files, notes=notes
+        shards[0], tensors=_gather(shards, options), paths=files, notes=[*notes, *passed_over]
     )
+
+
+def _check_no_copies(paths: Sequence[Path]) -> None:
+    originals: dict[str, Path] = {}
+    for path in paths:
+        if (other := originals.setdefault(_COPY_ENDING.sub("", str(path)), path)) != path:
+            raise Error(
+                f"{other} and {path} look like copies of one shard, whose rows would be joined "
+                "twice. Move one away, or give a quoted pattern that matches only one."
+            )
+
+
+def _with_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[list[Opened], list[str]]:
+    """The shards but for empty tables, whose columns mean nothing, and notes on those."""
+    shards, refusals = [], []
+    for path in paths:
+        try:
+            shards.append(open_file(path, options))
+        except NoRowsError as error:
+            refusals.append(error)
+    if not shards:
+        raise refusals[0]
+    full = [shard for shard in shards if not _is_empty_table(shard)]
+    return full or shards, [Loss(f"Passed over {error}") for error in refusals]
+
+
+def _is_empty_table(shard: Opened) -> bool:
+    return shard.format.is_table and {each.shape[:1] for each in shard.tensors.values()} == {(0,)}
 
 
 def numeric_order(path: Path) -> tuple[list[str | int], str]:
@@ -62,7 +92,7 @@ def merge(shards: Sequence[Opened]) -> dict[str, StoredTensor]:
 
 def _matching(pattern: Path) -> list[Path]:
     found = [Path(name) for name in glob.glob(str(pattern))]  # noqa: PTH207
-    paths = [path for path in found if path.is_file() and not path.name.endswith(sidecar.SUFFIX)]
+    paths = [path for path in found if not path.is_dir() and not path.name.endswith(sidecar.SUFFIX)]
     if not paths:
         raise Error(f"{pattern}: no file matches this pattern.")
     return paths
@@ -84,7 +114,7 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[str]]:
             f"Pick one kind with a quoted pattern, as in '{folder / '*'}{suffixes[0]}'."
         )
     others = sorted(path.name for path in entries if not names.get(path))
-    notes = [f"Passed over {listed(others)} in {folder}."] if others else []
+    notes: list[str] = [Loss(f"Passed over {listed(others)} in {folder}.")] if others else []
     return [path for path, name in names.items() if name], notes
 
 
@@ -92,16 +122,41 @@ def _gather(shards: Sequence[Opened], options: ReadOptions) -> dict[str, StoredT
     names = list(
         options.names if options.names and shards[0].format.has_names else shards[0].tensors
     )
-    is_repeated = all(
-        shard.tensors.keys() >= set(names) and (options.names or len(shard.tensors) == len(names))
+    odd = [
+        shard
         for shard in shards
-    )
-    if len(shards) == 1 or not is_repeated:
+        if not shard.tensors.keys() >= set(names)
+        or (not options.names and len(shard.tensors) != len(names))
+    ]
+    if len(shards) > 1 and odd and any(shard.format.is_table for shard in shards):
+        raise Error(
+            f"each shard of a table must have the columns of numbers {listed(names)}, but "
+            f"{odd[0].paths[0]} has {listed(odd[0].tensors) or 'none'}.\n"
+            "Pick a column that all have with --name, or other shards with a quoted pattern."
+        )
+    if len(shards) == 1 or odd:
         return merge(shards)
     return {name: _join([shard.tensors[name] for shard in shards], shards) for name in names}
 
 
+def _in_one_type(tensors: Sequence[StoredTensor], shards: Sequence[Opened]) -> list[StoredTensor]:
+    """Text names no type, so all of it takes the one that some of it needs."""
+    needed = {tensor.dtype for tensor in tensors}
+    dtype = FLOAT64 if FLOAT64 in needed else UINT64
+    is_text = all(shard.format is TEXT for shard in shards)
+    if not is_text or len(needed) == 1 or not all(tensor.is_plain for tensor in tensors):
+        return list(tensors)
+    reason = f"other shards need {dtype}"
+    return [
+        StoredTensor(
+            CastArray(each.shape, dtype, each.codes, f"{shard.paths[0]}: {reason}", is_exact=True)
+        )
+        for each, shard in zip(tensors, shards, strict=True)
+    ]
+
+
 def _join(tensors: Sequence[StoredTensor], shards: Sequence[Opened]) -> StoredTensor:
+    tensors = _in_one_type(tensors, shards)
     first = tensors[0]
     for tensor, shard in zip(tensors, shards, strict=True):
         if not tensor.shape or _kind_of_row(tensor) != _kind_of_row(first):

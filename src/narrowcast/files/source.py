@@ -15,15 +15,16 @@ from narrowcast.files.checkpoints.config import quantization_of
 from narrowcast.files.checkpoints.folders import Model, is_model, open_model, read_config
 from narrowcast.files.checkpoints.schemes import UndecodableError, with_scales
 from narrowcast.files.formats import SAFETENSORS, Format
-from narrowcast.files.messages import Loss, about, dimensions, listed
+from narrowcast.files.messages import Loss, Unread, about, dimensions, listed
 from narrowcast.files.options import ReadOptions, matches, resolve_span
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.layout import Shape
 
 PathLike = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source:
     path: Path
     format: Format
@@ -31,9 +32,9 @@ class Source:
     """Those that `--name` chose, or else all."""
     picked: Mapping[str, StoredTensor]
     """Those of `tensors` that `--include` and `--exclude` let through."""
-    paths: Sequence[Path]
+    paths: Sequence[Path] = ()
     metadata: Mapping[str, str]
-    notes: Sequence[str]
+    notes: Sequence[str] = ()
     """What the user must be told: rows that were salvaged, columns left behind, shard order."""
     default: str | None = None
     model: Model | None = None
@@ -47,7 +48,13 @@ class Source:
         others = [other for other in self.picked if other != name]
         if others and name != self.default:
             raise Error(f"{self.path} holds {listed(self.picked)}. Pick one with --name.")
-        notes = [f"Left behind {listed(others)}: extract one with --name."] if others else []
+        unread = [note for note in self.notes if isinstance(note, Unread)]
+        if unread and len(self.picked[name].shape) < 2:
+            raise Error(
+                f"{self.path}: only {name!r} can be read, and as {self.picked[name]} it may be "
+                f"ids or labels. If you mean it, pick it with --name.\n{' '.join(unread)}"
+            )
+        notes = [Loss(f"Left behind {listed(others)}: extract one with --name.")] if others else []
         # Alone, a checkpoint's tensor is no longer stored under that checkpoint's names.
         only = {name: dataclasses.replace(self.picked[name], originals={})}
         return dataclasses.replace(self, tensors=only, picked=only).noting(*notes)
@@ -86,9 +93,25 @@ def open_source(
             note = Loss(f"These are the arrays as stored, and not all are real values: {error}")
             opened = dataclasses.replace(opened, notes=[*opened.notes, note])
         tensors = _named(opened, options)
-        picked = {name: _shaped(tensors[name], options) for name in _picked(tensors, options)}
-    kept = opened.paths, opened.metadata, opened.notes, opened.default
-    source = Source(path, opened.format, {**tensors, **picked}, picked, *kept, model)
+        is_cut = options.salvage and any(isinstance(note, Loss) for note in opened.notes)
+        picked = {
+            name: _shaped(tensors[name], options, is_cut=is_cut)
+            for name in _picked(tensors, options)
+        }
+    is_named = options.names or options.include
+    source = Source(
+        path=path,
+        format=opened.format,
+        tensors={**tensors, **picked},
+        picked=picked,
+        paths=opened.paths,
+        metadata=opened.metadata,
+        notes=[
+            str(note) if is_named and isinstance(note, Unread) else note for note in opened.notes
+        ],
+        default=opened.default,
+        model=model,
+    )
     if options.wants_codes and any(tensors[name].scaling for name in picked):
         return source.noting("The bias and scale act on the raw codes, without the stored scales.")
     return source
@@ -131,12 +154,14 @@ def _picked(tensors: Mapping[str, StoredTensor], options: ReadOptions) -> list[s
     return [name for name in tensors if options.picks(name)]
 
 
-def _shaped(tensor: StoredTensor, options: ReadOptions) -> StoredTensor:
+def _has_fewer_rows(shape: Shape, asked: Shape) -> bool:
+    return shape[1:] == asked[1:] and shape[:1] < asked[:1]
+
+
+def _shaped(tensor: StoredTensor, options: ReadOptions, *, is_cut: bool) -> StoredTensor:
     if options.wants_codes:
         tensor = StoredTensor(tensor.codes)
-    # A raw file has been read in this shape already, less any rows that were not there to salvage.
-    is_salvaged = options.salvage and options.shape and options.shape[1:] == tensor.shape[1:]
-    if options.shape is not None and not is_salvaged:
+    if options.shape is not None and not (is_cut and _has_fewer_rows(tensor.shape, options.shape)):
         shape = fitted_shape(options.shape, tensor.codes.size)
         codes = tensor.codes.seen_as(shape, tensor.dtype)
         if codes.size != tensor.codes.size or (tensor.scaling and shape != tensor.shape):

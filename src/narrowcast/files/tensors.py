@@ -58,6 +58,16 @@ class StoredTensor:
         return self.scaling is None and self.dtype is not BINARY
 
     @property
+    def is_real(self) -> bool:
+        """Whether it holds measures, as opposed to ids, counts or a mask."""
+        return self.dtype.is_float or self.scaling is not None
+
+    @property
+    def is_worth_quantizing(self) -> bool:
+        """Whether `quantize` takes it unasked from among others. Biases and norms are not."""
+        return self.is_real and len(self.shape) > 1
+
+    @property
     def block(self) -> Block:
         return self.scaling.block if self.scaling else ()
 

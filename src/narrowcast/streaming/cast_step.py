@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from narrowcast.casting import Cast
-from narrowcast.dtypes import FLOAT64
+from narrowcast.dtypes import FLOAT32, FLOAT64
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.operand import Operand
+from narrowcast.elementwise.tally import Tally
 from narrowcast.elementwise.transfer import Extras, transfer
 from narrowcast.files.arrays import Spec
 from narrowcast.files.drafts import Slot
@@ -40,33 +41,45 @@ class CastStep(ValueStep):
 
     def _cast_chunk(self, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
         is_computed = bool(self.cast.extras.bias or self.cast.extras.scale)
-        source, zero_rows = self.read(chunk, scratch)
+        source, outcome = self.read(chunk, scratch)
         with (
             about(self.subject),
             rules.in_terms_of_options(self.cast.dtype, is_computed=is_computed),
             slot.filling(chunk, scratch) as target,
         ):
-            return Outcome(self.cast.run(source, target, chunk, is_fresh=True), zero_rows)
+            return outcome + Outcome(self.cast.run(source, target, chunk, is_fresh=True))
 
-    def check(self, outcome: Outcome, driver: Driver) -> None:
-        if self.allows_underflow or not rules.loses_most(outcome.tally):
-            return
-        measuring = self.pass_of(self._largest, FLOAT64.bits)
-        (largest,) = driver.run("Finding a scale that would serve", [measuring], max)
-        dtype = self.cast.dtype
-        # Nearly all of a narrow type's range, but for a wide float any size near 1 will do.
-        room = 1 if dtype.is_float and dtype.bits > 8 else dtype.max * 0.99
+    def way_out_of_underflow(self, driver: Driver) -> str:
+        label, dtype = "Finding a scale that would serve", self.cast.dtype
+        (largest,) = driver.run(label, [self.pass_of(self._largest, FLOAT64.bits)], max)
+        # Nearly all of the type's range, but for a wide float a size near 1 may do.
+        rooms = (1, dtype.max * 0.99) if dtype.is_float and dtype.bits > 8 else (dtype.max * 0.99,)
+        for scale in (float(f"{room / largest:.3g}") for room in rooms if largest):
+            if 0 < scale <= self._largest_scale:
+                trial = self.pass_of(functools.partial(self._try_scale, scale), FLOAT64.bits)
+                (tally,) = driver.run(label, [trial])
+                if tally and not rules.loses_most(tally):
+                    return f"Give --scale {scale:.3g}, or use quantize, which stores scales"
         way_out = f"Use quantize (--to {dtype} --block 32), which stores scales"
-        if largest and np.isfinite(room / largest):
-            way_out = f"Give --scale {room / largest:.3g}, or use quantize, which stores scales"
-        with about(self.subject):
-            raise rules.underflow_error(outcome.tally, dtype, way_out)
+        return way_out if dtype.bits <= 8 else "Use a wider type"
+
+    @property
+    def _largest_scale(self) -> float:
+        """That of the type in which `cast` multiplies."""
+        types = self.tensor.real_dtype, self.cast.dtype
+        return FLOAT32.max if all(map(FLOAT32.holds, types)) else FLOAT64.max
 
     def _largest(self, chunk: Chunk, scratch: Scratch) -> float:
         """The largest finite magnitude, after the bias."""
-        source, _ = self.read(chunk, scratch)
-        values: Operand = scratch.operand(FLOAT64, chunk.shape)
-        bias = self.cast.extras.bias
-        transfer(source, values, extras=Extras(bias if bias and not bias.shape else None))
-        magnitudes = np.abs(values.to_numpy())
+        magnitudes = np.abs(self._biased(chunk, scratch).to_numpy())
         return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
+
+    def _try_scale(self, scale: float, chunk: Chunk, scratch: Scratch) -> Tally:
+        trial = Cast(self.cast.dtype, scale=scale, overflow="saturate", nan=1, is_counted=True)
+        return trial.run(self._biased(chunk, scratch), scratch.operand(trial.dtype, chunk.shape))
+
+    def _biased(self, chunk: Chunk, scratch: Scratch) -> Operand:
+        values, bias = scratch.operand(FLOAT64, chunk.shape), self.cast.extras.bias
+        extras = Extras(bias if bias and not bias.shape else None)
+        transfer(self.read(chunk, scratch)[0], values, extras=extras)
+        return values

@@ -29,7 +29,7 @@ class Pair(NamedTuple):
     def pass_of(self, work: Callable[[Operand, Operand, Chunk], Result]) -> Pass[Result]:
         bits, block = (side.dtype.bits for side in self), self.actual.block or self.expected.block
         chunks = Chunks.of(self.actual.shape, *bits, block=block)
-        seams = self.actual.codes.seams or self.expected.codes.seams
+        seams = min((side.codes.seams for side in self), key=len)
         return Pass(functools.partial(self._read_for, work), chunks, seams)
 
     def _read_for(

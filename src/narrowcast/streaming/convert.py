@@ -103,7 +103,7 @@ def save_source(source: Source, conversion: Conversion, run: Run) -> Summary:
 
 def _steps(source: Source, conversion: Conversion, dtype: DType | None) -> dict[str, Step]:
     is_dequantizing = any(tensor.originals for tensor in source.picked.values())
-    has_reals = any(each.dtype.is_float or each.scaling for each in source.picked.values())
+    has_reals = any(each.is_real for each in source.picked.values())
     steps: dict[str, Step] = {}
     for name, tensor in source.tensors.items():
         # Ids and masks beside weights stay, as does what a quantized model needed in float32.
@@ -185,7 +185,7 @@ def _convert_model(
     )
     notes = model.other_files()[1]
     if quantization_of(model.config) and not quantization_of(config):
-        notes.append("Removed quantization_config from config.json.")
+        notes.append("Removed the quantization settings from config.json.")
     opener = functools.partial(writing_model, path, model, config=config, overwrite=run.overwrite)
     return run.into(opener, path, source.noting(*notes), steps, "Converting")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from narrowcast.elementwise.chunk import Chunk
+from narrowcast.files.arrays import EVERYWHERE
 from narrowcast.files.chunks import Chunks
 from narrowcast.files.parallel import ordered_map
 from narrowcast.files.progress import Meter, Progress
@@ -32,7 +33,7 @@ class Pass(Generic[Result]):
 
     work: Callable[[Chunk, Scratch], Result]
     chunks: Chunks
-    seams: Sequence[int] | None = None
+    seams: Sequence[int] = EVERYWHERE
     """Those of the array that is read: where a thread had best take over from another."""
     writes: Sequence[Path] = ()
 
@@ -113,10 +114,10 @@ def work_through(
 
 
 def _divide(each: Pass[Result], least: int) -> Iterator[range]:
-    """Runs of at least `least` chunks, which start at seams if there are any."""
+    """Runs of at least `least` chunks, which start at seams."""
     count, first = len(each.chunks), 0
     starts: Iterable[int] = range(count)
-    if each.seams is not None and count > 1:
+    if each.seams != EVERYWHERE and count > 1:
         starts, least = map(each.chunks.first_from, each.seams), max(least, _CHUNKS_BETWEEN_SEAMS)
     for start in starts:
         if first + least <= start < count:

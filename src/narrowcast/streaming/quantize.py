@@ -40,7 +40,8 @@ class Base(NamedTuple):
 
     tensor: Tensor | None = None
     recipe: str | None = None
-    is_normalized: bool = False
+    is_normalized: bool | None = None
+    """None if no file says."""
     is_vector_file: bool = False
 
 
@@ -77,9 +78,8 @@ def _is_taken(source: Source, name: str, reading: ReadOptions) -> bool:
     if name not in source.picked:
         return False
     tensor = source.picked[name]
-    is_real = tensor.dtype.is_float or tensor.scaling is not None
     is_named = len(source.tensors) == 1 or name in reading.names or name in reading.include
-    return is_named or (is_real and (len(tensor.shape) > 1 or bool(reading.include)))
+    return is_named or (tensor.is_real if reading.include else tensor.is_worth_quantizing)
 
 
 def _step(source: Source, name: str, target: Path, quantization: Quantization, base: Base) -> Step:
@@ -87,7 +87,12 @@ def _step(source: Source, name: str, target: Path, quantization: Quantization, b
     to = file.dtype if quantization.to is None and base.tensor is None else quantization.to
     if to is None and base.tensor is None:
         raise Error(f"--to must give a type, such as int8, or a recipe: {', '.join(RECIPES)}.")
-    is_normalized = quantization.normalize or base.is_normalized
+    if quantization.normalize and base.is_normalized is False:
+        raise Error(
+            f"--like repeats what was done to {quantization.like}, which was not normalized. "
+            "Leave --normalize out, or first normalize these rows with convert."
+        )
+    is_normalized = quantization.normalize or bool(base.is_normalized)
     real = normalized_dtype(tensor) if is_normalized else tensor.real_dtype
     quantizer = make_quantizer(
         tensor.shape, real, to, like=base.tensor, **quantization.options, is_counted=True

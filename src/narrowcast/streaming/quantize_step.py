@@ -24,7 +24,6 @@ from narrowcast.files.scratch import Scratch
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot
 from narrowcast.quantization import Quantizer
-from narrowcast.streaming import rules
 from narrowcast.streaming.driver import Driver, Pass
 from narrowcast.streaming.steps import Outcome, ValueStep, copy_pass
 from narrowcast.streaming.summary import Action
@@ -75,18 +74,14 @@ class QuantizeStep(ValueStep):
             passes.append(copy_pass(MemoryArray(part.shape, part.dtype, part), place))
         return passes
 
-    def check(self, outcome: Outcome, driver: Driver) -> None:
-        if self.allows_underflow or not rules.loses_most(outcome.tally):
-            return
-        way_out = (
+    def way_out_of_underflow(self, driver: Driver) -> str:
+        if self.quantizer.recipe.method == "given":
+            return "Give a smaller scale, or take the scales from this data"
+        if all(self._block):
+            return "Use a smaller block or a wider type"
+        return (
             "Give fewer values a scale, as with --block 32, or clip outliers with --percentile 99.9"
         )
-        if self.quantizer.recipe.method == "given":
-            way_out = "Give a smaller scale, or take the scales from this data"
-        elif all(self._block):
-            way_out = "Use a smaller block or a wider type"
-        with about(self.subject):
-            raise rules.underflow_error(outcome.tally, self.quantizer.recipe.codes, way_out)
 
     @property
     def _block(self) -> Block:
@@ -121,7 +116,7 @@ class QuantizeStep(ValueStep):
             return self.quantizer.measure(source, chunk)
 
     def _encode(self, slot: TensorSlot, chunk: Chunk, scratch: Scratch) -> Outcome:
-        source, zero_rows = self.read(chunk, scratch)
+        source, outcome = self.read(chunk, scratch)
         with about(self.subject), slot.codes.filling(chunk, scratch) as codes:
             target = self.quantizer.attach(codes, chunk)
             tally = self.quantizer.encode(source, target, chunk)
@@ -134,4 +129,4 @@ class QuantizeStep(ValueStep):
                         scales_under(chunk, self._block, place.spec.shape), scratch
                     ) as stored:
                         transfer(part, stored, is_fresh=True)
-        return Outcome(tally, zero_rows, noise)
+        return outcome + Outcome(tally, noise=noise)

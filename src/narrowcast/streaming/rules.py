@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from narrowcast.dtypes import DType
 from narrowcast.elementwise.tally import RefusedValueError, Tally
+from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
+from narrowcast.files.tensors import StoredTensor
 
 
 def loses_most(tally: Tally) -> bool:
@@ -18,6 +20,21 @@ def underflow_error(tally: Tally, dtype: DType, way_out: str) -> Error:
         f"{tally.flushed:,} of its {tally.nonzero:,} nonzero values would become zero in {dtype}.\n"
         f"{way_out}, or accept the loss with --allow-underflow."
     )
+
+
+def search_note(tensor: StoredTensor) -> str | None:
+    """What a search index would get wrong in codes that are carried over as they are."""
+    if tensor.scaling is None:
+        return None
+    if (count := tensor.scaling.scale.size) > 1:
+        return (
+            f"The codes have {count:,} scales, which a search index never reads, so it would find "
+            "the wrong neighbors. To search them, use quantize, with one scale."
+        )
+    point = tensor.scaling.zero_point
+    if point and real_values(point.load()).any():
+        return "The codes have a zero point, so a search index can search them only by L2 distance."
+    return None
 
 
 @contextlib.contextmanager

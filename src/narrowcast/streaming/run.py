@@ -12,6 +12,7 @@ from narrowcast.files.messages import listed
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot, output_name, writing
+from narrowcast.streaming import rules
 from narrowcast.streaming.driver import Driver
 from narrowcast.streaming.steps import Outcome, Step
 from narrowcast.streaming.summary import Summary, TensorSummary
@@ -31,6 +32,11 @@ class Run:
         if output_name(path).format.is_table:
             flat = (step.tensor for step in steps.values() if len(step.tensor.shape) > 2)
             source = source.noting(*(f"Each row of {each} is written flat." for each in flat))
+        if not output_name(path).format.has_room_for_scales:
+            copies = (step for step in steps.values() if step.action == "copied")
+            source = source.noting(
+                *filter(None, (rules.search_note(each.tensor) for each in copies))
+            )
         opener = functools.partial(
             writing,
             path,

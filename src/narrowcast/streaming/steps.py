@@ -20,6 +20,7 @@ from narrowcast.files.scratch import Scratch
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot
+from narrowcast.streaming import rules
 from narrowcast.streaming.driver import Driver, Pass, Result
 from narrowcast.streaming.summary import Action
 
@@ -35,11 +36,14 @@ class Outcome(NamedTuple):
     tally: Tally = _NO_TALLY
     zero_rows: int = 0
     noise: Noise | None = None
+    flushed_in_reading: int = 0
+    """Those of the flushed that `--from` made zero, before any step saw them."""
 
     def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
         noises = [each for each in (self.noise, other.noise) if each is not None]
         noise = sum(noises[1:], noises[0]) if noises else None
-        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise)
+        flushed = self.flushed_in_reading + other.flushed_in_reading
+        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise, flushed)
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -123,15 +127,30 @@ class ValueStep(Step):
     is_normalized: bool
     allows_underflow: bool
 
-    def read(self, chunk: Chunk, scratch: Scratch) -> tuple[Operand, int]:
-        """A chunk's values, and the count of zero rows if they were normalized."""
+    def read(self, chunk: Chunk, scratch: Scratch) -> tuple[Operand, Outcome]:
+        """A chunk's values, and what reading and normalizing did to them."""
+        scratch.flushed, zero_rows = 0, 0
         with about(self.subject):
             values = self.tensor.read(chunk, scratch)
-            if not self.is_normalized:
-                return values, 0
-            from narrowcast.streaming.normalize import normalize
+            if self.is_normalized:
+                from narrowcast.streaming.normalize import normalize
 
-            return normalize(values, self.tensor, chunk, scratch)
+                values, zero_rows = normalize(values, self.tensor, chunk, scratch)
+        tally = Tally(flushed=scratch.flushed, nonzero=scratch.flushed)
+        return values, Outcome(tally, zero_rows, flushed_in_reading=tally.flushed)
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:
+        if self.allows_underflow or not rules.loses_most(outcome.tally):
+            return
+        if 2 * outcome.flushed_in_reading > outcome.tally.flushed:
+            dtype, way_out = self.tensor.dtype, "Leave --from out, or give it a wider type"
+        else:
+            dtype, way_out = self.spec.codes.dtype, self.way_out_of_underflow(driver)
+        with about(self.subject):
+            raise rules.underflow_error(outcome.tally, dtype, way_out)
+
+    @abc.abstractmethod
+    def way_out_of_underflow(self, driver: Driver) -> str: ...
 
     def pass_of(
         self,

@@ -78,3 +78,11 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(nc.Error, match=r"pip install 'narrowcast\[hdf5\]'"):
         nc.save(tmp_path / "a.h5", VALUES)
+
+
+def test_attributes_that_are_not_kept_are_named(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=VALUES).attrs["unit"] = "mm"
+        file.attrs.update(dimension=12, distance="angular")
+    summary = nc.convert(tmp_path / "a.h5", tmp_path / "b.h5")
+    assert "the attributes 'x/unit', 'dimension':" in str(summary)

@@ -63,3 +63,38 @@ def test_shards_are_joined_column_by_column(tmp_path):
     nc.convert(tmp_path / "*.parquet", tmp_path / "base.fbin")
     assert (tmp_path / "base.fbin").read_bytes() == bin_bytes(VALUES)
     assert_same(nc.load(tmp_path / "*.parquet", "id"), np.arange(300))
+
+
+@pytest.mark.parametrize("other", [{"vec": list(VALUES)}, {"emb": ["[1, 2]"]}])
+@pytest.mark.parametrize("name", [None, "emb"])
+def test_shards_with_other_columns_are_refused(tmp_path, other, name):
+    pq.write_table(pa.table({"emb": list(VALUES)}), tmp_path / "1.parquet")
+    pq.write_table(pa.table(other), tmp_path / "2.parquet")
+    with pytest.raises(nc.Error, match=r"'emb', but .*2.parquet has"):
+        nc.load(tmp_path, name)
+
+
+@pytest.mark.parametrize("kind", [pa.null(), pa.list_(pa.float32())])
+def test_an_empty_shard_is_passed_over(tmp_path, kind):
+    pq.write_table(pa.table({"emb": pa.array([], kind)}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"emb": list(VALUES)}), tmp_path / "2.parquet")
+    nc.convert(tmp_path / "*.parquet", tmp_path / "a.fbin")
+    assert (tmp_path / "a.fbin").read_bytes() == bin_bytes(VALUES)
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (300, 3, 4)])
+def test_a_column_of_tensors_is_the_vectors(tmp_path, shape):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(VALUES.reshape(shape))
+    pq.write_table(pa.table({"id": range(300), "emb": tensors}), tmp_path / "a.parquet")
+    with pytest.warns(UserWarning, match="Left behind 'id'"):
+        assert_same(nc.load(tmp_path / "a.parquet"), VALUES.reshape(shape))
+
+
+def test_ids_are_not_taken_for_vectors_that_cannot_be_read(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"id": [7, 8], "emb": ["[1, 2]", "[3, 4]"]}), path)
+    with pytest.raises(nc.Error, match=r"(?s)only 'id' can be read.*--name.*'emb'"):
+        nc.convert(path, tmp_path / "a.fbin")
+    with pytest.warns(UserWarning, match="'emb'"):
+        assert list(nc.load_all(path)) == ["id"]
+    assert nc.load(path, "id").tolist() == [7, 8]

@@ -48,7 +48,7 @@ def test_a_file_as_people_save_it_gives_the_clean_array(tmp_path, text):
         (b"Ma\xdfe 2024;;\n;;\na;b;c\n1,5;-2;0,003\n4;5,25;6\n", "2 lines of text"),
         (b"sep=;\n1.5;-2;0.003\n4;5.25;6\n", "'sep=;'"),
         (b"# 2 rows\n1.5 -2 0.003\n4 5.25 6\n", "'# 2 rows'"),
-        (b"1.5,-2,0.003\n,,\n4,5.25,6\n,,\n", "2 lines of only delimiters"),
+        (b"1.5,-2,0.003\n4,5.25,6\n,,\n,,\n", "2 lines of only delimiters"),
     ],
 )
 def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
@@ -75,6 +75,13 @@ def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
             {"columns": "1:"},
             [[1, 2], [3, 4]],
         ),
+        ("a,b\n,\n3,4\n", "(?s)line 2 is a row of empty.*--header", {"header": 2}, [[3, 4]]),
+        (
+            "text,x,y\nhello; you,1,2\n",
+            "delimiter is not ';', give --delimiter",
+            {"delimiter": ",", "header": 1, "columns": "1:"},
+            [[1, 2]],
+        ),
         ("1,2,3\n4,5", "(?s)line 2 has 2 values.*has 3.*--salvage", {"rows": ":1"}, [[1, 2, 3]]),
         ("9007199254740993,0.5\n", "float64 would round", {"columns": ":1"}, [[2**53 + 1]]),
     ],
@@ -93,6 +100,10 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
     [
         (b"1,2\r\n" * 999 + b"3,x\r\n", "line 1,000 has 'x' in column 1"),
         (b"1,2,3\n4,,6\n", "line 2 has nothing in column 1"),
+        (b",\n1,2\n", "line 1 is a row of empty cells"),
+        (b's\n1.5\n""\n2.5\n', "line 3 is a row of empty cells"),
+        (b"1\t2\n\t\n3\t4\n", "line 2 is a row of empty cells"),
+        (b"1,2\n" * 300 + b",\n" + b"\n" * 2000 + b"3,4\n", "line 301 is a row of empty cells"),
         (b"#DIV/0!,2\n3,4\n", "line 1 has '#DIV/0!'"),
         (b"1,2\n#N/A,4\n", "line 2 has '#N/A'"),
         (b"n/a\n3\n", "line 1 has 'n/a'"),
@@ -110,6 +121,28 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
 def test_what_is_not_numbers_is_refused_with_its_place(tmp_path, data, message):
     with pytest.raises(nc.Error, match=message):
         nc.load(written(tmp_path / "a.csv", data))
+
+
+@pytest.mark.parametrize("word", ["#", "#ff0000", '"'])
+@pytest.mark.parametrize("others", ["the", None], ids=["among words", "alone"])
+@pytest.mark.parametrize("mark", [" ", "\t"])
+def test_any_word_may_label_a_row(tmp_path, word, others, mark):
+    text = f"{word} 0.5 0.6\n{others or word} 1 2\n{word} 3 4\n".replace(" ", mark)
+    loaded = nc.load(written(tmp_path / "a.txt", text), columns="1:")
+    assert loaded.tolist() == [[0.5, 0.6], [1, 2], [3, 4]]
+
+
+def test_a_labelled_first_row_of_empty_cells_is_no_header(tmp_path):
+    with pytest.raises(nc.Error, match="line 2 is a row of empty cells"):
+        nc.load(written(tmp_path / "a.csv", "id,a,b\nx,,\ny,1,2\n"), columns="1:")
+
+
+def test_what_a_given_type_flushes_to_zero_falls_under_the_file_rules(tmp_path):
+    paths = written(tmp_path / "a.csv", "1e-9,2e-9\n3e-9,1\n"), tmp_path / "a.fbin"
+    with pytest.raises(nc.Error, match=r"(?s)3 of its 4 .* zero in float16.*Leave --from out"):
+        nc.convert(*paths, from_="f16")
+    assert nc.convert(*paths, from_="f16", allow_underflow=True).flushed == 3
+    assert nc.convert(*paths, from_="f16", rows="1:", overwrite=True).flushed == 1
 
 
 def test_an_empty_last_column_that_has_a_name_is_reported(tmp_path):

@@ -37,6 +37,7 @@ class Format:
     holds: Callable[[DType], bool] = lambda dtype: True
     has_names: bool = False
     has_room_for_scales: bool = False
+    has_metadata: bool = False
     # It knows no shape but rows and columns.
     is_table: bool = False
     # The file itself names no type, so `--from` does.
@@ -93,8 +94,14 @@ IDX_TYPES = {8: "uint8", 9: "int8", 11: "int16", 12: "int32", 13: "float32", 14:
 GROUND_TRUTH = ("neighbors", "distances")
 
 DISKANN = Format("DiskANN", "diskann", _BIN_TYPES, is_table=True, takes_type=True)
+TEXT = Format("text", "text", _TEXT_SUFFIXES, is_table=True, takes_type=True, is_exported=True)
 SAFETENSORS = Format(
-    "safetensors", "safetensors", {".safetensors": None}, has_names=True, has_room_for_scales=True
+    "safetensors",
+    "safetensors",
+    {".safetensors": None},
+    has_names=True,
+    has_room_for_scales=True,
+    has_metadata=True,
 )
 FORMATS = (
     DISKANN,
@@ -109,7 +116,9 @@ FORMATS = (
     SAFETENSORS,
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
     Format("NumPy archive", "npz", {".npz": None}, _in_numpy, has_names=True, is_exported=True),
-    Format("HDF5", "hdf5", {".hdf5": None, ".h5": None}, _in_numpy, has_names=True),
+    Format(
+        "HDF5", "hdf5", {".hdf5": None, ".h5": None}, _in_numpy, has_names=True, has_metadata=True
+    ),
     Format(
         "Parquet",
         "parquet",
@@ -119,7 +128,7 @@ FORMATS = (
         has_names=True,
         is_exported=True,
     ),
-    Format("text", "text", _TEXT_SUFFIXES, is_table=True, takes_type=True, is_exported=True),
+    TEXT,
     Format("IDX", "idx", {".idx": None, "-ubyte": None}, lambda t: t.name in IDX_TYPES.values()),
     Format("raw", "raw", {".raw": None}, takes_type=True),
     Format(
@@ -128,6 +137,7 @@ FORMATS = (
         {".h": None},
         has_names=True,
         has_room_for_scales=True,
+        has_metadata=True,
         is_exported=True,
     ),
 )

@@ -25,7 +25,7 @@ from narrowcast.files.arrays import (
 from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.inputs import Input
-from narrowcast.files.messages import import_extra, listed
+from narrowcast.files.messages import Unread, import_extra, listed
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.scratch import Bytes, Scratch
 from narrowcast.layout import Shape
@@ -52,7 +52,7 @@ class LibraryArray(StoredArray):
 
     @property
     def seams(self) -> Sequence[int]:
-        return ()
+        return (0,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class TiledArray(LibraryArray):
 
     @property
     def seams(self) -> range:
-        return range(0, self.size, self.tile[0] * self.matrix[1])
+        return range(0, self.size or 1, self.tile[0] * self.matrix[1])
 
     def _band(self, dataset: Any, top: int) -> NDArray[Any]:
         band = np.empty((self.tile[0], *self.shape[1:]), self.dtype.storage)
@@ -104,7 +104,7 @@ class TiledArray(LibraryArray):
 
 def read(file: Input, options: ReadOptions) -> Contents:
     h5py = import_extra("h5py", "hdf5")
-    arrays, left_out = {}, []
+    arrays, left_out, attributes = {}, [], []
     with _library_faults(file), _open(file) as root:
         for name, link in _links(root):
             item = None if isinstance(link, h5py.ExternalLink) else root.get(name)
@@ -112,9 +112,15 @@ def read(file: Input, options: ReadOptions) -> Contents:
                 arrays[name] = _stored_array(file, name, item)
             elif not isinstance(item, h5py.Group):
                 left_out.append(name)
+            if item is not None and name in (options.names or [name]):
+                attributes += [f"{name}/{key}" for key in item.attrs]
         metadata = {key: value for key, value in root.attrs.items() if isinstance(value, str)}
+        attributes += [key for key in root.attrs if key not in metadata]
     note = f"Left out {listed(left_out)} of {file.path}: not numbers, or kept in another file."
-    return Contents(arrays, metadata, [note] if left_out else [])
+    notes: list[str] = [Unread(note)] if left_out else []
+    if attributes:
+        notes.append(f"Left out the attributes {listed(attributes)}: only the root's text is kept.")
+    return Contents(arrays, metadata, notes)
 
 
 def _links(root: Any) -> list[tuple[str, Any]]:

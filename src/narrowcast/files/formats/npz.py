@@ -18,7 +18,7 @@ from narrowcast.files.arrays import Contents, DenseArray, Spec, StoredArray
 from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis, npy
 from narrowcast.files.inputs import Input, Unpacked
-from narrowcast.files.messages import about
+from narrowcast.files.messages import Unread, about
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.scratch import Bytes, Scratch
 
@@ -73,7 +73,7 @@ class CompressedMember(StoredArray):
 
     @property
     def seams(self) -> Sequence[int]:
-        return ()
+        return (0,)
 
     def __reduce__(self) -> NoReturn:
         raise Error("A compressed .npz cannot be read in parts. Convert it on one machine.")
@@ -95,7 +95,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
             with about(f"{file.path}, {name!r}"):
                 arrays[name] = _read_member(file, archive, member, options)
         except npy.NotNumbersError as error:
-            notes.append(f"Left out {error}")
+            notes.append(Unread(f"Left out {error}"))
     return Contents(arrays, notes=notes)
 
 

@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,12 @@ import numpy as np
 from narrowcast.dtypes import DTYPES, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, Spec, StoredArray, checked_shape
+from narrowcast.files.arrays import Contents, NoRowsError, Spec, StoredArray, checked_shape
 from narrowcast.files.chunks import rows_of
 from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.inputs import Input
-from narrowcast.files.messages import import_extra, listed
+from narrowcast.files.messages import Unread, import_extra, listed
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.scratch import Bytes, Scratch
 
@@ -39,11 +40,13 @@ class Column(StoredArray):
 
     @property
     def seams(self) -> tuple[int, ...]:
-        return self.group_starts
+        return self.group_starts or (0,)
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         with _library_faults(self.file):
-            scratch.keep(self, lambda: _Cursor(self)).read_into(chunk.position, out)
+            # The footer tells of every column, so they share one reading of it.
+            table = scratch.keep(self.file, lambda: _open(self.file))
+            scratch.keep(self, lambda: _Cursor(self, table)).read_into(chunk.position, out)
 
     def batches(self, table: Any, first_group: int) -> Iterator[Bytes]:
         """The values from a row group to the end of the file."""
@@ -51,7 +54,7 @@ class Column(StoredArray):
         rows = max(_BATCH_BYTES // self.dtype.nbytes(self.columns), 1)
         for group in range(first_group, len(self.group_starts)):
             for batch in table.iter_batches(rows, [group], [self.name], use_threads=False):
-                yield self._values(batch.column(self.name), row)
+                yield self._values(_stored(batch, self.name), row)
                 row += len(batch)
 
     def _values(self, array: Any, first_row: int) -> Bytes:
@@ -73,8 +76,8 @@ class Column(StoredArray):
 
 
 class _Cursor:
-    def __init__(self, column: Column) -> None:
-        self._column, self._table = column, _open(column.file)
+    def __init__(self, column: Column, table: Any) -> None:
+        self._column, self._table = column, table
         self._go_to(0)
 
     def _go_to(self, group: int) -> None:
@@ -107,33 +110,49 @@ def read(file: Input, options: ReadOptions) -> Contents:
         *starts, rows = itertools.accumulate((group.num_rows for group in groups), initial=0)
         if rows != table.metadata.num_rows or [*starts, rows] != sorted([*starts, rows]):
             raise Error("its row groups do not add up to its count of rows, so it is damaged.")
-        arrays = {}
-        for field in fields:
-            dtype = _number_type(field.type.value_type if _is_list(field.type) else field.type)
-            if dtype:
-                columns = _row_length(file, table, field) if _is_list(field.type) else 1
-                shape = checked_shape((rows, columns) if _is_list(field.type) else (rows,))
-                seams = tuple(start * columns for start in starts)
-                arrays[field.name] = Column(shape, dtype, file, field.name, columns, seams)
-    names = [field.name for field in fields]
-    if len(set(names)) < len(names):
-        raise Error(f"each column needs a name of its own, but they are {listed(names)}.")
-    vectors = [name for name, array in arrays.items() if len(array.shape) == 2]
+        found = {field.name: _column(file, table, field, starts, rows) for field in fields}
+    if len(found) < len(fields):
+        names = listed(field.name for field in fields)
+        raise Error(f"each column needs a name of its own, but they are {names}.")
+    arrays = {name: column for name, column in found.items() if column}
+    if not rows and not arrays:
+        raise NoRowsError("it has no rows, and no column of numbers.")
+    vectors = [name for name, array in arrays.items() if len(array.shape) > 1]
     left_out = [
-        name for name in names if name not in arrays or name not in (options.names or names)
+        name for name in found if name not in arrays or name not in (options.names or found)
     ]
-    notes = [f"Left behind the columns {listed(left_out)}."] if left_out else []
+    notes = [Unread(f"Left behind the columns {listed(left_out)}.")] if left_out else []
     return Contents(arrays, notes=notes, default=vectors[0] if len(vectors) == 1 else None)
 
 
-def _row_length(file: Input, table: Any, field: Any) -> int:
-    if hasattr(field.type, "list_size"):
-        return int(field.type.list_size)
-    first = next(table.iter_batches(1, columns=[field.name], use_threads=False), None)
+def _column(file: Input, table: Any, field: Any, starts: list[int], rows: int) -> Column | None:
+    """None if it is not numbers. An extension type, such as a tensor, counts as its lists."""
+    kind, order = field.type, list(getattr(field.type, "permutation", None) or ())
+    if _is_list(getattr(kind, "storage_type", None)) and order == sorted(order):
+        kind = kind.storage_type
+    dtype = _number_type(kind.value_type if _is_list(kind) else kind)
+    if dtype is None:
+        return None
+    row = []
+    if _is_list(kind):
+        row = getattr(field.type, "shape", None) or [_row_length(table, field.name, kind)]
+    shape, columns = checked_shape((rows, *row)), math.prod(row)
+    return Column(shape, dtype, file, field.name, columns, tuple(at * columns for at in starts))
+
+
+def _row_length(table: Any, name: str, kind: Any) -> int:
+    if hasattr(kind, "list_size"):
+        return int(kind.list_size)
+    first = next(table.iter_batches(1, columns=[name], use_threads=False), None)
     if first is None:
         return 0
     # A null or empty first row is refused, by its number, when the column is read.
-    return len(first.column(field.name)[0].as_py() or [None])
+    return len(_stored(first, name)[0].as_py() or [None])
+
+
+def _stored(batch: Any, name: str) -> Any:
+    array = batch.column(name)
+    return getattr(array, "storage", array)
 
 
 def _is_list(kind: Any) -> bool:

@@ -14,6 +14,7 @@ from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.form import Form
 from narrowcast.elementwise.transfer import copy
 from narrowcast.errors import Error
+from narrowcast.files.arrays import EVERYWHERE
 from narrowcast.files.chunks import Chunks
 from narrowcast.files.messages import about
 from narrowcast.files.scratch import Scratch
@@ -31,6 +32,8 @@ MOST_SCANNED = 1 << 29
 
 # More runs follow a sorted file better, and each is a seek. After a seam, each is a fresh decoding.
 _MOST_RUNS, _MOST_SEAMS, _SHORTEST_RUN = 64, 8, 1 << 13
+# A tensor with few seams is decoded from end to end, if it is at most this many times its sample.
+_MOST_DECODED = 8
 # A run cuts no block of any candidate.
 _LARGEST_BLOCK = 128
 
@@ -62,8 +65,10 @@ def worth_surveying(source: Source) -> dict[str, StoredTensor]:
     tensors = {name: each for name, each in source.picked.items() if each.codes.size}
     if (usual := usual_array(source)) in tensors:
         return {usual: tensors[usual]}
-    reals = {name: each for name, each in tensors.items() if each.dtype.is_float or each.scaling}
-    chosen = {name: each for name, each in reals.items() if len(each.shape) > 1} or reals or tensors
+    reals = {name: each for name, each in tensors.items() if each.is_real}
+    chosen = (
+        {name: each for name, each in reals.items() if each.is_worth_quantizing} or reals or tensors
+    )
     if not chosen:
         raise Error(f"{source.path} holds no values to survey.")
     return chosen
@@ -102,7 +107,7 @@ def with_ends(
     """One scale hangs on the one largest value, which a sample misses. Find it if that is quick."""
     partial = {each.name: tensors[each.name] for each in samples if each.values.size < each.size}
     is_quick = sum(each.codes.size for each in partial.values()) <= MOST_SCANNED
-    is_quick &= all(each.codes.seams is None for each in partial.values())
+    is_quick &= all(each.codes.seams == EVERYWHERE for each in partial.values())
     found = statistics(partial, driver) if is_quick else {}
     ends = {name: (each.min or 0, each.max or 0) for name, each in found.items()}
     whole = (each for each in samples if each.name not in partial)
@@ -138,7 +143,9 @@ def _choose_runs(tensor: StoredTensor, most_values: int, chance: random.Random) 
     block = (*[None] * (len(tensor.shape) - 1), _LARGEST_BLOCK)
     runs = Chunks.of(tensor.shape, tensor.dtype.bits, block=block, values=length)
     wanted = max(most_values // runs[0].size, 1)
-    if (seams := tensor.codes.seams) is None:
+    seams = tensor.codes.seams
+    is_short = tensor.codes.size <= _MOST_DECODED * most_values
+    if seams == EVERYWHERE or (len(seams) < _MOST_SEAMS and is_short):
         numbers = spread(len(runs), wanted, chance)
     else:
         firsts = [runs.first_from(seams[at]) for at in spread(len(seams), _MOST_SEAMS, chance)]

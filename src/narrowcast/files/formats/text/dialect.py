@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from narrowcast.errors import Error
+from narrowcast.files.arrays import NoRowsError
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.inputs import Input
 from narrowcast.files.messages import Loss, counted, listed
@@ -17,9 +18,15 @@ from narrowcast.files.options import ReadOptions, resolve_span
 
 MAX_LINE_BYTES = 16 << 20
 SPACES = " "
+# pandas writes a row of NaN so. Skipping one would move every later row up.
+EMPTY_ROW = (
+    "is a row of empty cells, with numbers after it.\n"
+    "Write nan in its cells or delete it, or if it comes before the data, skip it with --header N."
+)
 
 _SAMPLE_BYTES = 64 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
+_ANY_DELIMITER = re.compile(r'[\t;|, "]')
 _QUOTED = re.compile(r'"[^"]*"')
 # What stands where a number should is data too, so that its row is refused and not skipped.
 _STARTS_AS_NUMBER = re.compile(
@@ -42,18 +49,38 @@ class Dialect:
     columns: range = range(0)
     """The fields that are read."""
 
-    def split(self, line: str) -> list[str]:
-        """A line's fields. A delimiter at its end makes no field, and a comment has none."""
+    @property
+    def hint(self) -> str:
+        return f"If the delimiter is not {self.delimiter!r}, give --delimiter."
+
+    def split(self, line: str, wanted: slice) -> list[str]:
+        """A line's fields. A delimiter at its end makes no field, and a comment has none.
+
+        A line whose `#` is in a column that is not `wanted`, before numbers that are, is data.
+        """
+        fields = self._cells(line)
+        fields = fields[:-1] if fields and not fields[-1].strip() else fields
         if _COMMENT.match(line):
-            return []
-        if '"' in line:
-            try:
-                fields = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
-            except csv.Error:
-                return [line]
-        else:
-            fields = line.split(None if self.delimiter == SPACES else self.delimiter)
-        return fields[:-1] if fields and not fields[-1].strip() else fields
+            chosen = fields[wanted]
+            is_label = bool(chosen) and range(len(fields))[wanted].start > 0
+            return fields if is_label and all(map(_STARTS_AS_NUMBER.match, chosen)) else []
+        return fields
+
+    def is_empty_row(self, line: str, wanted: slice) -> bool:
+        """Whether it has cells, unlike a blank line or a comment, and nothing in those `wanted`."""
+        cells = self._cells(line)
+        is_blank = len(cells) < 2 and not line.strip()
+        return not (is_blank or _COMMENT.match(line) or _has_text(cells[wanted] or cells))
+
+    def _cells(self, line: str) -> list[str]:
+        # Between spaces or tabs a lone quote is a word, as in GloVe's files.
+        quotes = line.count('"')
+        if not quotes or (quotes % 2 and self.delimiter.isspace()):
+            return line.split(None if self.delimiter == SPACES else self.delimiter)
+        try:
+            return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+        except csv.Error:
+            return [line]
 
 
 def decode(text: bytes | memoryview) -> str:
@@ -79,18 +106,20 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     stop = end_of_line(file, end_of_line(file, start + _SAMPLE_BYTES))
     sample = file.peek(start, stop - start).splitlines(keepends=True)
     lines = [decode(line).rstrip("\r\n") for line in sample]
-    dialect = Dialect(_delimiter(lines, options.decimal))
-    rows = [dialect.split(line) for line in lines]
+    dialect = Dialect(options.delimiter or _delimiter(lines, options.decimal))
     wanted = options.columns or slice(None)
+    rows = [dialect.split(line, wanted) for line in lines]
     is_data = _has_number if options.header is None else _has_text
     first = next((at for at, row in enumerate(rows) if is_data(row[wanted] or row)), None)
     if first is None:
-        found = listed((line[:60] for line in lines if line.strip()), 1) or "nothing"
-        raise Error(
-            f"it must hold rows of numbers, but starts with {found}. "
-            f"{diagnosis.signature_hint(file)}"
-        )
-    columns = resolve_span("--columns", wanted, len(rows[first]))
+        raise _no_numbers(file, lines, dialect, is_whole=not file.peek(stop, 1))
+    _check_no_empty_row(lines[:first], dialect, options)
+    try:
+        columns = resolve_span("--columns", wanted, len(rows[first]))
+    except Error as error:
+        raise Error(f"{error} {dialect.hint}") from None
+    if not columns:
+        raise Error(f"--columns picks none of the {len(rows[first]):,} there are. {dialect.hint}")
     data = [row[wanted] for row in rows[first:] if _has_text(row)]
     if options.header is None:
         _check_not_column_numbers(data)
@@ -102,13 +131,32 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     return dialect, list(_left_out(lines[: first + 1], dialect))
 
 
+def _no_numbers(file: Input, lines: Sequence[str], dialect: Dialect, *, is_whole: bool) -> Error:
+    filled = [line for line in lines if line.strip()]
+    found = listed((line[:60] for line in filled), 1) or "nothing"
+    fault = f"it must hold rows of numbers, but starts with {found}."
+    if is_whole and len(filled) < 2 and not _has_number(_ANY_DELIMITER.split("".join(filled))):
+        return NoRowsError(fault)
+    return Error(f"{fault} {diagnosis.signature_hint(file) or dialect.hint}")
+
+
+def _check_no_empty_row(lines: Sequence[str], dialect: Dialect, options: ReadOptions) -> None:
+    """Of the `lines` before the first row, only those above the header may be empty rows."""
+    wanted = options.columns or slice(None)
+    for at, line in reversed(list(enumerate(lines))):
+        if dialect.is_empty_row(line, wanted):
+            raise Error(f"line {(options.header or 0) + at + 1:,} {EMPTY_ROW}")
+        if dialect.split(line, wanted):
+            return
+
+
 def _left_out(lines: Sequence[str], dialect: Dialect) -> Iterator[str]:
     """Notes on the lines before the first row, which is the last of `lines`."""
     skipped = [line for line in lines[:-1] if line.strip(f" \t{dialect.delimiter}")]
     if skipped:
         shown = listed((line[:60] for line in skipped), 2)
         yield Loss(f"Skipped {counted(len(skipped), 'line')} of text before the numbers: {shown}.")
-        names = dialect.split(skipped[-1])
+        names = dialect.split(skipped[-1], slice(None))
         if len(names) == dialect.fields + 1 and lines[-1].endswith(dialect.delimiter):
             yield Loss(f"The last column, {names[-1][:60]!r}, has no values and is left out.")
 
@@ -141,9 +189,9 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
         bare = _QUOTED.sub("", line.strip())
         return next((mark for mark in marks if mark in bare), SPACES)
 
-    rows = [line for line in lines if not _COMMENT.match(line)]
-    numeric = [line for line in rows if _has_number(re.split(r'[\t;|, "]', line))]
-    votes = collections.Counter(map(delimiter_of, reversed(numeric)))
+    numeric = [line for line in lines if _has_number(_ANY_DELIMITER.split(line))]
+    rows = [line for line in numeric if not _COMMENT.match(line)] or numeric
+    votes = collections.Counter(map(delimiter_of, reversed(rows)))
     return votes.most_common(1)[0][0] if votes else ","
 
 

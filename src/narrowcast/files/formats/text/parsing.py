@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.files.formats.text.dialect import Dialect, decode
+from narrowcast.files.formats.text.dialect import EMPTY_ROW, Dialect, decode
 from narrowcast.files.formats.text.scanner import scan
 from narrowcast.files.messages import counted
 from narrowcast.files.scratch import Bytes
@@ -37,8 +37,10 @@ class TooNarrowError(Exception):
 
 class Parsed(NamedTuple):
     values: NDArray[Any]
-    empty_rows: int = 0
-    """Lines of nothing but delimiters, or comments."""
+    skipped: int = 0
+    """Comments, and empty rows after the last row of numbers."""
+    first_empty: int | None = None
+    """The line at which those empty rows begin. No later piece may have numbers."""
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,22 @@ class Parser:
         return self._parse_lines(text.tobytes())
 
     def _parse_lines(self, text: bytes) -> Parsed:
-        dialect, columns = self.dialect, self.dialect.columns
-        rows, empty_rows = [], 0
-        for number, line in enumerate(text.splitlines()):
-            fields = dialect.split(decode(line))
+        dialect, wanted = self.dialect, slice(self.dialect.columns.start, self.dialect.columns.stop)
+        rows, skipped, first_empty = [], 0, None
+        for number, line in enumerate(map(decode, text.splitlines())):
+            fields = dialect.split(line, wanted)
             if not any(map(str.strip, fields)):
-                empty_rows += bool(line.strip())
+                skipped += bool(line.strip())
+                if first_empty is None and dialect.is_empty_row(line, wanted):
+                    first_empty = number
+            elif first_empty is not None:
+                raise BadLineError(first_empty, EMPTY_ROW)
             elif len(fields) != dialect.fields:
                 raise BadLineError(number, self._ragged(len(fields)))
             else:
-                rows.append(self._row(number, fields[columns.start : columns.stop], b"_" in line))
-        values = np.array(rows, self.dtype.storage).reshape(len(rows), len(columns))
-        return Parsed(values, empty_rows)
+                rows.append(self._row(number, fields[wanted], "_" in line))
+        values = np.array(rows, self.dtype.storage).reshape(len(rows), len(dialect.columns))
+        return Parsed(values, skipped, first_empty)
 
     def _row(self, line: int, fields: list[str], has_underscore: bool) -> NDArray[Any]:
         try:
@@ -116,14 +122,18 @@ class Parser:
     def _ragged(self, count: int) -> str:
         return (
             f"has {counted(count, 'value')}, but the first row has {self.dialect.fields:,}.\n"
-            "Skip lines before the data with --header N, or a last one that is cut with --salvage."
+            "Skip lines before the data with --header N, or a last one that is cut with --salvage. "
+            f"{self.dialect.hint}"
         )
 
     def _not_a_number(self, column: int, field: str) -> str:
         place = f"in column {column:,} (from 0)"
         if not field.strip():
             return f"has nothing {place}.\nWrite nan there, or use --columns A:B or --header N."
-        hint = "Leave out columns of text with --columns A:B, and lines of it with --header N."
+        hint = (
+            "Leave out columns of text with --columns A:B, and lines of it with --header N. "
+            f"{self.dialect.hint}"
+        )
         if _GROUPED.fullmatch(field) or re.fullmatch(r"[-+\d\s]*[.,][\d\s]*", field):
             hint = (
                 f"The decimal mark is taken to be '{self.dialect.decimal}'. Give --decimal, "
