@@ -22,6 +22,8 @@ from narrowcast.jit import F32
 from narrowcast.tensor import as_operand, as_target, new_array
 from narrowcast.tensor.inputs import check_broadcast
 
+_SMALLEST, _LARGEST = FLOAT32.smallest_subnormal, FLOAT32.max
+
 
 class Cast:
     """The options of `narrowcast.cast`. It pickles, so that other processes can run its chunks.
@@ -110,7 +112,7 @@ def _factor(name: str, given: Any) -> Operand:
 
 def is_moderate(number: float) -> bool:
     """Whether a bias or scale stays finite in float32, and does not vanish there."""
-    return FLOAT32.smallest_subnormal <= abs(number) <= FLOAT32.max or number == 0
+    return _SMALLEST <= abs(number) <= _LARGEST or number == 0
 
 
 def _check_number(name: str, factor: Operand, source: Operand, target: Operand) -> None:

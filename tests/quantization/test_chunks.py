@@ -1,4 +1,5 @@
 import functools
+import operator
 import pickle
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_chunks_give_the_codes_of_the_whole(dtype, options, has_whole_blocks):
     while quantizer.needs_pass(has_whole_blocks):
         measures = (quantizer.measure(Operand.of(x[chunk.slices]), chunk) for chunk in chunks)
         quantizer = pickle.loads(
-            pickle.dumps(quantizer.after(functools.reduce(quantizer.merge, measures)))
+            pickle.dumps(quantizer.after(functools.reduce(operator.add, measures)))
         )
 
     expected = np.asarray(nc.quantize(x, dtype, **options))

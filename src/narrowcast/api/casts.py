@@ -14,7 +14,6 @@ from narrowcast.tensor.inputs import is_dask
 from narrowcast.tensor.shortcuts import Shortcuts, signature, spell
 
 _shortcuts: Shortcuts[Any] = Shortcuts()
-_NUMPY_NUMBERS = (np.ndarray, np.float32, np.float64)
 
 
 def cast(
@@ -76,13 +75,11 @@ def _extras_key(bias: Any, scale: Any, nan: Any, unused_seed: Seed) -> Hashable:
 def _factor_kind(factor: Any) -> Hashable:
     if factor is None:
         return "absent"
+    if type(factor) in (float, int):
+        return "number" if is_moderate(factor) else None
     if type(factor) is np.ndarray and factor.ndim:
         return signature(factor)
-    is_number = type(factor) in (float, int) or (
-        type(factor) in _NUMPY_NUMBERS and factor.dtype.kind == "f"
+    is_float = isinstance(factor, np.floating) or (
+        type(factor) is np.ndarray and factor.dtype.kind == "f"
     )
-    return (
-        "number"
-        if is_number and is_moderate(factor if type(factor) is int else float(factor))
-        else None
-    )
+    return _factor_kind(float(factor)) if is_float else None

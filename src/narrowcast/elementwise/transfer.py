@@ -79,7 +79,9 @@ def transfer(
         index = Use.of_index(target.shape, chunk.whole, chunk.position)
         addresses.append(chunk.position)
     counts = np.zeros(len(_NO_TALLY), np.int64) if rules.is_counted else None
-    streams = not is_fresh and target.address % STREAM_ALIGNMENT == 0 and is_streamed(target.form)
+    # New pages arrive zeroed and in cache, so streaming pays only if the input is the larger side.
+    gains = is_streamed(target.form) and (not is_fresh or source.form.width > target.form.width)
+    streams = gains and target.address % STREAM_ALIGNMENT == 0
     forms = tuple([(name, each.form) for name, each in inputs.items()])
     walk = plan_transfer(forms, target.form, rules, index, streams)
     if walk.run(*addresses) if counts is None else walk.run(*addresses, counts):

@@ -4,7 +4,7 @@ Chunks that hold whole blocks usually need nothing but `encode`. Otherwise there
 
     while quantizer.needs_pass(has_whole_blocks):
         measures = (quantizer.measure(source, chunk) for source, chunk in chunks)
-        quantizer = quantizer.after(functools.reduce(quantizer.merge, measures))
+        quantizer = quantizer.after(functools.reduce(operator.add, measures))
 """
 
 from __future__ import annotations
@@ -30,6 +30,30 @@ from narrowcast.quantization.extremes import find_extremes
 from narrowcast.quantization.percentile import Search
 from narrowcast.quantization.recipes import Recipe
 from narrowcast.quantization.slabs import plan_slabs
+
+
+@dataclass(frozen=True)
+class Measure:
+    """For each end of a range: a histogram, or the extreme keys of a `part` of the scales."""
+
+    found: NDArray[Any]
+    part: Chunk | None = None
+
+    def __add__(self, other: Measure) -> Measure:
+        """This uses `self` up, since a copy of the whole grid for each chunk would be quadratic."""
+        if other.part is None:
+            return Measure(self.found + other.found)
+        keys = self.whole()
+        place = keys[:, *other.part.slices]
+        np.maximum(place, other.found, out=place)
+        return Measure(keys, Chunk.of(other.part.whole))
+
+    def whole(self) -> NDArray[Any]:
+        if self.part is None or self.part.shape == self.part.whole:
+            return np.require(self.found, requirements=["C", "A", "W"])
+        keys = np.zeros((len(self.found), *self.part.whole), self.found.dtype)
+        keys[:, *self.part.slices] = self.found
+        return keys
 
 
 @dataclass(frozen=True)
@@ -60,28 +84,23 @@ class Quantizer:
             return False
         return not has_whole_blocks or self.percentile is not None or self._lacks_global_scale
 
-    def measure(self, source: Operand, chunk: Chunk | None = None) -> NDArray[Any]:
+    def measure(self, source: Operand, chunk: Chunk | None = None) -> Measure:
         """Along each axis, a chunk must start where a block does, or lie within one."""
         source = self._untangled(source)
         if self.search:
-            return self.search.histograms(source)
+            return Measure(self.search.histograms(source))
         sides = (None,) * len(self.shape) if self._lacks_global_scale else self._sides
         found = find_extremes(source, sides, self.recipe.ends)
         if _has_nonfinite(found):
             raise _nonfinite_error(source, chunk)
         if chunk is None:
-            return found
-        keys = np.zeros((len(found), *grid_shape(self.shape, sides)), found.dtype)
+            return Measure(found)
         firsts = [at // side if side else 0 for at, side in zip(chunk.origin, sides, strict=True)]
-        keys[:, *(slice(at, at + n) for at, n in zip(firsts, found.shape[1:], strict=True))] = found
-        return keys
+        return Measure(found, Chunk(grid_shape(self.shape, sides), tuple(firsts), found.shape[1:]))
 
-    def merge(self, first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
-        merged: NDArray[Any] = first + second if self.search else np.maximum(first, second)
-        return merged
-
-    def after(self, measured: NDArray[Any]) -> Quantizer:
-        """The plan that a whole pass leads to."""
+    def after(self, measure: Measure) -> Quantizer:
+        """The plan that a whole pass leads to. It uses `measure` up."""
+        measured = measure.whole()
         if self._lacks_global_scale:
             return replace(self, global_scale=self._choose_global_scale(measured))
         if self.percentile is not None:
@@ -91,10 +110,10 @@ class Quantizer:
                 search = Search.start(measured, Chunk.of(self.shape).size, self.percentile)
             if search.open_bits:
                 return replace(self, search=search)
-            measured = search.result()
+            measured = search.result().copy()
         scaling = self._new_scaling(self.recipe.form(self.shape))
         assert scaling is not None
-        _choose(self.recipe, measured.copy(), scaling)
+        _choose(self.recipe, measured, scaling)
         return replace(self, scaling=scaling, search=None)
 
     def target(self, order: Shape | None = None, chunk: Chunk | None = None) -> Operand:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from narrowcast.elementwise.form import Form, Scaling
 from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import plan_transfer
+from narrowcast.elementwise.transfer import is_streamed, plan_transfer
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.slabs import plan_slabs
 
@@ -18,6 +18,8 @@ def repeat(quantizer: Quantizer, source: Form) -> Repeat | None:
         return None
     target = quantizer.target(source.order)
     if target.scaling is quantizer.scaling:
+        if is_streamed(target.form):
+            return None
         return _under_known_scales(quantizer, source, target.form)
     return _with_new_scales(quantizer, source, target.form)
 
