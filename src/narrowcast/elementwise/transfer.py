@@ -149,8 +149,12 @@ def plan_transfer(
     rules: Rules,
     index: Use | None = None,
     streams: bool = False,
+    lookahead: int = 0,
 ) -> Walk:
-    """The walk takes the addresses of the inputs and target, then any origin, then any counts."""
+    """The walk takes the addresses of the inputs and target, then any origin, then any counts.
+
+    If the source is in cache already, it can fetch what lies `lookahead` bytes on for the next.
+    """
     operands = {name: Use(form) for name, form in inputs}
     operands["target"] = Use(target, "stream" if streams else "write")
     if index:
@@ -162,7 +166,14 @@ def plan_transfer(
     if is_plain and not _rounds(source.dtype, target.dtype):
         rules = rules._replace(rounding="nearest_even")  # One kernel will do for every mode.
     cost = _nanoseconds(source.dtype, target.dtype) + (0.3 if index else 0)
-    return Walk(move_values, target.shape, operands, {"rules": rules}, nanoseconds=cost, widest=32)
+    return Walk(
+        move_values,
+        target.shape,
+        operands,
+        {"rules": rules, "lookahead": lookahead},
+        nanoseconds=cost,
+        widest=32,
+    )
 
 
 def _rounds(source: DType, target: DType) -> bool:

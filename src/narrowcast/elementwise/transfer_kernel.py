@@ -50,12 +50,14 @@ class _Outcome(NamedTuple):
 
 
 @body
-def move_values(tile: Tile, *, rules: Rules, **operands: Port) -> Vector:
+def move_values(tile: Tile, *, rules: Rules, lookahead: int, **operands: Port) -> Vector:
     """Write the target, add to the counts at `report`, and return whether anything was refused."""
     ports = Ports(**operands)
     refused = Variable(constant(0, MASK))
     counts = [Variable(0) for _ in Tally._fields]
     for span in tile.spans():
+        if lookahead:
+            span.prefetch(ports.source, lookahead)
         outcome = _convert(span, ports, rules)
         span.store(ports.target, outcome.codes)
         for reason, is_refused in outcome.refused.items():

@@ -96,13 +96,18 @@ class Slabs:
                 shape, self._whole, not is_aligned or self._whole != self._source.shape
             )
             encoded = [*reads, key, *writes, position]
+        # Encoding leaves memory idle, so it fetches about where the next slab lies.
+        lookahead = SLAB * source.width // 8 if source.size <= SLAB else 0
         walks = [
             (plan_extremes(source, self._sides, ends), [*reads, *keys]),
             (
                 plan_choice(self._recipe, key_grid(source, self._sides)[0], target.scaling),
                 [*keys, *writes[1:]],
             ),
-            (plan_transfer(tuple(inputs), target, self._rules, index), [*encoded, counts]),
+            (
+                plan_transfer(tuple(inputs), target, self._rules, index, False, lookahead),
+                [*encoded, counts],
+            ),
         ]
         stages = [(job, windows) for walk, windows in walks for job in walk.jobs]
         return Pipeline(stages, [cuts[axis].repeats for axis in axes])
