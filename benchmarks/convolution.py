@@ -32,8 +32,8 @@ INT8_SUMS = {
     name: Group(f"{name} in int8, summed", 1, is_summed=True)
     for name in ("resnet50", "mobilenetv2")
 }
-# ONNX Runtime's and OpenVINO's threads spin for longer than most before they sleep.
-SETTLE = 0.04
+# ONNX Runtime's threads spin for 60 ms after a call, and would slow the next contestant.
+SETTLE = 0.075
 
 
 def square(name, batch, channels, size, filters, kernel, stride=1, dilation=1, groups=1):
