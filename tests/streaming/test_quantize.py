@@ -54,6 +54,13 @@ def test_scalars_and_empty_tensors_are_quantized_too(quantize, shape):
     assert_same_tensor(quantize(values, "q.safetensors", "int8")[1], nc.quantize(values, "int8"))
 
 
+def test_tensors_that_find_their_scales_side_by_side_each_get_their_own(quantize):
+    arrays = {f"t{number}": VALUES[: number % 3 * 30] * number for number in range(70)}
+    result = quantize(arrays, "q.safetensors", "int8", percentile=99.9)[1]
+    for name, values in arrays.items():
+        assert_same_tensor(result[name], nc.quantize(values, "int8", percentile=99.9))
+
+
 def test_a_quantized_file_is_quantized_again_from_its_real_values(quantize):
     first = nc.quantize(VALUES, "int8", block=(9, 40))
     result = quantize(first, "q.safetensors", "int8", block=(4, 40))[1]

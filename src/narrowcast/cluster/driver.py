@@ -8,6 +8,7 @@ import collections
 import contextlib
 import itertools
 import logging
+import math
 import pickle
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -52,10 +53,12 @@ class ClusterDriver(Driver):
             return task, self._client.submit(_perform, *arguments, pure=False)
 
         submitted, running = map(submit, tasks), collections.deque[tuple[Task, Any]]()
+        most, asked = 0, -math.inf
         try:
             while True:
-                room = _TASKS_A_THREAD * max(self._threads(), 1) - len(running)
-                running.extend(itertools.islice(submitted, max(room, 0)))
+                if time.monotonic() - asked > 1:  # Asking takes as long as a small task.
+                    most, asked = _TASKS_A_THREAD * max(self._threads(), 1), time.monotonic()
+                running.extend(itertools.islice(submitted, max(most - len(running), 0)))
                 if not running:
                     return
                 task, future = running[0]

@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 _CHUNKS_BETWEEN_SEAMS = 4
 # While one thread waits for the disk, another can use its core.
 _THREADS_A_CORE = 2
+# Passes this small are mostly Python, in which threads only fight for the GIL.
+_FEW_VALUES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,10 @@ class Driver:
                 each, task.chunk_numbers, merge, scratch, on_chunk
             )
 
-        yield from ordered_map(perform, tasks, _THREADS_A_CORE, on_stop=stopping.set)
+        if sum(each.chunks.size for each in passes) < _FEW_VALUES * len(passes):
+            yield from map(perform, tasks)
+        else:
+            yield from ordered_map(perform, tasks, _THREADS_A_CORE, on_stop=stopping.set)
 
 
 def work_through(

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass, replace
 from typing import Any
-
-from numpy.typing import NDArray
 
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.dtypes import BINARY
@@ -24,6 +21,7 @@ from narrowcast.files.scratch import Scratch
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot
 from narrowcast.quantization import Quantizer
+from narrowcast.quantization.quantizer import Measure
 from narrowcast.streaming.driver import Driver, Pass
 from narrowcast.streaming.steps import Outcome, ValueStep, copy_pass
 from narrowcast.streaming.summary import Action
@@ -39,7 +37,7 @@ class QuantizeStep(ValueStep):
     def action(self) -> Action:
         return "quantized"
 
-    @property
+    @functools.cached_property
     def spec(self) -> TensorSpec:
         form = self.quantizer.recipe.form(self.tensor.shape)
         parts = (
@@ -47,27 +45,25 @@ class QuantizeStep(ValueStep):
         )
         return TensorSpec(Spec(form.shape, form.dtype), parts, self.recipe, self.is_normalized)
 
-    def prepared(self, driver: Driver) -> QuantizeStep:
-        step, shape = self, self.tensor.shape
-        if not math.prod(shape):
-            nothing = Operand.empty(Form.dense(self.tensor.real_dtype, shape))
-            step = replace(
-                self, quantizer=replace(self.quantizer, scaling=self.quantizer(nothing).scaling)
-            )
-        while step.quantizer.needs_pass(step._has_whole_blocks):
-            measuring = step.pass_of(step._measure, step._bits, block=step._block)
-            (measured,) = driver.run("Finding scales", [measuring], step.quantizer.merge)
-            assert measured is not None
-            step = replace(step, quantizer=step.quantizer.after(measured))
-        step._check_zero_point()
-        return step
+    def next_pass(self) -> Pass[Measure] | None:
+        if not self.tensor.codes.size or not self.quantizer.needs_pass(self._has_whole_blocks):
+            return None
+        return self.pass_of(self._measure, self._bits, block=self._block)
+
+    def after(self, measured: Measure) -> QuantizeStep:
+        return replace(self, quantizer=self.quantizer.after(measured))
 
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
+        scaling = self.quantizer.scaling
+        if not self.tensor.codes.size:
+            nothing = Operand.empty(Form.dense(self.tensor.real_dtype, self.tensor.shape))
+            scaling = self.quantizer(nothing).scaling
+        self._check_zero_point(scaling.zero_point if scaling else None)
         work = functools.partial(self._encode, slot)
         passes = [self.pass_of(work, self._bits, block=self._block, slot=slot)]
         known: list[tuple[Operand, Any]] = []
-        if slot.scaling and self.quantizer.scaling:
-            known = list(zip(self.quantizer.scaling.parts, slot.scaling.parts, strict=True))
+        if slot.scaling and scaling:
+            known = list(zip(scaling.parts, slot.scaling.parts, strict=True))
         elif slot.scaling and self.quantizer.global_scale:
             known = [(self.quantizer.global_scale, slot.scaling.global_scale)]
         for part, place in known:
@@ -95,14 +91,13 @@ class QuantizeStep(ValueStep):
     @property
     def _has_whole_blocks(self) -> bool:
         """Whether each chunk can find its own scales. A single scale is always found ahead."""
-        if not self.spec.scaling or self.spec.scaling.scale.size <= 1 or not self.spec.codes.size:
+        if not self.spec.scaling or self.spec.scaling.scale.size <= 1:
             return False
         first = self.pass_of(self._measure, self._bits, block=self._block).chunks[0]
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 
-    def _check_zero_point(self) -> None:
-        point = self.quantizer.scaling.zero_point if self.quantizer.scaling else None
+    def _check_zero_point(self, point: Operand | None) -> None:
         if point and not self.allows_zero_point and (values := real_values(point)).any():
             raise Error(
                 f"{self.subject}: its codes would have a zero point of {values.flat[0]}, which a "
@@ -110,7 +105,7 @@ class QuantizeStep(ValueStep):
                 "Use a signed type, or say --metric l2 (or none, if it will not be searched)."
             )
 
-    def _measure(self, chunk: Chunk, scratch: Scratch) -> NDArray[Any]:
+    def _measure(self, chunk: Chunk, scratch: Scratch) -> Measure:
         source, _ = self.read(chunk, scratch)
         with about(self.subject):
             return self.quantizer.measure(source, chunk)

@@ -21,6 +21,9 @@ Steps = Mapping[str, Step]
 Slots = Mapping[str, TensorSlot]
 Opener = Callable[[Mapping[str, TensorSpec]], contextlib.AbstractContextManager[Slots]]
 
+# More keep a cluster busier, but each may hold a megabyte of histograms.
+_TENSORS_AT_ONCE = 64
+
 
 @dataclass(frozen=True)
 class Run:
@@ -50,7 +53,7 @@ class Run:
     def into(self, opener: Opener, path: Path, source: Source, steps: Steps, label: str) -> Summary:
         """The output is opened first, so that no long pass precedes a refusal to write it."""
         with opener({name: step.spec for name, step in steps.items()}) as slots:
-            steps = {name: step.prepared(self.driver) for name, step in steps.items()}
+            steps = self._prepared(steps)
             passes = [(name, each) for name in steps for each in steps[name].passes(slots[name])]
             outcomes = dict.fromkeys(steps, Outcome())
             results = self.driver.run(label, [each for _, each in passes])
@@ -59,6 +62,17 @@ class Run:
             for name, step in steps.items():
                 step.check(outcomes[name], self.driver)
         return self._summary(path, source, steps, outcomes)
+
+    def _prepared(self, steps: Steps) -> Steps:
+        """The steps after their earlier passes, which several tensors make side by side."""
+        ready, names = dict(steps), list(steps)
+        for first in range(0, len(names), _TENSORS_AT_ONCE):
+            batch = names[first : first + _TENSORS_AT_ONCE]
+            while passes := {name: each for name in batch if (each := ready[name].next_pass())}:
+                results = self.driver.run("Finding scales", list(passes.values()))
+                for name, measured in zip(passes, results, strict=True):
+                    ready[name] = ready[name].after(measured)
+        return ready
 
     def _summary(
         self, path: Path, source: Source, steps: Steps, outcomes: Mapping[str, Outcome]

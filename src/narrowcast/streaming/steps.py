@@ -76,8 +76,12 @@ class Step(abc.ABC):
     def spec(self) -> TensorSpec:
         """What is written."""
 
-    def prepared(self, driver: Driver) -> Step:
-        """The step, once it has made any pass that must come before writing."""
+    def next_pass(self) -> Pass[Any] | None:
+        """A pass that must yet come before writing, if there is one."""
+        return None
+
+    def after(self, measured: Any) -> Step:
+        """The step, once it knows the result of its `next_pass`."""
         return self
 
     @abc.abstractmethod

@@ -23,7 +23,9 @@ pytestmark = pytest.mark.usefixtures("small_chunks")
     ],
 )
 @pytest.mark.parametrize("user_block", [0, 512])
-def test_a_dataset_is_read_however_it_is_stored(tmp_path, monkeypatch, storage, user_block):
+@pytest.mark.parametrize("cached", [100, 10**6], ids=["bands on disk", "bands in memory"])
+def test_a_dataset_is_read_however_it_is_stored(tmp_path, monkeypatch, storage, user_block, cached):
+    monkeypatch.setattr("narrowcast.files.formats.hdf5._CACHED_BYTES", cached)
     monkeypatch.setattr("narrowcast.files.formats.hdf5._LEAST_TILE_BYTES", 1)
     with h5py.File(tmp_path / "a.hdf5", "w", userblock_size=user_block) as file:
         file.create_dataset("group/train", data=VALUES, **storage)

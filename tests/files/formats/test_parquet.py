@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -98,3 +100,12 @@ def test_ids_are_not_taken_for_vectors_that_cannot_be_read(tmp_path):
     with pytest.warns(UserWarning, match="'emb'"):
         assert list(nc.load_all(path)) == ["id"]
     assert nc.load(path, "id").tolist() == [7, 8]
+
+
+def test_the_footer_is_not_read_again_for_each_column(tmp_path, monkeypatch):
+    columns = {f"c{number}": normal(3, number) for number in range(100)}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    monkeypatch.setattr(pq, "ParquetFile", opening := mock.Mock(wraps=pq.ParquetFile))
+    nc.convert(tmp_path / "a.parquet", tmp_path / "a.npz")
+    assert opening.call_count < 10
+    np.testing.assert_equal(dict(np.load(tmp_path / "a.npz")), columns)

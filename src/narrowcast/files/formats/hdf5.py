@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,17 @@ from narrowcast.files.arrays import (
     StoredArray,
     checked_shape,
 )
+from narrowcast.files.chunks import CHUNK_BYTES, rows_of
 from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.inputs import Input, Spool
 from narrowcast.files.messages import Unread, import_extra, listed
 from narrowcast.files.options import ReadOptions
 from narrowcast.files.scratch import Bytes, Scratch
 from narrowcast.layout import Shape
 
 # Room for one band of tiles, so that a compressed tile is not unpacked again for each chunk.
-_TILE_CACHE = {"rdcc_nbytes": 192 << 20, "rdcc_nslots": 100_003}
+_CACHED_BYTES = 192 << 20
 # The largest band that each of several threads may hold, and the smallest tile worth a call.
 _BAND_BYTES, _LEAST_TILE_BYTES = 32 << 20, 16 << 10
 _DEFLATE, _SHUFFLE = 1, 2
@@ -47,7 +49,7 @@ class LibraryArray(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         with _library_faults(self.file):
-            dataset = scratch.keep(self, lambda: _open(self.file)[self.name])
+            dataset = scratch.keep(self, lambda: _open(self.file, _CACHED_BYTES)[self.name])
             dataset.read_direct(out.view(self.dtype.storage).reshape(chunk.shape), chunk.slices)
 
     @property
@@ -74,14 +76,14 @@ class TiledArray(LibraryArray):
                     held.clear()
                     held[top] = self._band(dataset, top)
                 first, stop = max(top, rows.start), min(top + height, rows.stop)
-                wanted = held[top][first - top : stop - top, *chunk.slices[1:]]
+                wanted = held[top][first - top : stop - top][:, *chunk.slices[1:]]
                 values[first - rows.start : stop - rows.start] = wanted
 
     @property
-    def seams(self) -> range:
+    def seams(self) -> Sequence[int]:
         return range(0, self.size or 1, self.tile[0] * self.matrix[1])
 
-    def _band(self, dataset: Any, top: int) -> NDArray[Any]:
+    def _band(self, dataset: Any, top: int) -> Any:
         band = np.empty((self.tile[0], *self.shape[1:]), self.dtype.storage)
         for corner in itertools.product(*map(range, itertools.repeat(0), band.shape, self.tile)):
             place = band[Chunk(band.shape, corner, self.tile).slices]
@@ -102,6 +104,44 @@ class TiledArray(LibraryArray):
         return np.frombuffer(data, dataset.dtype).reshape(self.tile)
 
 
+@dataclass(frozen=True, eq=False)
+class TallArray(TiledArray):
+    """Bands too large for memory, as when a tile is a whole column. One thread spools each."""
+
+    spool_folder: Path | None
+
+    @property
+    def seams(self) -> Sequence[int]:
+        return (0,)
+
+    def _band(self, dataset: Any, top: int) -> "_SpooledBand":
+        spool, tiles = Spool(self.file.path, self.spool_folder), []
+        for corner in itertools.product(
+            *map(range, itertools.repeat(0), self.shape[1:], self.tile[1:])
+        ):
+            place = Chunk(self.shape, (top, *corner), self.tile).slices
+            values = np.ascontiguousarray(dataset[place], self.dtype.storage)
+            tiles.append((place[1:], DenseArray(values.shape, self.dtype, spool, spool.size)))
+            spool.append(values.reshape(-1).view(np.uint8))
+        return _SpooledBand(self, tiles)
+
+
+@dataclass(frozen=True)
+class _SpooledBand:
+    whole: Spec
+    tiles: Sequence[tuple[tuple[slice, ...], DenseArray]]
+    """Each with its place in a row."""
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        storage, scratch = self.whole.dtype.storage, Scratch()
+        values = np.empty((rows.stop - rows.start, *self.whole.shape[1:]), storage)
+        for place, tile in self.tiles:
+            part = rows_of(tile.shape, range(rows.start, rows.stop))
+            values[:, *place] = tile.read_bytes(part, scratch).view(storage).reshape(part.shape)
+            scratch.recycle()
+        return values
+
+
 def read(file: Input, options: ReadOptions) -> Contents:
     h5py = import_extra("h5py", "hdf5")
     arrays, left_out, attributes = {}, [], []
@@ -109,7 +149,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
         for name, link in _links(root):
             item = None if isinstance(link, h5py.ExternalLink) else root.get(name)
             if isinstance(item, h5py.Dataset) and _holds_own_numbers(item, root):
-                arrays[name] = _stored_array(file, name, item)
+                arrays[name] = _stored_array(file, name, item, options)
             elif not isinstance(item, h5py.Group):
                 left_out.append(name)
             if item is not None and name in (options.names or [name]):
@@ -135,38 +175,40 @@ def _holds_own_numbers(dataset: Any, root: Any) -> bool:
     return not is_elsewhere and dataset.shape is not None and dataset.dtype.name in DTYPES
 
 
-def _stored_array(file: Input, name: str, dataset: Any) -> StoredArray:
+def _stored_array(file: Input, name: str, dataset: Any, options: ReadOptions) -> StoredArray:
     shape, dtype = checked_shape(dataset.shape), DTYPES[dataset.dtype.name]
     offset = dataset.id.get_offset()
     is_plain = dataset.id.get_type() == import_extra("h5py", "hdf5").h5t.py_create(dataset.dtype)
     if offset is None or not is_plain or not dataset.id.get_storage_size():
         array = LibraryArray(shape, dtype, file, name)
-        return _tiled(array, dataset) if is_plain and dataset.chunks else array
+        return _tiled(array, dataset, options) if is_plain and dataset.chunks else array
     dense = DenseArray(shape, dtype, file, offset, dataset.dtype.byteorder == ">")
     if offset + dense.nbytes > file.size:
         raise Error(f"{name!r}, {dense}, reaches past the end of the file's {file.size:,} bytes.")
     return dense
 
 
-def _tiled(array: LibraryArray, dataset: Any) -> LibraryArray:
+def _tiled(array: LibraryArray, dataset: Any, options: ReadOptions) -> LibraryArray:
     """The array as a `TiledArray`, if its tiles suit."""
     tile, settings = dataset.chunks, dataset.id.get_create_plist()
     filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
-    sizes = (array.dtype.nbytes(count) for count in (math.prod(tile), tile[0] * array.matrix[1]))
+    fields = array.shape, array.dtype, array.file, array.name, tile, filters
+    tile_bytes, row_bytes = map(array.dtype.nbytes, (math.prod(tile), array.matrix[1]))
+    band_bytes = tile_bytes * math.prod(grid_shape(array.shape, tile)[1:])
+    if band_bytes > _CACHED_BYTES and row_bytes <= CHUNK_BYTES:
+        return TallArray(*fields, options.spool_folder)
     is_suited = (
         filters in ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
-        and all(_LEAST_TILE_BYTES <= size <= _BAND_BYTES for size in sizes)
+        and _LEAST_TILE_BYTES <= tile_bytes <= band_bytes <= _BAND_BYTES
         and dataset.id.get_num_chunks() == math.prod(grid_shape(array.shape, tile))
     )
-    return (
-        TiledArray(array.shape, array.dtype, array.file, array.name, tile, filters)
-        if is_suited
-        else array
+    return TiledArray(*fields) if is_suited else array
+
+
+def _open(file: Input, cached_bytes: int = 0) -> Any:
+    return import_extra("h5py", "hdf5").File(
+        file.for_library(), "r", rdcc_nbytes=cached_bytes, rdcc_nslots=100_003
     )
-
-
-def _open(file: Input) -> Any:
-    return import_extra("h5py", "hdf5").File(file.for_library(), "r", **_TILE_CACHE)
 
 
 @contextlib.contextmanager

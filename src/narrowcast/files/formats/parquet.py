@@ -133,7 +133,7 @@ def _column(file: Input, table: Any, field: Any, starts: list[int], rows: int) -
     dtype = _number_type(kind.value_type if _is_list(kind) else kind)
     if dtype is None:
         return None
-    row = []
+    row: list[int] = []
     if _is_list(kind):
         row = getattr(field.type, "shape", None) or [_row_length(table, field.name, kind)]
     shape, columns = checked_shape((rows, *row)), math.prod(row)
