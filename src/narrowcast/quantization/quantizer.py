@@ -94,7 +94,7 @@ class Quantizer:
         if _has_nonfinite(found):
             raise _nonfinite_error(source, chunk)
         if chunk is None:
-            return Measure(found)
+            return Measure(found, Chunk.of(found.shape[1:]))
         firsts = [at // side if side else 0 for at, side in zip(chunk.origin, sides, strict=True)]
         return Measure(found, Chunk(grid_shape(self.shape, sides), tuple(firsts), found.shape[1:]))
 
