@@ -5,7 +5,6 @@ A kernel takes 10 to 200 ms to build and compile, and under 1 ms to load from th
 
 import functools
 import inspect
-import marshal
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -69,8 +68,7 @@ class Kernel:
         return module
 
     def _load(self, target: Target, options: dict[str, Hashable]) -> int:
-        # Version 2 is the last whose output does not depend on reference counts.
-        definition = marshal.dumps(inspect.unwrap(self._define).__code__, 2)
+        definition = _fingerprint(inspect.unwrap(self._define).__code__)
         name = cache.key(
             definition, sorted(options.items()), target, target.triple, binding.llvm_version_info
         )
@@ -80,6 +78,13 @@ class Kernel:
             code = compile_module(self.build(target, symbol, options), target, self.as_written)
             cache.write(name, code)
         return loader.load(code, symbol)
+
+
+def _fingerprint(item: object) -> object:
+    """What tells one definition from another, without the addresses in a code object's `repr`."""
+    if not inspect.iscode(item):
+        return item
+    return item.co_qualname, item.co_code, item.co_names, list(map(_fingerprint, item.co_consts))
 
 
 def kernel(*parameters: Any, as_written: bool = False) -> Callable[[Definition], Kernel]:
