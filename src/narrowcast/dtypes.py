@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import math
@@ -232,9 +231,8 @@ def dtype(name: object) -> DType:
     if isinstance(name, np.dtype):
         spelling = name.name
     elif isinstance(name, type):
-        spelling = name.__name__
-        with contextlib.suppress(TypeError):  # An abstract type, such as np.floating.
-            spelling = np.dtype(name).name
+        is_concrete = name in (float, int) or name in np.sctypeDict.values()
+        spelling = np.dtype(name).name if is_concrete else name.__name__
     else:
         spelling = str(name).strip().lower().removeprefix("torch.")
     if spelling in _AMBIGUOUS:

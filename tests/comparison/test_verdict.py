@@ -43,8 +43,8 @@ def test_integers_compare_exactly_to_64_bits():
     assert not nc.compare(first, np.int64([0]), atol=2**62).ok
     assert nc.compare(first, np.int64([0]), atol=2**62 + 1).ok
     assert not nc.compare(np.int64([-1]), np.uint64([2**64 - 1])).ok
-    assert not nc.compare(first, np.float64(second), atol=0).ok
-    assert nc.compare(first, np.float64(second)).ok
+    assert not nc.compare(first, second.astype(np.float64), atol=0).ok
+    assert nc.compare(first, second.astype(np.float64)).ok
 
 
 @pytest.mark.parametrize(
