@@ -12,7 +12,7 @@ from tests.files.by_hand import assert_same, bin_bytes, names_in, normal, writte
 
 # The command, with a signal to itself once the output has been begun.
 SIGNALLED = """
-import os, sys, time
+import os, signal, sys, time
 from narrowcast.cli import main
 from narrowcast.files.drafts import Slot
 write, number = Slot.write, int(sys.argv.pop(1))
@@ -21,6 +21,7 @@ def write_then_signal(*arguments):
     os.kill(os.getpid(), number)
     time.sleep(5)
 Slot.write = write_then_signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 sys.exit(main())
 """
 LIMITED = """
