@@ -27,11 +27,6 @@ from narrowcast.tensor.inputs import is_untyped
 _ONE_ROUNDING = Tolerance()
 
 
-def compare(actual: Any, expected: Any, **tolerance: float | None) -> Comparison:
-    """Compare two arrays in memory, under `rtol`, `atol` and `ulps`."""
-    return compare_operands(*as_sides(actual, expected), Tolerance.checked(**tolerance))
-
-
 def as_sides(actual: Any, expected: Any) -> tuple[Operand, Operand]:
     first, second = as_operand(actual, "actual"), as_operand(expected, "expected")
     first = _as_numbers(first, second) if is_untyped(actual) else first

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Areas, Bytes, aligned, round_up
+from narrowcast.convolution.engine.memory import Areas, Bytes, round_up
 from narrowcast.convolution.engine.method import (
     Axis,
     Box,
@@ -125,9 +125,7 @@ class Depthwise(Method):
         self.packed_bytes = self._packer.size
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        packed = aligned(self.packed_bytes)
-        self._packer.pack(weights, packed)
-        return packed
+        return self._packer.pack(weights, self.packed_bytes)
 
     def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
         return True

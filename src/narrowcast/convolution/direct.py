@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.costs import cache_bytes, with_weights
-from narrowcast.convolution.engine.memory import Areas, Bytes, aligned, round_up
+from narrowcast.convolution.engine.memory import Areas, Bytes, round_up
 from narrowcast.convolution.engine.method import (
     Axis,
     Box,
@@ -85,9 +85,7 @@ class Direct(Method):
         self.description = f"tiles of {self.register_tile.rows} pixels by {width} filters"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        packed = aligned(self.packed_bytes)
-        self.packer.pack(weights, packed)
-        return packed
+        return self.packer.pack(weights, self.packed_bytes)
 
     def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
         inputs = self.channels.inputs

@@ -100,7 +100,11 @@ class Requantization(NamedTuple):
         return np.clip(sums + self.zero_point, self.low, self.high)
 
     def table(self, offsets: Integers) -> NDArray[np.int32]:
-        """What `Requantizing` reads: a header, and rows with an entry for each channel."""
+        """What `Requantizing` reads: a header, and three rows with an entry for each channel.
+
+        The first has the offsets. The others have the factors under `onnx`, the multipliers and
+        shifts under the other rules, and the activation's limits if sums are the result.
+        """
         rows = np.zeros((3, len(offsets) + STEP), np.int32)
         second: NDArray[Any]
         if self.rule == "onnx":

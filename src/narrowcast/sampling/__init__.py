@@ -19,7 +19,7 @@ from narrowcast.sampling.distributions import (
     Sparse,
     Uniform,
 )
-from narrowcast.sampling.filling import Filler, random
+from narrowcast.sampling.filling import Filler
 
 __all__ = [
     "AllCodes",
@@ -36,5 +36,4 @@ __all__ = [
     "Ramp",
     "Sparse",
     "Uniform",
-    "random",
 ]

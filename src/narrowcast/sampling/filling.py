@@ -122,18 +122,6 @@ class Filler:
         return Error(f"{dist} stays in its range, but {where} has no value there. Widen the range.")
 
 
-def random(
-    shape: ShapeLike,
-    dtype: object = "float32",
-    dist: DistributionLike | None = None,
-    *,
-    seed: Seed = None,
-    rounding: Rounding = "nearest_even",
-) -> NDArray[Any]:
-    """A new NumPy array."""
-    return Filler(dist, seed=seed, rounding=rounding).new_array(array_form(shape, dtype))
-
-
 def array_form(shape: ShapeLike, dtype: object) -> Form:
     """The form of the array that `random` is asked for."""
     if isinstance(dtype, Distribution):

@@ -14,7 +14,8 @@ from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.messages import readable_size
-from narrowcast.sampling import Distribution, Integers, Uniform, random
+from narrowcast.sampling import Distribution, Filler, Integers, Uniform
+from narrowcast.sampling.filling import array_form
 from narrowcast.tensor import Tensor
 from narrowcast.workbench.networks import Layer
 
@@ -60,7 +61,7 @@ def make_sample(
     deviation = (high - low) / _DEVIATIONS / math.sqrt(layer.geometry.window.terms)
 
     def draw(stream: int, shape: Any, dtype: object, dist: Distribution | None = None) -> Any:
-        return random(shape, dtype, dist, seed=(seed, stream))
+        return Filler(dist, seed=(seed, stream)).new_array(array_form(shape, dtype))
 
     middle, filters = (low + high) / 2, layer.weight_shape[0]
     biases = Uniform(middle - (high - low) / 8, middle + (high - low) / 8)

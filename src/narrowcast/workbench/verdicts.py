@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.casting import Cast
-from narrowcast.comparison import compare
+from narrowcast.comparison import Tolerance, as_sides, compare_operands
 from narrowcast.convolution import allowed_error
 from narrowcast.dtypes import DType
 from narrowcast.layout import Shape, unravel
@@ -148,7 +148,8 @@ def _agree(sample: Sample, piece: Piece, parts: list[Any]) -> bool:
     """Whether every contestant is within the rule of the first. One alone proves nothing."""
     if len(parts) < 2:
         return False
-    if sample.dtype.is_integer:
-        return all(compare(part, parts[0]).ok for part in parts[1:])
-    least, rounding = _allowed(sample, piece).min(), sample.dtype.eps * (sample.dtype.bits < 32)
-    return all(compare(part, parts[0], atol=least, rtol=rounding).ok for part in parts[1:])
+    tolerance = Tolerance(atol=0)
+    if sample.dtype.is_float:
+        rounding = sample.dtype.eps * (sample.dtype.bits < 32)
+        tolerance = Tolerance(rtol=rounding, atol=float(_allowed(sample, piece).min()))
+    return all(compare_operands(*as_sides(part, parts[0]), tolerance) for part in parts[1:])

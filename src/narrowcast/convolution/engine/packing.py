@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Bytes, round_up
+from narrowcast.convolution.engine.memory import Bytes, aligned, round_up
 from narrowcast.convolution.engine.method import Channels, job_kernel
 from narrowcast.convolution.engine.records import Address, Word, pack, read
 from narrowcast.jit import I64, Job, Pointer, Type, Vector, loop, minimum, target, when
@@ -35,12 +35,15 @@ class Packer:
         self.size = channels.groups * channels.panels * self.panel_bytes
         self._jobs: dict[bool, tuple[Job, _Settings]] = {}
 
-    def pack(self, weights: NDArray[Any], packed: Bytes) -> None:
+    def pack(self, weights: NDArray[Any], nbytes: int) -> Bytes:
+        """New memory of `nbytes`, which starts with the packed weights."""
+        packed = aligned(nbytes)
         is_by_channel = self._dot.depth == 1 and weights.flags.c_contiguous
         if is_by_channel not in self._jobs:
             self._jobs[is_by_channel] = self._plan(is_by_channel)
         job, _ = self._jobs[is_by_channel]
         job.run(weights if is_by_channel else self._by_tap(weights), packed)
+        return packed
 
     def _by_tap(self, weights: NDArray[Any]) -> NDArray[Any]:
         by_tap = np.ascontiguousarray(np.moveaxis(weights, 1, -1))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from narrowcast.convolution.accuracy import tolerance
 from narrowcast.convolution.direct import Direct
 from narrowcast.convolution.engine.costs import cache_bytes, with_weights
-from narrowcast.convolution.engine.memory import Areas, Bytes, aligned, round_up
+from narrowcast.convolution.engine.memory import Areas, Bytes, round_up
 from narrowcast.convolution.engine.method import AXES, Axis, Frame, Method, Program, Work
 from narrowcast.convolution.engine.product import SPARE_ROWS, Product
 from narrowcast.convolution.engine.records import pack
@@ -102,8 +102,7 @@ class Winograd(Method):
         self.description = f"F({height.outputs}x{width.outputs}, {height.taps}x{width.taps})"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        packed = aligned(self.packed_bytes)
-        self._direct.packer.pack(weights, packed)
+        packed = self._direct.packer.pack(weights, self.packed_bytes)
         self._filter_job[0].run(packed)
         return packed
 
