@@ -11,7 +11,7 @@ import numpy as np
 from narrowcast.comparison.kernel import ACTUAL, ERROR, EXPECTED, REMAINDER, Severity, terms
 from narrowcast.comparison.sums import EXACT, Totals, sum_words
 from narrowcast.comparison.tolerance import Tolerance
-from narrowcast.layout import Shape, unravel
+from narrowcast.layout import Shape, spell_index, unravel
 
 _STATISTICS = (
     *("max_abs", "max_rel", "max_ulp"),
@@ -185,7 +185,7 @@ class Comparison:
         worst, index = self._findings.worst, self.worst_index
         if index is None or not (worst.size or worst.severity):
             return []
-        place = index[0] if len(index) == 1 else index
+        place = spell_index(index)
         lines = [f"worst at index {place}: actual {worst.actual!r}, expected {worst.expected!r}"]
         if worst.severity == Severity.UNMATCHED:
             lines.append(f"NaN or infinity is unmatched in {self.unmatched:,}. Among the rest:")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.dtypes import FLOAT32, INT8, INT64, UINT64, DType
+from narrowcast.dtypes import FLOAT32, INT8, INT64, DType
 from narrowcast.elementwise.chunk import Chunk
 from narrowcast.elementwise.decoder import float_format
 from narrowcast.elementwise.form import Form
@@ -131,15 +131,11 @@ def is_streamed(target: Form) -> bool:
     return target.size * target.width >= 8 * STREAMED_BYTES
 
 
-def key_operand(key: int) -> Operand:
-    return Operand.of(np.array(key, np.uint64), UINT64)
-
-
 def noise_key(rounding: Rounding, seed: Seed) -> Operand | None:
     """The `key` of `Extras` for a caller's options, which are checked."""
     is_noisy = check_choice("rounding", rounding, ROUNDINGS) == "stochastic"
     key = seed_key(seed) if is_noisy or seed is not None else 0
-    return key_operand(key) if is_noisy else None
+    return Operand.of(np.array(key, np.uint64)) if is_noisy else None
 
 
 @plan_cache

@@ -8,6 +8,7 @@ from narrowcast.elementwise.tally import RefusedValueError, Tally
 from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.layout import spell_index
 
 
 def loses_most(tally: Tally) -> bool:
@@ -43,7 +44,7 @@ def in_terms_of_options(dtype: DType, *, is_computed: bool = False) -> Iterator[
     try:
         yield
     except RefusedValueError as refused:
-        index = refused.index[0] if len(refused.index) == 1 else refused.index
+        index = spell_index(refused.index)
         place = f"{refused.value!r} at index {index}" + (" (before bias and scale)" * is_computed)
         messages = {
             "nan": f"{dtype} has no NaN, so it cannot take {place}. Give --nan a value for it.",

@@ -10,14 +10,7 @@ from narrowcast.files.messages import import_extra
 from narrowcast.files.output import Output
 
 # Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#8A8A8A",
-)
+BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#8A8A8A"
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _LOOK = {
