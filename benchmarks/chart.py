@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from narrowcast.workbench.plots import BLUE, GREY, plotting
+from narrowcast.commands.plots.figure import BLUE, GREY, plotting
 
 ROOT = Path(__file__).parents[1]
 ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d.]+)x \|$", re.MULTILINE)

@@ -13,7 +13,7 @@ import torch
 import narrowcast as nc
 from benchmarks import convolution_peers as peers
 from benchmarks.timing import OURS, Case, Group
-from narrowcast.workbench.networks import Layer, networks
+from narrowcast.commands.layers.networks import Layer, networks
 
 WIDE = {
     3: Group("Dense 3x3, against the best direct peer: geometric mean", 2.5),

@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from narrowcast.workbench.timing import SETTLE_SECONDS, time_rounds
+from narrowcast.commands.layers.timing import SETTLE_SECONDS, time_rounds
 
 OURS = "narrowcast"
 

@@ -18,8 +18,8 @@ from PIL import Image
 from torch.nn import functional
 
 import narrowcast as nc
-from narrowcast.convolution.winograd.method import Winograd
-from narrowcast.workbench.timing import time_rounds
+from narrowcast.commands.layers.timing import time_rounds
+from narrowcast.convolution.winograd.algorithm import Winograd
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 

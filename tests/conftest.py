@@ -52,7 +52,7 @@ def set_threads():
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Cut files into chunks of 1 kB, so that a small one has many."""
-    monkeypatch.setattr("narrowcast.files.chunks.CHUNK_BYTES", 1024)
+    monkeypatch.setattr("narrowcast.operand.chunking.CHUNK_BYTES", 1024)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from narrowcast.api.arrays import (
+    from narrowcast.api.casts import cast as cast
+    from narrowcast.api.quantizing import dequantize as dequantize, quantize as quantize
+    from narrowcast.api.test_data import (
         assert_close as assert_close,
         compare as compare,
         fill as fill,
         random as random,
     )
-    from narrowcast.api.casts import cast as cast
-    from narrowcast.api.files import (
+    from narrowcast.commands.loading import (
         convert as convert,
         load as load,
         load_all as load_all,
         quantize_file as quantize_file,
         save as save,
     )
-    from narrowcast.api.quantize import dequantize as dequantize, quantize as quantize
     from narrowcast.comparison import Comparison as Comparison
     from narrowcast.convolution import Conv as Conv, conv as conv
     from narrowcast.dtypes import DType as DType, dtype as dtype
@@ -47,10 +47,10 @@ if TYPE_CHECKING:
 else:
     # A name's module is imported on first use, so that a short command starts quickly.
     _HOMES = {
-        "api.arrays": ["assert_close", "compare", "fill", "random"],
+        "api.test_data": ["assert_close", "compare", "fill", "random"],
         "api.casts": ["cast"],
-        "api.files": ["convert", "load", "load_all", "quantize_file", "save"],
-        "api.quantize": ["dequantize", "quantize"],
+        "commands.loading": ["convert", "load", "load_all", "quantize_file", "save"],
+        "api.quantizing": ["dequantize", "quantize"],
         "comparison": ["Comparison"],
         "convolution": ["Conv", "conv"],
         "dtypes": ["DType", "dtype"],

@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 
 from narrowcast import dtypes
+from narrowcast.codec.encoder import OVERFLOWS, Overflow
+from narrowcast.codec.philox import Seed
+from narrowcast.codec.rounding import Rounding
+from narrowcast.codec.tally import RefusedValueError, Tally
 from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.encoder import OVERFLOWS, Overflow
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.philox import Seed
-from narrowcast.elementwise.rounding import Rounding
-from narrowcast.elementwise.tally import RefusedValueError, Tally
-from narrowcast.elementwise.tile import work_type
-from narrowcast.elementwise.transfer import Extras, noise_key, real_dtype, real_values, transfer
-from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import view
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import F32
-from narrowcast.tensor import as_operand, as_target, new_array
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import view
+from narrowcast.tensor import as_destination, as_operand, new_array
 from narrowcast.tensor.inputs import check_broadcast
+from narrowcast.walk.tile import work_type
+from narrowcast.walk.transfer import SideInputs, noise_key, real_dtype, real_values, transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 _SMALLEST, _LARGEST = FLOAT32.smallest_subnormal, FLOAT32.max
 
@@ -50,7 +50,7 @@ class Cast:
         self.rules = Rules(
             rounding, check_choice("overflow", overflow, OVERFLOWS), is_exact, is_counted
         )
-        self.extras = Extras(
+        self.side_inputs = SideInputs(
             bias=None if bias is None else _factor("bias", bias),
             scale=None if scale is None else _factor("scale", scale),
             nan=None if nan is None else self._stand_in(nan),
@@ -61,30 +61,30 @@ class Cast:
         """Cast a whole array in memory."""
         source = as_operand(x)
         if out is None:
-            result, target = new_array(x, self.dtype, source.shape, source.form.order)
+            result, destination = new_array(x, self.dtype, source.shape, source.form.order)
         else:
-            result, target = out, as_target(out, dtype=self.dtype, shape=source.shape)
-        self.run(source, target, is_fresh=out is None)
+            result, destination = out, as_destination(out, dtype=self.dtype, shape=source.shape)
+        self.run(source, destination, is_fresh=out is None)
         return result
 
     def run(
         self,
         source: Operand,
-        target: Operand,
+        destination: Operand,
         chunk: Chunk | None = None,
         *,
         is_fresh: bool = False,
     ) -> Tally:
         """Cast one chunk. An array of biases or scales broadcasts against the whole tensor."""
-        extras = self.extras
-        for name, factor in (("bias", extras.bias), ("scale", extras.scale)):
+        side_inputs = self.side_inputs
+        for name, factor in (("bias", side_inputs.bias), ("scale", side_inputs.scale)):
             if factor and not factor.shape:
-                _check_number(name, factor, source, target)
+                _check_number(name, factor, source, destination)
             elif factor:
                 check_broadcast(name, factor.shape, chunk.whole if chunk else source.shape)
                 if chunk:
-                    extras = extras._replace(**{name: _crop(factor, chunk)})
-        return transfer(source, target, self.rules, extras, chunk, is_fresh=is_fresh)
+                    side_inputs = side_inputs._replace(**{name: _crop(factor, chunk)})
+        return transfer(source, destination, self.rules, side_inputs, chunk, is_fresh=is_fresh)
 
     def _stand_in(self, nan: float) -> Operand:
         value, code = as_operand(nan, "nan"), Operand.empty(Form.dense(self.dtype, ()))
@@ -115,13 +115,13 @@ def is_moderate(number: float) -> bool:
     return _SMALLEST <= abs(number) <= _LARGEST or number == 0
 
 
-def _check_number(name: str, factor: Operand, source: Operand, target: Operand) -> None:
+def _check_number(name: str, factor: Operand, source: Operand, destination: Operand) -> None:
     number = float(factor.to_numpy())
     is_harmless = is_moderate(number) or (name == "bias" and abs(number) < 1)
-    if not is_harmless and work_type(real_dtype(source.form), target.dtype) == F32:
+    if not is_harmless and work_type(real_dtype(source.form), destination.dtype) == F32:
         raise Error(
-            f"From {source.dtype} to {target.dtype}, {name} works in float32, which cannot hold "
-            f"{number}. Cast to float64 first."
+            f"From {source.dtype} to {destination.dtype}, {name} works in float32, which cannot "
+            f"hold {number}. Cast to float64 first."
         )
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.elementwise.operand import Operand
-from narrowcast.files.chunks import Chunks
-from narrowcast.workbench.plots_of_errors import gather_errors
+from narrowcast.commands.plots.error_map import gather_errors
+from narrowcast.operand.chunking import Chunks
+from narrowcast.operand.operand import Operand
 from tests.cli.running import run
 
 VALUES = np.random.default_rng(0).normal(size=(60, 96)).astype(np.float32)

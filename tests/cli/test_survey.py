@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.workbench.survey import sample
-from narrowcast.workbench.survey.recall import Search
+from narrowcast.commands.survey import excerpt as sample
+from narrowcast.commands.survey.recall import Search
 from tests.cli.running import run
 
 RNG = np.random.default_rng(0)

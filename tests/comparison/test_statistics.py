@@ -12,8 +12,8 @@ import narrowcast as nc
 from narrowcast.comparison import Tolerance, compare_operands
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import first_finite, measure
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 from tests.comparison import exact
 from tests.support import memory
 

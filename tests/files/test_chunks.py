@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from narrowcast.files import chunks
-from narrowcast.files.chunks import Chunks, covering
+from narrowcast.operand import chunking as chunks
+from narrowcast.operand.chunking import Chunks, covering
 
 shapes = st.lists(st.integers(1, 12), max_size=4).map(tuple)
 quick = settings(max_examples=150, derandomize=True, deadline=None)

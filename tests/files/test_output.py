@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.files.output import Output
+from narrowcast.files.io.output import Output
 from tests.files.by_hand import assert_same, bin_bytes, names_in, normal, written
 
 # The command, with a signal to itself once the output has been begun.
 SIGNALLED = """
 import os, signal, sys, time
 from narrowcast.cli import main
-from narrowcast.files.drafts import Slot
+from narrowcast.files.io.drafts import Slot
 write, number = Slot.write, int(sys.argv.pop(1))
 def write_then_signal(*arguments):
     write(*arguments)

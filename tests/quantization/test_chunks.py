@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 from narrowcast.quantization import make_quantizer
 
 
@@ -33,6 +33,6 @@ def test_chunks_give_the_codes_of_the_whole(dtype, options, has_whole_blocks):
 
     expected = np.asarray(nc.quantize(x, dtype, **options))
     for chunk in chunks:
-        target = quantizer.target(chunk=chunk)
+        target = quantizer.destination(chunk=chunk)
         quantizer.encode(Operand.of(x[chunk.slices]), target, chunk)
         np.testing.assert_array_equal(np.asarray(nc.Tensor(target)), expected[chunk.slices])

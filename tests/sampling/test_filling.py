@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 from narrowcast.sampling import Filler
 from tests.support import memory
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.philox import philox, seed_key
+from narrowcast.codec.philox import philox, seed_key
 from narrowcast.jit import I64, U32, U64, Job, task_kernel
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 from narrowcast.sampling import Filler
 from tests.sampling import reference
 from tests.support import oracle

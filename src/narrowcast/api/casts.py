@@ -7,9 +7,9 @@ import numpy as np
 
 from narrowcast.api.shortcuts import transfer_shortcut
 from narrowcast.casting import Cast, is_moderate
-from narrowcast.elementwise.encoder import Overflow
-from narrowcast.elementwise.philox import Seed
-from narrowcast.elementwise.rounding import Rounding
+from narrowcast.codec.encoder import Overflow
+from narrowcast.codec.philox import Seed
+from narrowcast.codec.rounding import Rounding
 from narrowcast.tensor.inputs import is_dask
 from narrowcast.tensor.shortcuts import Shortcuts, signature, spell
 
@@ -40,12 +40,19 @@ def cast(
     array([-1.,  1.,  3.], dtype=float32)
     """
     is_plain = bias is scale is nan is seed is None
-    extras = (
+    side_inputs = (
         ()
         if is_plain
         else _extras_key(bias, scale, nan, None if rounding == "stochastic" else seed)
     )
-    key = signature(x), dtype, rounding, overflow, extras, () if out is None else signature(out)
+    key = (
+        signature(x),
+        dtype,
+        rounding,
+        overflow,
+        side_inputs,
+        () if out is None else signature(out),
+    )
     shortcut = _shortcuts.find(key)
     if shortcut and (result := shortcut(x, out, (bias, scale, seed))) is not None:
         return result
@@ -54,11 +61,11 @@ def cast(
         dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
     )
     if is_dask(x):
-        from narrowcast.cluster import arrays
+        from narrowcast.drivers import dask_arrays
 
-        return arrays.cast(x, job, out)
+        return dask_arrays.cast(x, job, out)
     result = job(x, out)
-    _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.extras))
+    _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.side_inputs))
     return result
 
 

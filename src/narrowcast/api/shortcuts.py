@@ -5,34 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.elementwise.philox import Seed, seed_key
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.transfer import Extras, is_streamed, plan_transfer
-from narrowcast.elementwise.transfer_kernel import Rules
+from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.jit.launcher import address_of
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.outputs import allocator
 from narrowcast.tensor.pytorch import is_torch, mark_written
 from narrowcast.tensor.shortcuts import Shortcut
+from narrowcast.walk.space import Access
+from narrowcast.walk.transfer import SideInputs, is_streamed, plan_transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 
 def transfer_shortcut(
-    x: Any, result: Any, out: Any, rules: Rules, extras: Extras
+    x: Any, result: Any, out: Any, rules: Rules, side_inputs: SideInputs
 ) -> Shortcut[Any] | None:
     """A way to repeat the transfer from `x` to `result`, which is `out` or was new.
 
     It takes `x`, `out`, and the caller's bias, scale and seed.
     """
-    source, target = as_operand(x), as_operand(result)
-    inputs = {"source": source} | extras.by_name()
-    may_overlap = out is not None and any(each.shape for each in extras if each)
-    if isinstance(result, Tensor) or may_overlap or is_streamed(target.form):
+    source, destination = as_operand(x), as_operand(result)
+    inputs = {"source": source} | side_inputs.by_name()
+    may_overlap = out is not None and any(each.shape for each in side_inputs if each)
+    if isinstance(result, Tensor) or may_overlap or is_streamed(destination.form):
         return None
-    index = Use.of_index(target.shape, target.shape, 0) if extras.key else None
+    index = Access.of_index(destination.shape, destination.shape, 0) if side_inputs.key else None
     forms = tuple((name, each.form) for name, each in inputs.items())
-    run = plan_transfer(forms, target.form, rules, index, False).run
-    read, write, read_extras = buffers_of(x), buffers_of(result), _buffers_of_extras(extras)
-    allocate, origin = allocator(x, target.form), 0
+    run = plan_transfer(forms, destination.form, rules, index, False).run
+    read, write, read_extras = buffers_of(x), buffers_of(result), _buffers_of_extras(side_inputs)
+    allocate, origin = allocator(x, destination.form), 0
 
     def between_ndarrays(x: Any, out: None, options: object) -> Any:
         result = allocate()
@@ -46,7 +46,7 @@ def transfer_shortcut(
         result = allocate()
         return None if run(*read(x), *read_extras(options), *write(result), origin) else result
 
-    (low, high), (out_low, out_high) = source.form.extent(), target.form.extent()
+    (low, high), (out_low, out_high) = source.form.extent(), destination.form.extent()
     is_tensor = is_torch(out)
 
     def into_out(x: Any, out: Any, options: Any) -> Any:
@@ -61,17 +61,17 @@ def transfer_shortcut(
 
     if out is not None:
         return into_out
-    if any(extras) or isinstance(x, Tensor):
+    if any(side_inputs) or isinstance(x, Tensor):
         return into_new
     return between_tensors if is_torch(x) else between_ndarrays
 
 
-def _buffers_of_extras(extras: Extras) -> Callable[[Any], list[Any]]:
+def _buffers_of_extras(side_inputs: SideInputs) -> Callable[[Any], list[Any]]:
     """A factor is a NumPy array, or a number that is `is_moderate`."""
-    stand_in = [extras.nan.to_numpy()] if extras.nan else []
-    if not (extras.bias or extras.scale or extras.key):
+    stand_in = [side_inputs.nan.to_numpy()] if side_inputs.nan else []
+    if not (side_inputs.bias or side_inputs.scale or side_inputs.key):
         return lambda options: stand_in
-    is_noisy = extras.key is not None
+    is_noisy = side_inputs.key is not None
 
     def gather(options: tuple[Any, Any, Seed]) -> list[Any]:
         *factors, seed = options

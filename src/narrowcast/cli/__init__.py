@@ -13,6 +13,8 @@ import sys
 from collections.abc import Callable, Sequence
 
 import narrowcast
+from narrowcast.advice import spelled_by
+from narrowcast.cli.flags import FlagSpelling
 from narrowcast.cli.parser import Parser
 from narrowcast.cli.printing import complain, explain, say
 from narrowcast.errors import check_choice
@@ -37,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         _take_over_process()
     try:
-        status = _run(*words or ["--help"])
+        with spelled_by(FlagSpelling()):
+            status = _run(*words or ["--help"])
         sys.stdout.flush()
     except KeyboardInterrupt:
         complain("Interrupted. No unfinished output was left.")

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Option
 from narrowcast.cli.printing import complain, progress_bar, say, say_json, say_table
+from narrowcast.commands.bench import Race, Timing, race, totals
+from narrowcast.commands.layers.networks import Layer, network, networks
+from narrowcast.commands.layers.samples import DEFAULT_SEED, make_sample
+from narrowcast.commands.plots.figure import plotting
+from narrowcast.commands.plots.races import plot_races
 from narrowcast.convolution.requantization import RULES
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import current_target, get_num_threads
-from narrowcast.workbench.bench import Race, Timing, race, totals
-from narrowcast.workbench.networks import Layer, network, networks
-from narrowcast.workbench.plots import plotting
-from narrowcast.workbench.plots_of_races import plot_races
-from narrowcast.workbench.samples import DEFAULT_SEED, make_sample
 
 _SUITE_HELP = f"The layers of {', '.join(networks())}, or all."
 _PLAIN_WINDOW = layer_options.window_options("1", "0", "1", 1)

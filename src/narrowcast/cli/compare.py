@@ -6,14 +6,14 @@ from typing import Annotated
 from narrowcast.cli import options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import printable, progress_bar, say, say_json, say_table
+from narrowcast.commands.compare import FileComparison, compare_pairs, pair_files
+from narrowcast.commands.plots.error_map import plot_errors
+from narrowcast.commands.plots.figure import plotting
 from narrowcast.comparison import Comparison, Tolerance
 from narrowcast.comparison.result import show
+from narrowcast.drivers.threads import Driver
 from narrowcast.files.messages import counted, dimensions
-from narrowcast.files.options import ReadKeywords, ReadOptions
-from narrowcast.streaming.compare import FileComparison, compare_pairs, pair_files
-from narrowcast.streaming.driver import Driver
-from narrowcast.workbench.plots import plotting
-from narrowcast.workbench.plots_of_errors import plot_errors
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
 
 _COLUMNS = ("mismatches", "max_abs", "max_rel", "max_ulp", "rel_l2", "snr_db")
 _RULE = "Pass when |actual - expected| <= A + R * |expected|."

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from narrowcast.api.conv_files import conv_files
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import report
+from narrowcast.commands.conv import conv_files
 from narrowcast.convolution.planner import ALGORITHMS
-from narrowcast.files.options import ReadKeywords, ReadOptions
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import open_source
 
 _Name = Annotated[str | None, Option(metavar="NAME", help="Its name, in a file that has several.")]

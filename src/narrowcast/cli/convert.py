@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from narrowcast.api.files import convert
 from narrowcast.cli import options
 from narrowcast.cli.parser import Option
 from narrowcast.cli.printing import progress_bar, report
-from narrowcast.files.options import ReadKeywords
+from narrowcast.commands.loading import convert
+from narrowcast.files.read_options import ReadKeywords
 
 _OVERFLOW_HELP = "One of raise (the default), saturate, nonfinite, auto."
 

@@ -3,11 +3,11 @@
 from typing import Annotated, Any
 
 from narrowcast.cli.parser import Argument, Option
+from narrowcast.commands.layers.networks import Layer
+from narrowcast.commands.layers.samples import TYPES
 from narrowcast.convolution.requantization import RULES
 from narrowcast.errors import Error
-from narrowcast.files.options import parse_sizes
-from narrowcast.workbench.networks import Layer
-from narrowcast.workbench.samples import TYPES
+from narrowcast.files.read_options import parse_sizes
 
 SIZE_NAMES = ("N", "IC", "IH", "IW", "FH", "FW", "OC")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_args
 
 from narrowcast.cli.parser import Argument, Option
-from narrowcast.elementwise.rounding import ROUNDINGS
+from narrowcast.codec.rounding import ROUNDINGS
 
 Returned = TypeVar("Returned")
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from narrowcast.api.files import quantize_file
 from narrowcast.cli import options
 from narrowcast.cli.parser import Option
 from narrowcast.cli.printing import progress_bar, report
-from narrowcast.files.options import ReadKeywords, parse_sizes
+from narrowcast.commands.loading import quantize_file
+from narrowcast.files.read_options import ReadKeywords, parse_sizes
 from narrowcast.quantization.recipes import MODES, RECIPES, SCALE_RULES
 
 _TO_HELP = f"A type, such as int8, or a recipe: {', '.join(RECIPES)}."

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from narrowcast.cli import options
 from narrowcast.cli.parser import Option
 from narrowcast.cli.printing import progress_bar, report
+from narrowcast.commands.random import random_file
+from narrowcast.drivers.threads import Driver
 from narrowcast.files.arrays import UNNAMED
-from narrowcast.files.options import parse_sizes
+from narrowcast.files.read_options import parse_sizes
 from narrowcast.sampling.spelling import SPELLINGS, parse_distribution
-from narrowcast.streaming.driver import Driver
-from narrowcast.streaming.random import random_file
 
 _DIST_HELP = f"One of {' '.join(SPELLINGS)}. By default uniform:0,1, or every integer alike."
 _TYPE_HELP = "By default the one that OUT names, or float32."

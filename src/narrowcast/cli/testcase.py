@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from narrowcast.api.conv_files import save_testcase
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import printable, say, say_json
+from narrowcast.commands.conv import save_testcase
+from narrowcast.commands.layers.samples import DEFAULT_SEED, make_sample
 from narrowcast.convolution.requantization import RULES
 from narrowcast.errors import check_choice
 from narrowcast.files.messages import dimensions
-from narrowcast.workbench.samples import DEFAULT_SEED, make_sample
 
 
 def command(

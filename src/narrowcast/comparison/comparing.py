@@ -13,16 +13,16 @@ from narrowcast.comparison.result import Comparison, Findings, Worst
 from narrowcast.comparison.sums import Totals, sum_words, summing_walk
 from narrowcast.comparison.tolerance import Tolerance
 from narrowcast.dtypes import FLOAT64, INT64, UINT64
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.views import share_blocks
 from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import share_blocks
 from narrowcast.tensor import as_operand
 from narrowcast.tensor.inputs import is_untyped
+from narrowcast.walk.space import Access
 
 _ONE_ROUNDING = Tolerance()
 
@@ -63,11 +63,13 @@ class Plan:
         self._terms = kernel.terms(with_remainder=is_long)
         self._words = len(Word) + sum_words(self._terms)
         operands = {
-            "actual": Use(actual),
-            "expected": Use(expected),
-            "index": Use.of_index(actual.shape, whole, origin=1),  # One kernel serves any origin.
-            "limits": Use(Form(FLOAT64, (), ())),
-            "record": Use(Form(INT64, (), ()), each_thread=8 * self._words),
+            "actual": Access(actual),
+            "expected": Access(expected),
+            "index": Access.of_index(
+                actual.shape, whole, origin=1
+            ),  # One kernel serves any origin.
+            "limits": Access(Form(FLOAT64, (), ())),
+            "record": Access(Form(INT64, (), ()), each_thread=8 * self._words),
         }
         self._walk = summing_walk(kernel.compare_tile, actual.shape, operands)
 

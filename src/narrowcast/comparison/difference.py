@@ -3,13 +3,13 @@
 import math
 from typing import Literal
 
+from narrowcast.codec.decoder import float_format
+from narrowcast.codec.rounding import split_integer
 from narrowcast.comparison.extremes import Size
 from narrowcast.comparison.sums import Factor
 from narrowcast.dtypes import DType
-from narrowcast.elementwise.decoder import float_format
-from narrowcast.elementwise.rounding import split_integer
-from narrowcast.elementwise.tile import Port, Span, work_type
 from narrowcast.jit import F64, I32, I64, U32, U64, Type, Vector, constant, maximum, minimum, select
+from narrowcast.walk.tile import Port, Span, work_type
 
 
 def real_value(span: Span, port: Port, *also_holds: DType) -> Vector:

@@ -7,12 +7,12 @@ so that a correct rounding to nearest is at most 1/2 away.
 import math
 from typing import NamedTuple
 
+from narrowcast.codec.decoder import float_format
+from narrowcast.codec.rounding import to_float
 from narrowcast.dtypes import FLOAT32, FLOAT64, UINT32, DType
-from narrowcast.elementwise.decoder import float_format
-from narrowcast.elementwise.rounding import to_float
-from narrowcast.elementwise.tile import Port, Span, work_type
 from narrowcast.jit import F32, F64, U32, Type, Vector, constant, maximum, minimum, select
 from narrowcast.jit.arithmetic import clamp
+from narrowcast.walk.tile import Port, Span, work_type
 
 
 class Side(NamedTuple):

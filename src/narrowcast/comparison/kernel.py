@@ -12,7 +12,6 @@ from narrowcast.comparison.extremes import Largest, LargestSize, Size
 from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.screen import Bounds, can_screen, screen
 from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
-from narrowcast.elementwise.tile import Port, Tile, body
 from narrowcast.jit import (
     F32,
     F64,
@@ -29,6 +28,7 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.lanes import any_lane, count_lanes, fold
 from narrowcast.layout import MAX_SIZE
+from narrowcast.walk.tile import Port, Tile, body
 
 ERROR, ACTUAL, EXPECTED, REMAINDER = range(4)
 _TERMS = ((ERROR,), (ERROR, ERROR), (ACTUAL, ACTUAL), (EXPECTED, EXPECTED), (ACTUAL, EXPECTED))

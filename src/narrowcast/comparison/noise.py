@@ -11,13 +11,13 @@ from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.result import decibels, noise_share
 from narrowcast.comparison.sums import Factor, Sums, Totals, sum_words, summing_walk
 from narrowcast.dtypes import INT64
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Port, Tile, body
-from narrowcast.elementwise.views import share_blocks
-from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import I64, plan_cache
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import share_blocks
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import Port, Tile, body
+from narrowcast.walk.walk import Walk
 
 _NOISE, _SIGNAL = _TERMS = ((0, 0), (1, 1))
 
@@ -47,8 +47,8 @@ def measure_noise(actual: Operand, expected: Operand) -> Noise:
 
 @plan_cache
 def _plan(actual: Form, expected: Form) -> Walk:
-    record = Use(Form(INT64, (), ()), each_thread=8 * sum_words(_TERMS))
-    operands = {"actual": Use(actual), "expected": Use(expected), "record": record}
+    record = Access(Form(INT64, (), ()), each_thread=8 * sum_words(_TERMS))
+    operands = {"actual": Access(actual), "expected": Access(expected), "record": record}
     return summing_walk(_add_squares, actual.shape, operands)
 
 

@@ -3,9 +3,9 @@
 from narrowcast.comparison.difference import Difference, real_value
 from narrowcast.comparison.distance import Side, distance_in_ulps
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.elementwise.tile import Port, Span, work_type
 from narrowcast.jit import F32, F64, Pointer, Variable, Vector, constant, select, when
 from narrowcast.jit.lanes import any_lane
+from narrowcast.walk.tile import Port, Span, work_type
 
 
 def has_remainder(*dtypes: DType) -> bool:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from narrowcast.comparison.distance import Side, distance_in_ulps
 from narrowcast.comparison.extremes import Largest
 from narrowcast.comparison.pairs import Judge
-from narrowcast.elementwise.tile import Tile
 from narrowcast.jit import F32, F64, I32, U32, Variable, Vector, constant, minimum, select
 from narrowcast.jit.lanes import any_lane
+from narrowcast.walk.tile import Tile
 
 # More than the roundings of a difference, a product and a sum can come to.
 _MARGIN = 1 + 2.0**-20

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from narrowcast.codec.rounding import split_integer
 from narrowcast.comparison.comparing import word_code
 from narrowcast.comparison.difference import (
     Difference,
@@ -22,13 +23,6 @@ from narrowcast.comparison.difference import (
 from narrowcast.comparison.extremes import Extreme
 from narrowcast.comparison.sums import EXACT, Factor, Sums, Totals, sum_words, summing_walk
 from narrowcast.dtypes import FLOAT64, INT64
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.rounding import split_integer
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Port, Tile, body
-from narrowcast.elementwise.transfer import real_dtype, real_values
-from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import (
     F64,
     I64,
@@ -42,6 +36,12 @@ from narrowcast.jit import (
     select,
 )
 from narrowcast.jit.lanes import count_lanes
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import Port, Tile, body
+from narrowcast.walk.transfer import real_dtype, real_values
+from narrowcast.walk.walk import Walk
 
 # An offset is a value less the pivot. A tail is what float64 leaves out of a 64-bit integer.
 _VALUE, _OFFSET, _TAIL = range(3)
@@ -136,8 +136,8 @@ def measure(values: Operand, pivot: float) -> Moments:
 @plan_cache
 def _plan(form: Form) -> Walk:
     word = Form(INT64, (), ())
-    record = Use(word, each_thread=8 * (len(_Word) + sum_words(_TERMS)))
-    operands = {"values": Use(form), "pivot": Use(word), "record": record}
+    record = Access(word, each_thread=8 * (len(_Word) + sum_words(_TERMS)))
+    operands = {"values": Access(form), "pivot": Access(word), "record": record}
     return summing_walk(_measure, form.shape, operands, is_wide=real_dtype(form) is FLOAT64)
 
 

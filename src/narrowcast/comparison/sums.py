@@ -18,9 +18,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.comparison.extremes import in_registers, register_lanes
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Tile
-from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import (
     F64,
     I64,
@@ -36,6 +33,9 @@ from narrowcast.jit.arithmetic import ceil_divide, clamp, multiply_add
 from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import fold
 from narrowcast.layout import Shape
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import Tile
+from narrowcast.walk.walk import Walk
 
 Word = TypeVar("Word", int, Vector)
 Term = tuple[int, ...]
@@ -65,7 +65,7 @@ class Factor(NamedTuple):
 
 
 def summing_walk(
-    body: Kernel, shape: Shape, operands: Mapping[str, Use], **options: Hashable
+    body: Kernel, shape: Shape, operands: Mapping[str, Access], **options: Hashable
 ) -> Walk:
     """A walk for a body with `Sums`. More than a register of float32 would crowd those out."""
     lanes = current_target().vector_bytes // 4

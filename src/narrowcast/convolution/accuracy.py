@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from narrowcast.convolution.geometry import Window
 from narrowcast.convolution.reference import inputs_by_tap
-from narrowcast.elementwise.transfer import real_values
 from narrowcast.tensor import as_operand
+from narrowcast.walk.transfer import real_values
 
 
 def tolerance(window: Window) -> float:

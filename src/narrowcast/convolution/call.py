@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.convolution.engine.job import BoxJob
-from narrowcast.convolution.engine.memory import scratch
+from narrowcast.convolution.engine.box_job import BoxJob
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Algorithm, Arithmetic, choose, is_native, plan_job
 from narrowcast.convolution.problem import Loaded, Problem
 from narrowcast.convolution.results import allocator, as_result
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy, real_values, transfer
-from narrowcast.elementwise.views import permute, view
 from narrowcast.jit import plan_cache
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import permute, view
+from narrowcast.product.workspace import scratch
 from narrowcast.tensor.pytorch import is_torch
+from narrowcast.walk.transfer import copy, real_values, transfer
 
 # How many values are copied at a time, unless one image has more.
 _PIECE_VALUES = 1 << 20
@@ -74,17 +74,19 @@ class Call:
 
         return run
 
-    def _run_into(self, problem: Problem, loaded: Loaded, source: Operand, target: Operand) -> None:
-        job = self._job if target.form == self._result else self._plan_job(target.form)
-        if source.overlaps(target):
+    def _run_into(
+        self, problem: Problem, loaded: Loaded, source: Operand, destination: Operand
+    ) -> None:
+        job = self._job if destination.form == self._result else self._plan_job(destination.form)
+        if source.overlaps(destination):
             form = Form.dense(source.dtype, source.shape, source.form.order)
             source, job = copy(source.scaled(None), form).scaled(source.scaling), None
         if job:
-            job.run(source.address, target.address, scratch(job.scratch_bytes), *loaded)
+            job.run(source.address, destination.address, scratch(job.scratch_bytes), *loaded)
         else:
-            self._run_in_pieces(problem, loaded, source, target)
+            self._run_in_pieces(problem, loaded, source, destination)
 
-    def _plan_job(self, target: Form) -> BoxJob | None:
+    def _plan_job(self, destination: Form) -> BoxJob | None:
         order = self._geometry.window.axis_order
         forms = [
             Form(
@@ -93,17 +95,17 @@ class Call:
                 tuple([form.strides[axis] for axis in order]),
                 *form[3:],
             )
-            for form in (self._source, target)
+            for form in (self._source, destination)
         ]
         if self.method is None or not all(map(is_native, forms)):
             return None
         return plan_job(self._geometry, self._arithmetic, self.method, *forms)
 
     def _run_in_pieces(
-        self, problem: Problem, loaded: Loaded, source: Operand, target: Operand
+        self, problem: Problem, loaded: Loaded, source: Operand, destination: Operand
     ) -> None:
         source = source.scaled(None) if self._arithmetic.is_exact else source
-        for piece, first_image, inputs, outputs in _pieces(self._geometry, source, target):
+        for piece, first_image, inputs, outputs in _pieces(self._geometry, source, destination):
             if self.method is None:
                 sums = problem.reference(piece, real_values(inputs), first_image)
                 transfer(Operand.of(sums), outputs)
@@ -123,12 +125,12 @@ plan_call = plan_cache(Call)
 
 
 def _pieces(
-    geometry: Geometry, source: Operand, target: Operand
+    geometry: Geometry, source: Operand, destination: Operand
 ) -> Iterator[tuple[Geometry, int, Operand, Operand]]:
     """Runs of images, with the first one's number, and views whose channels are last."""
-    operands = [permute(each, geometry.window.axis_order) for each in (source, target)]
+    operands = [permute(each, geometry.window.axis_order) for each in (source, destination)]
     images = max(1, _PIECE_VALUES // max(1, *(math.prod(each.shape[1:]) for each in operands)))
-    for first in range(0, geometry.batch if target.form.size else 0, images):
+    for first in range(0, geometry.batch if destination.form.size else 0, images):
         picked = range(first, min(first + images, geometry.batch))
         inputs, outputs = (view(each, [picked, *map(range, each.shape[1:])]) for each in operands)
         yield geometry._replace(batch=len(picked)), first, inputs, outputs

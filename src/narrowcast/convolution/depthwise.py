@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Areas, Bytes, round_up
 from narrowcast.convolution.engine.method import (
     Axis,
     Box,
@@ -25,9 +24,6 @@ from narrowcast.convolution.engine.method import (
     grid,
     offset,
 )
-from narrowcast.convolution.engine.packing import Packer
-from narrowcast.convolution.engine.product import activate, is_clamped
-from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import (
     I64,
@@ -45,6 +41,10 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
+from narrowcast.jit.records import Address, Quad, Word, read
+from narrowcast.product.microkernel import activate, is_clamped
+from narrowcast.product.panels import Packer
+from narrowcast.product.workspace import Areas, Bytes, round_up
 
 # Outputs in a strip. With a row of seven weights and one input, eight fill 16 registers. At a
 # stride of 2 seven are quicker, as a row of their pixels then fits two lines of the table.

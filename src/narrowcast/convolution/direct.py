@@ -12,8 +12,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.costs import cache_bytes, with_weights
-from narrowcast.convolution.engine.memory import Areas, Bytes, round_up
 from narrowcast.convolution.engine.method import (
     Axis,
     Box,
@@ -25,12 +23,14 @@ from narrowcast.convolution.engine.method import (
     box_kernel,
     offset,
 )
-from narrowcast.convolution.engine.packing import Packer
-from narrowcast.convolution.engine.product import SPARE_ROWS, Operands, Product, Tile, list_offsets
-from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import I64, Pointer, Vector, loop, repeat, target
 from narrowcast.jit.dot import Dot
+from narrowcast.jit.records import Address, Quad, Word, read
+from narrowcast.product.costs import cache_bytes, with_weights
+from narrowcast.product.microkernel import SPARE_ROWS, Operands, Product, Tile, list_offsets
+from narrowcast.product.panels import Packer
+from narrowcast.product.workspace import Areas, Bytes, round_up
 
 
 class Windows(NamedTuple):

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.accuracy import tolerance
-from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
-from narrowcast.convolution.engine.product import CHUNK_WORDS
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Arithmetic
 from narrowcast.convolution.problem import (
@@ -21,12 +19,14 @@ from narrowcast.convolution.problem import (
 )
 from narrowcast.convolution.reference import window_sums
 from narrowcast.dtypes import FLOAT32, FLOAT64, DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy, real_dtype, real_values
 from narrowcast.errors import Error
 from narrowcast.jit import F32, F64
 from narrowcast.jit.dot import Dot
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.product.microkernel import CHUNK_WORDS
+from narrowcast.product.workspace import Bytes
+from narrowcast.walk.transfer import copy, real_dtype, real_values
 
 _SINGLE, _DOUBLE = Dot.of_floats(F32), Dot.of_floats(F64)
 

@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.geometry import Geometry
+from narrowcast.convolution.integer_scales import (
+    Scales,
+    check_bias_scale,
+    output_scaling,
+    read_bias,
+)
 from narrowcast.convolution.planner import Arithmetic
 from narrowcast.convolution.problem import (
     Arguments,
@@ -25,16 +30,16 @@ from narrowcast.convolution.problem import (
 )
 from narrowcast.convolution.reference import window_sums
 from narrowcast.convolution.requantization import Integers, Requantization
-from narrowcast.convolution.scales import Scales, check_bias_scale, output_scaling, read_bias
 from narrowcast.dtypes import INT8, INT32, DType
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.jit import Type, current_target
 from narrowcast.jit.dot import PAIRS, Dot
 from narrowcast.layout import unravel
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.product.workspace import Bytes
 from narrowcast.tensor.scales import Granularity, make_scaling
+from narrowcast.walk.transfer import real_values
 
 
 def is_small_integer(dtype: DType) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 
 from narrowcast import dtypes
 from narrowcast.convolution.call import Call, plan_call
-from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.floats import FloatProblem
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
@@ -17,15 +16,16 @@ from narrowcast.convolution.integers import IntegerLayer, IntegerProblem, is_sma
 from narrowcast.convolution.planner import ALGORITHMS, Algorithm, choose, obstacle
 from narrowcast.convolution.problem import Arguments, Limits, Loaded, Problem, read_activation
 from narrowcast.convolution.requantization import RULES, Requantization, Rule
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy, real_values
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape, ShapeLike, as_shape
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.product.workspace import Bytes
 from narrowcast.tensor import as_operand
 from narrowcast.tensor.pytorch import is_torch
 from narrowcast.tensor.shortcuts import signature
+from narrowcast.walk.transfer import copy, real_values
 
 # How many forms and scales of input a layer remembers.
 _REMEMBERED = 64
@@ -209,7 +209,7 @@ def _keep_number(given: Any, name: str) -> Any:
 
 @plan_cache
 def _settings() -> object:
-    """A token that changes with the target and the thread count."""
+    """A token that changes with the destination and the thread count."""
     return object()
 
 

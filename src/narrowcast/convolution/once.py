@@ -4,7 +4,6 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.floats import FloatProblem, load_floats
 from narrowcast.convolution.geometry import PaddingLike
@@ -12,8 +11,9 @@ from narrowcast.convolution.layer import Conv
 from narrowcast.convolution.planner import Algorithm
 from narrowcast.convolution.problem import Limits, Problem, read_activation
 from narrowcast.convolution.requantization import Rule
-from narrowcast.elementwise.operand import Operand
 from narrowcast.layout import ShapeLike
+from narrowcast.operand.operand import Operand
+from narrowcast.product.workspace import Bytes
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.shortcuts import Shortcut, Shortcuts, signature
 

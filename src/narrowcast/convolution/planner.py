@@ -6,21 +6,21 @@ from typing import Literal, NamedTuple, get_args
 
 from narrowcast.convolution.depthwise import Depthwise
 from narrowcast.convolution.direct import Direct, Im2col
-from narrowcast.convolution.engine.costs import packing_cycles
-from narrowcast.convolution.engine.job import BoxJob
+from narrowcast.convolution.engine.box_job import BoxJob
 from narrowcast.convolution.engine.method import AXES, Axis, Method, axes_of
-from narrowcast.convolution.engine.movers import Conversion, Decoding, Encoding
+from narrowcast.convolution.engine.pixels import Conversion, Decoding, Encoding
 from narrowcast.convolution.engine.schedule import Schedule
 from narrowcast.convolution.engine.staging import Port, Staging
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
-from narrowcast.convolution.winograd import method as winograd
+from narrowcast.convolution.winograd import algorithm as winograd
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.elementwise.form import Form
 from narrowcast.errors import Error
 from narrowcast.jit import F32, F64, I8, U8, get_num_threads, plan_cache
 from narrowcast.jit.dot import Dot
+from narrowcast.operand.form import Form
+from narrowcast.product.costs import packing_cycles
 
 Algorithm = Literal["auto", "im2col", "direct", "winograd", "reference"]
 ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
@@ -73,7 +73,7 @@ def choose(
     if len(methods) == 1:
         return methods[0]
     source = Form.dense(arithmetic.source, (geometry.batch, *geometry.size, window.channels))
-    target = Form.dense(arithmetic.result, (geometry.batch, *geometry.outputs, window.filters))
+    destination = Form.dense(arithmetic.result, (geometry.batch, *geometry.outputs, window.filters))
 
     pixels, threads = geometry.batch * math.prod(geometry.outputs), get_num_threads()
     methods.sort(key=lambda method: method.least_pixel_cycles)
@@ -81,7 +81,7 @@ def choose(
     for method in methods:
         packing = 0 if is_prepared else packing_cycles(method.packed_bytes) / threads
         if method.least_pixel_cycles * pixels / threads + packing < fewest:
-            cycles = _schedule(geometry, arithmetic, method, source, target).cycles + packing
+            cycles = _schedule(geometry, arithmetic, method, source, destination).cycles + packing
             if cycles < fewest:
                 best, fewest = method, cycles
     return best
@@ -89,10 +89,10 @@ def choose(
 
 @plan_cache
 def plan_job(
-    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, target: Form
+    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, destination: Form
 ) -> BoxJob:
     """The forms have their channels as the last axis, and both are `is_native`."""
-    return BoxJob(_schedule(geometry, arithmetic, method, source, target))
+    return BoxJob(_schedule(geometry, arithmetic, method, source, destination))
 
 
 def is_native(form: Form) -> bool:
@@ -122,10 +122,10 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
 
 @plan_cache
 def _schedule(
-    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, target: Form
+    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, destination: Form
 ) -> Schedule:
     entry, exit = arithmetic.conversions(method)
-    axes, ports = list(axes_of(geometry)), [_port(source, entry), _port(target, exit)]
+    axes, ports = list(axes_of(geometry)), [_port(source, entry), _port(destination, exit)]
     if isinstance(method, Direct):
         axes, ports = _simplified(axes, *ports)
     return Schedule(Staging(method, axes, *ports))
@@ -146,9 +146,11 @@ def _port(form: Form, conversion: Conversion) -> Port:
     return Port((image_step, *unused, *steps), channel_step, is_planar, conversion)
 
 
-def _simplified(axes: Sequence[Axis], source: Port, target: Port) -> tuple[list[Axis], list[Port]]:
+def _simplified(
+    axes: Sequence[Axis], source: Port, destination: Port
+) -> tuple[list[Axis], list[Port]]:
     """Along axes with one tap, skip unread inputs, and join axes that follow on in memory."""
-    axes, from_steps, to_steps = list(axes), list(source.steps), list(target.steps)
+    axes, from_steps, to_steps = list(axes), list(source.steps), list(destination.steps)
     for number, axis in enumerate(axes):
         is_movable = number < AXES - 1 or not source.is_planar
         if axis.taps == 1 and not axis.is_padded and is_movable:
@@ -160,4 +162,7 @@ def _simplified(axes: Sequence[Axis], source: Port, target: Port) -> tuple[list[
         follows = all(steps[number] == steps[-1] * inner.size for steps in (from_steps, to_steps))
         if is_plain and follows and inner.size > 1:
             axes[number], axes[-1] = Axis(), Axis(outer.size * inner.size, outer.size * inner.size)
-    return axes, [source._replace(steps=tuple(from_steps)), target._replace(steps=tuple(to_steps))]
+    return axes, [
+        source._replace(steps=tuple(from_steps)),
+        destination._replace(steps=tuple(to_steps)),
+    ]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Bytes
 from narrowcast.convolution.engine.method import Method
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.planner import Algorithm, Arithmetic
 from narrowcast.convolution.requantization import Rule
-from narrowcast.elementwise.form import Scaling
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error, check_choice
+from narrowcast.operand.form import Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.product.workspace import Bytes
 
 Limits = tuple[float, float]
 Loaded = tuple[Any, ...]

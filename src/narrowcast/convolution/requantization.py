@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.movers import STEP, Convert
+from narrowcast.codec.decoder import code_type
+from narrowcast.convolution.engine.pixels import STEP, Convert
 from narrowcast.dtypes import INT32, DType
-from narrowcast.elementwise.decoder import code_type
 from narrowcast.jit import F32, I32, I64, Pointer, Type, Vector, select
 from narrowcast.jit.arithmetic import clamp
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.jit.launcher import address_of
 from narrowcast.jit.memory import CACHE_LINE
-from narrowcast.tensor import Tensor, as_target
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.tensor import Tensor, as_destination
 from narrowcast.tensor.pytorch import torch_allocator
+from narrowcast.walk.transfer import real_values
 
 Allocate = Callable[[Scaling[Operand] | None], tuple[Any, int]]
 """Takes the result's scales, and returns a new result and its address."""
@@ -45,15 +45,16 @@ def allocator(form: Form, is_torch: bool) -> Allocate:
 
 def as_result(out: Any, form: Form, scaling: Scaling[Operand] | None) -> Operand:
     """The codes of `out`: a plain array, or a `Tensor` that has the result's own scales."""
-    target = as_target(out, dtype=form.dtype, shape=form.shape)
-    if target.scaling is None:
-        return target
-    if target.scaling is not scaling and not _is_same(target.scaling, scaling):
+    destination = as_destination(out, dtype=form.dtype, shape=form.shape)
+    if destination.scaling is None:
+        return destination
+    if destination.scaling is not scaling and not _is_same(destination.scaling, scaling):
+        given = Tensor(destination)
         raise Error(
             "out must have the result's scale and zero point, or be a plain array, but has the "
-            f"scale {Tensor(target).scale} and the zero point {Tensor(target).zero_point}."
+            f"scale {given.scale} and the zero point {given.zero_point}."
         )
-    return target.scaled(None)
+    return destination.scaled(None)
 
 
 def _is_same(given: Scaling[Operand], wanted: Scaling[Operand] | None) -> bool:

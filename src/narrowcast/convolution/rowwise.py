@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Bytes, aligned
 from narrowcast.convolution.engine.method import (
     Axis,
     Box,
@@ -23,8 +22,6 @@ from narrowcast.convolution.engine.method import (
     grid,
     offset,
 )
-from narrowcast.convolution.engine.product import CHUNK_WORDS, activate
-from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import (
     I64,
@@ -41,6 +38,9 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
+from narrowcast.jit.records import Address, Quad, Word, read
+from narrowcast.product.microkernel import CHUNK_WORDS, activate
+from narrowcast.product.workspace import Bytes, aligned
 
 # Vectors in a strip. Each has a running sum and a total, and they share a tap's weights.
 _VECTORS = 6

@@ -12,19 +12,19 @@ from typing import Literal
 import numpy as np
 
 from narrowcast.dtypes import UINT8, DType
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
-from narrowcast.files.chunks import Chunks, covering
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.messages import dimensions
-from narrowcast.files.scratch import Bytes, Scratch, over
 from narrowcast.layout import Shape, as_shape
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import Chunks, covering
+from narrowcast.operand.operand import Operand
 
 # What the one array is called in a format that has no names.
 UNNAMED = "data"
 MAX_RANK = 32
-# The seams of an array that is as cheap to read from one position as from another.
+# The seek points of an array that is as cheap to read from one position as from another.
 EVERYWHERE = range(2**56)
 
 
@@ -94,7 +94,7 @@ class StoredArray(Spec, abc.ABC):
         return over(data, self.dtype, self.shape)
 
     @property
-    def seams(self) -> Sequence[int]:
+    def seek_points(self) -> Sequence[int]:
         """The row-major positions at which it is cheap to start reading. The first is always 0."""
         return EVERYWHERE
 
@@ -157,10 +157,13 @@ class Window(StoredArray):
             out[...] = np.packbits(single[skip : skip + count], bitorder=order)
 
     @property
-    def seams(self) -> Sequence[int]:
-        if self.inner.seams == EVERYWHERE:
+    def seek_points(self) -> Sequence[int]:
+        if self.inner.seek_points == EVERYWHERE:
             return EVERYWHERE
-        bits = (seam * self.inner.dtype.bits - self.first_bit for seam in self.inner.seams)
+        bits = (
+            seek_point * self.inner.dtype.bits - self.first_bit
+            for seek_point in self.inner.seek_points
+        )
         return [0, *(bit // self.dtype.bits for bit in bits if 0 < bit < 8 * self.nbytes)]
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from narrowcast.codec.tally import RefusedValueError
 from narrowcast.dtypes import FLOAT32
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.tally import RefusedValueError
-from narrowcast.elementwise.transfer import transfer
-from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
 from narrowcast.files.arrays import EVERYWHERE, StoredArray
-from narrowcast.files.scratch import Bytes, Scratch, over
+from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import permute, view
+from narrowcast.walk.transfer import transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +58,8 @@ class RealArray(StoredArray):
         )
 
     @property
-    def seams(self) -> Sequence[int]:
-        return self.tensor.codes.seams
+    def seek_points(self) -> Sequence[int]:
+        return self.tensor.codes.seek_points
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +73,11 @@ class CastArray(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         rules = Rules(overflow="raise", is_exact=self.is_exact, is_counted=True)
-        source, target = self.parsed.read(chunk, scratch), over(out, self.dtype, chunk.shape)
+        source, destination = self.parsed.read(chunk, scratch), over(out, self.dtype, chunk.shape)
         try:
-            scratch.flushed += transfer(source, target, rules, chunk=chunk, is_fresh=True).flushed
+            scratch.flushed += transfer(
+                source, destination, rules, chunk=chunk, is_fresh=True
+            ).flushed
         except RefusedValueError as refused:
             raise Error(
                 f"{self.reason}, which cannot hold {refused.value!r} at index {refused.index}."
@@ -104,13 +106,13 @@ class JoinedArray(StoredArray):
             row, out = row + rows, out[count:]
 
     @property
-    def seams(self) -> Sequence[int]:
-        if all(piece.seams == EVERYWHERE for piece in self.pieces):
+    def seek_points(self) -> Sequence[int]:
+        if all(piece.seek_points == EVERYWHERE for piece in self.pieces):
             return EVERYWHERE
         return [
-            first * self.matrix[1] + seam
+            first * self.matrix[1] + seek_point
             for piece, first in zip(self.pieces, self._first_rows, strict=False)
-            for seam in ((0,) if piece.seams == EVERYWHERE else piece.seams)
+            for seek_point in ((0,) if piece.seek_points == EVERYWHERE else piece.seek_points)
         ]
 
 
@@ -140,5 +142,5 @@ class TransposedArray(StoredArray):
         transfer(wanted, over(out, self.dtype, chunk.shape), is_fresh=True)
 
     @property
-    def seams(self) -> range:
+    def seek_points(self) -> range:
         return range(0, self.size or 1, self.matrix[1] or 1)

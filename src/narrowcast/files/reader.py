@@ -11,10 +11,10 @@ from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import UNNAMED, Contents, StoredArray
 from narrowcast.files.formats import FileName, Format
-from narrowcast.files.inputs import Input, InputFile, Unpacked
+from narrowcast.files.io.input import Input, InputFile, Unpacked
+from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.progress import Meter
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.sidecar import Sidecar
 from narrowcast.files.tensors import StoredTensor
 

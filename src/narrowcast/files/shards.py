@@ -13,7 +13,7 @@ from narrowcast.files.arrays import NoRowsError
 from narrowcast.files.derived import CastArray, JoinedArray, RealArray
 from narrowcast.files.formats import TEXT, FileName
 from narrowcast.files.messages import Loss, counted, listed
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
 

@@ -12,9 +12,9 @@ from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import Spec, StoredArray
 from narrowcast.files.formats import SAFETENSORS
-from narrowcast.files.inputs import Input, InputFile
+from narrowcast.files.io.input import Input, InputFile
 from narrowcast.files.messages import about
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import StoredTensor
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from narrowcast.errors import Error
 from narrowcast.files import shards
 from narrowcast.files.arrays import UNNAMED, fitted_shape
-from narrowcast.files.checkpoints.config import quantization_of
-from narrowcast.files.checkpoints.folders import Model, is_model, open_model, read_config
-from narrowcast.files.checkpoints.schemes import UndecodableError, with_scales
 from narrowcast.files.formats import SAFETENSORS, Format
 from narrowcast.files.messages import Loss, Unread, about, dimensions, listed
-from narrowcast.files.options import ReadOptions, matches, resolve_span
+from narrowcast.files.read_options import ReadOptions, matches, resolve_span
 from narrowcast.files.reader import Opened, open_file
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.models.config import quantization_of
+from narrowcast.models.folders import Model, is_model, open_model, read_config
+from narrowcast.models.schemes import UndecodableError, with_scales
 
 PathLike = str | os.PathLike[str]
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from narrowcast import dtypes
 from narrowcast.dtypes import UINT8
-from narrowcast.elementwise.form import Block, Scaling, grid_shape
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray, checked_shape
 from narrowcast.files.messages import about
 from narrowcast.files.strict_json import is_list_of_counts, parse_object
 from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.layout import Shape
+from narrowcast.operand.form import Block, Scaling, grid_shape
 
 KEY = "narrowcast"
 VERSION = 1

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from narrowcast.dtypes import BINARY, DType
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import Block, Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import real_dtype
-from narrowcast.elementwise.views import view
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
-from narrowcast.files.chunks import Chunks, scales_under
-from narrowcast.files.scratch import Scratch
+from narrowcast.files.io.scratch import Scratch
 from narrowcast.layout import Shape
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import Chunks, scales_under
+from narrowcast.operand.form import Block, Form, Scaling
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import view
+from narrowcast.walk.transfer import real_dtype
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ from pathlib import Path
 from types import MappingProxyType
 
 from narrowcast.dtypes import BINARY, INT32, UINT8, UINT32, DType
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import Scaling
 from narrowcast.errors import Error
 from narrowcast.files import sidecar, stored_scales
 from narrowcast.files.arrays import DenseArray, Spec, checked_shape
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileName, Format
-from narrowcast.files.inputs import InputFile
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import InputFile
+from narrowcast.files.io.output import Output
+from narrowcast.files.io.progress import Meter, Progress
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import about, listed
-from narrowcast.files.output import Output
-from narrowcast.files.progress import Meter, Progress
-from narrowcast.files.scratch import Bytes, Scratch
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import TensorSpec
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Scaling
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def writing(
         codes, parts, records = stored_scales.flatten(specs, format.can_name)
     with Output(path, overwrite=overwrite, inputs=inputs) as output, contextlib.ExitStack() as last:
         draft, slots = output.draft(), dict[str, Slot]()
-        sidecar_name = output.target.name + sidecar.SUFFIX
+        sidecar_name = output.destination.name + sidecar.SUFFIX
         if format.has_room_for_scales:
             codes, metadata = codes | parts, {**metadata, **stored_scales.to_metadata(records)}
         elif records:

@@ -2,13 +2,9 @@
 
 import math
 
+from narrowcast.codec.decoder import decode, float_format
+from narrowcast.codec.encoder import encode
 from narrowcast.dtypes import E8M0, FLOAT64, DType
-from narrowcast.elementwise.decoder import decode, float_format
-from narrowcast.elementwise.encoder import encode
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Port, Tile, body, work_type
-from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import (
     F64,
     I64,
@@ -24,8 +20,12 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.jit.lanes import any_lane
 from narrowcast.jit.vector import Value
-from narrowcast.quantization.extremes import ENDS, value_of
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.quantization.block_extremes import ENDS, value_of
 from narrowcast.quantization.recipes import MXINT8_FRACTION_BITS, Method, Recipe
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import Port, Tile, body, work_type
+from narrowcast.walk.walk import Walk
 
 
 @plan_cache
@@ -36,12 +36,12 @@ def plan_choice(
 
     It returns whether an extreme was not finite. `top` stands in for the codes' largest value.
     """
-    operands = dict.fromkeys(ENDS[: recipe.ends], Use(keys, "update"))
-    operands["scale"] = Use(scaling.scale, "write")
+    operands = dict.fromkeys(ENDS[: recipe.ends], Access(keys, "update"))
+    operands["scale"] = Access(scaling.scale, "write")
     if scaling.zero_point:
-        operands["zero_point"] = Use(scaling.zero_point, "write")
+        operands["zero_point"] = Access(scaling.zero_point, "write")
     if scaling.global_scale:
-        operands["global_scale"] = Use(scaling.global_scale)
+        operands["global_scale"] = Access(scaling.global_scale)
     options = {"codes": recipe.codes, "method": recipe.method, "top": top or recipe.codes.max}
     return Walk(_choose, keys.shape, operands, options, nanoseconds=0.5)
 

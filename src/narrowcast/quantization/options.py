@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast import dtypes
+from narrowcast.codec.philox import Seed
+from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import BFLOAT16, BINARY, FLOAT64, DType
-from narrowcast.elementwise.form import Form, Scaling, grid_shape
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.philox import Seed
-from narrowcast.elementwise.rounding import Rounding
-from narrowcast.elementwise.transfer import noise_key, real_values
-from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.errors import Error, check_choice
 from narrowcast.layout import Shape
+from narrowcast.operand.form import Form, Scaling, grid_shape
+from narrowcast.operand.operand import Operand
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import (
     MODES,
@@ -34,6 +32,8 @@ from narrowcast.tensor.scales import (
     scale_type,
     whole_zero_point_type,
 )
+from narrowcast.walk.transfer import noise_key, real_values
+from narrowcast.walk.transfer_kernel import Rules
 
 
 def make_quantizer(

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.codec.decoder import code_type
 from narrowcast.dtypes import INT64
-from narrowcast.elementwise.decoder import code_type
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.tile import Port, Tile, body
-from narrowcast.elementwise.walk import Walk
 from narrowcast.jit import I64, U32, loop, plan_cache, select, stack, when
 from narrowcast.jit.lanes import any_lane
-from narrowcast.quantization.extremes import key_type, keys_of
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.quantization.block_extremes import key_type, keys_of
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import Port, Tile, body
+from narrowcast.walk.walk import Walk
 
 # More bins save a pass over the data, but take some 0.2 ms to clear and to sum.
 _FEW_BITS, _MANY_BITS, _LARGE = 11, 16, 1 << 20
@@ -78,9 +78,9 @@ class Search(NamedTuple):
 @plan_cache
 def _plan(source: Form, ends: int, bins: int) -> Walk:
     operands = {
-        "source": Use(source),
-        "limits": Use(Form(key_type(source), (), ())),
-        "counts": Use(Form(INT64, (), ()), each_thread=ends * (bins + 1) * INT64.itemsize),
+        "source": Access(source),
+        "limits": Access(Form(key_type(source), (), ())),
+        "counts": Access(Form(INT64, (), ()), each_thread=ends * (bins + 1) * INT64.itemsize),
     }
     return Walk(_count, source.shape, operands, {"ends": ends}, nanoseconds=0.5)
 

@@ -15,21 +15,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.codec.tally import RefusedValueError, Tally
 from narrowcast.dtypes import FLOAT32, INT8
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import Block, Form, Scaling, grid_shape
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.tally import RefusedValueError, Tally
-from narrowcast.elementwise.transfer import Extras, check_transfer, copy, real_dtype, transfer
-from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import split_blocks, view
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Block, Form, Scaling, grid_shape
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import split_blocks, view
+from narrowcast.quantization.block_extremes import find_extremes
 from narrowcast.quantization.choosing import plan_choice
-from narrowcast.quantization.extremes import find_extremes
 from narrowcast.quantization.percentile import Search
 from narrowcast.quantization.recipes import Recipe
 from narrowcast.quantization.slabs import plan_slabs
+from narrowcast.walk.transfer import SideInputs, check_transfer, copy, real_dtype, transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ class Quantizer:
         quantizer = self
         while quantizer.needs_pass():
             quantizer = quantizer.after(quantizer.measure(source))
-        target = quantizer.target(source.form.order)
-        quantizer.encode(source, target)
-        return target
+        destination = quantizer.destination(source.form.order)
+        quantizer.encode(source, destination)
+        return destination
 
     def needs_pass(self, has_whole_blocks: bool = True) -> bool:
         if self.scaling or self.recipe.scaling is None:
@@ -116,7 +116,7 @@ class Quantizer:
         _choose(self.recipe, measured, scaling)
         return replace(self, scaling=scaling, search=None)
 
-    def target(self, order: Shape | None = None, chunk: Chunk | None = None) -> Operand:
+    def destination(self, order: Shape | None = None, chunk: Chunk | None = None) -> Operand:
         """New memory for the codes of a chunk, with its scales or with room for them."""
         form = self.recipe.form(chunk.shape if chunk else self.shape, order)
         return self.attach(Operand.empty(form._replace(scaling=None)), chunk)
@@ -130,26 +130,30 @@ class Quantizer:
         everywhere = codes.restrided(self.shape, (0,) * len(self.shape)).scaled(self.scaling)
         return codes.scaled(view(everywhere, chunk.ranges).scaling)
 
-    def encode(self, source: Operand, target: Operand, chunk: Chunk | None = None) -> Tally:
-        """Fill what `target` or `attach` gave. The tally is empty unless the rules count."""
-        if target.scaling and not self.scaling:
+    def encode(self, source: Operand, destination: Operand, chunk: Chunk | None = None) -> Tally:
+        """Fill what `destination` or `attach` gave. The tally is empty unless the rules count."""
+        if destination.scaling and not self.scaling:
             source = self._untangled(source)
             whole = chunk.whole if chunk else self.shape
-            if slabs := plan_slabs(self.recipe, source.form, target.form, self.rules, whole):
+            if slabs := plan_slabs(self.recipe, source.form, destination.form, self.rules, whole):
                 counts = np.zeros(len(Tally._fields), np.int64)
                 key, position = self.key.address if self.key else 0, chunk.position if chunk else 0
-                if slabs.run(*source.addresses, *target.addresses, key, counts, position):
+                if slabs.run(*source.addresses, *destination.addresses, key, counts, position):
                     raise _nonfinite_error(source, chunk)
                 return Tally(*counts.tolist())
             if _choose(
-                self.recipe, find_extremes(source, self._sides, self.recipe.ends), target.scaling
+                self.recipe,
+                find_extremes(source, self._sides, self.recipe.ends),
+                destination.scaling,
             ):
                 raise _nonfinite_error(source, chunk)
         try:
-            return transfer(source, target, self.rules, Extras(key=self.key), chunk, is_fresh=True)
+            return transfer(
+                source, destination, self.rules, SideInputs(key=self.key), chunk, is_fresh=True
+            )
         except RefusedValueError as refused:
             place = f"the value at index {spell_index(refused.index)} is NaN"
-            raise Error(f"{target.dtype} has no NaN, but {place}. Replace it first.") from None
+            raise Error(f"{destination.dtype} has no NaN, but {place}. Replace it first.") from None
 
     @property
     def _sides(self) -> Block:
@@ -202,7 +206,7 @@ def _nonfinite_error(source: Operand, chunk: Chunk | None) -> Error:
     # Times zero, an infinity is NaN too, and an integer type refuses the first NaN by its place.
     nowhere = Operand.empty(Form.dense(INT8, ())).restrided(source.shape, (0,) * len(source.shape))
     try:
-        check_transfer(source, nowhere, Rules(), Extras(scale=Operand.of(np.zeros(()))), chunk)
+        check_transfer(source, nowhere, Rules(), SideInputs(scale=Operand.of(np.zeros(()))), chunk)
     except RefusedValueError as refused:
         return Error(
             f"Scales cannot be taken from data that holds {refused.value} (at index "

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, INT8, DType
-from narrowcast.elementwise.form import Form, Scaling, grid_shape
 from narrowcast.layout import Shape
+from narrowcast.operand.form import Form, Scaling, grid_shape
 
 Mode = Literal["symmetric", "asymmetric", "range"]
 ScaleRule = Literal["floor", "rceil", "even"]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from narrowcast.elementwise.form import Form, Scaling
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import is_streamed, plan_transfer
+from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.operand import Operand
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.slabs import plan_slabs
+from narrowcast.walk.transfer import is_streamed, plan_transfer
 
 Repeat = Callable[..., Operand | None]
 """Takes a source's buffers. Returns None if a value was refused, which the long way explains."""
@@ -16,12 +16,12 @@ def repeat(quantizer: Quantizer, source: Form) -> Repeat | None:
     """None unless the work is one step with no noise and no counts."""
     if quantizer.needs_pass() or quantizer.key or quantizer.rules.is_counted or source.scaling:
         return None
-    target = quantizer.target(source.order)
-    if target.scaling is quantizer.scaling:
-        if is_streamed(target.form):
+    destination = quantizer.destination(source.order)
+    if destination.scaling is quantizer.scaling:
+        if is_streamed(destination.form):
             return None
-        return _under_known_scales(quantizer, source, target.form)
-    return _with_new_scales(quantizer, source, target.form)
+        return _under_known_scales(quantizer, source, destination.form)
+    return _with_new_scales(quantizer, source, destination.form)
 
 
 def _under_known_scales(quantizer: Quantizer, source: Form, form: Form) -> Repeat:
@@ -33,8 +33,8 @@ def _under_known_scales(quantizer: Quantizer, source: Form, form: Form) -> Repea
     allocate = Operand.allocator(form)
 
     def encode(buffer: object) -> Operand | None:
-        target = allocate(scaling)
-        return None if run(buffer, target.address, *scales) else target
+        destination = allocate(scaling)
+        return None if run(buffer, destination.address, *scales) else destination
 
     return encode
 
@@ -50,7 +50,7 @@ def _with_new_scales(quantizer: Quantizer, source: Form, form: Form) -> Repeat |
 
     def encode(buffer: object) -> Operand | None:
         zero_point = new_zero_point() if new_zero_point else None
-        target = allocate(Scaling(block, new_scale(), zero_point, quantizer.global_scale))
-        return None if slabs.run(buffer, *target.addresses, 0, 0, 0) else target
+        destination = allocate(Scaling(block, new_scale(), zero_point, quantizer.global_scale))
+        return None if slabs.run(buffer, *destination.addresses, 0, 0, 0) else destination
 
     return encode

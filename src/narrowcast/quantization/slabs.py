@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from narrowcast.dtypes import UINT64
-from narrowcast.elementwise.form import Block, Form, grid_shape
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.transfer import plan_transfer
-from narrowcast.elementwise.transfer_kernel import Rules
 from narrowcast.jit import get_num_threads, plan_cache
 from narrowcast.jit.pipeline import Pipeline, Window
 from narrowcast.layout import Shape, dense_strides
+from narrowcast.operand.form import Block, Form, grid_shape
+from narrowcast.quantization.block_extremes import key_grid, plan_extremes
 from narrowcast.quantization.choosing import plan_choice
-from narrowcast.quantization.extremes import key_grid, plan_extremes
 from narrowcast.quantization.recipes import Recipe
+from narrowcast.walk.space import Access
+from narrowcast.walk.transfer import plan_transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 # Values in a slab. Fewer stay in a nearer cache; more spread the cost of starting three walks.
 SLAB = 1 << 15
@@ -39,17 +39,23 @@ class _Cut(NamedTuple):
 
 
 class Slabs:
-    """`run` takes the addresses of the source and target, then a key, counts and a position.
+    """`run` takes the addresses of the source and destination, then a key, counts and a position.
 
     It returns whether a value was not finite. `whole` is the shape that positions count in.
     """
 
     def __init__(
-        self, recipe: Recipe, source: Form, target: Form, rules: Rules, slab: Shape, whole: Shape
+        self,
+        recipe: Recipe,
+        source: Form,
+        destination: Form,
+        rules: Rules,
+        slab: Shape,
+        whole: Shape,
     ) -> None:
-        assert target.scaling is not None
-        self._recipe, self._source, self._target = recipe, source, target
-        self._rules, self._whole, self._sides = rules, whole, target.scaling.block
+        assert destination.scaling is not None
+        self._recipe, self._source, self._target = recipe, source, destination
+        self._rules, self._whole, self._sides = rules, whole, destination.scaling.block
         keys, room = key_grid(_cropped(source, slab), self._sides)
         self._key_bytes = room * keys.dtype.itemsize
         cuts = itertools.product(*map(_cut, source.shape, slab))
@@ -64,8 +70,8 @@ class Slabs:
 
     def _pipeline(self, cuts: Sequence[_Cut]) -> Pipeline:
         shape, ends = tuple(cut.size for cut in cuts), self._recipe.ends
-        source, target = _cropped(self._source, shape), _cropped(self._target, shape)
-        assert target.scaling is not None
+        source, destination = _cropped(self._source, shape), _cropped(self._target, shape)
+        assert destination.scaling is not None
         axes = [axis for axis in reversed(self._source.order) if cuts[axis].repeats > 1]
 
         def window(buffer: int, bits: Sequence[int] = (), sides: Block | None = None) -> Window:
@@ -78,7 +84,7 @@ class Slabs:
 
         buffers = itertools.count(1)
         reads, writes = (
-            [window(next(buffers), _moving(use.form), use.block) for use in Use(form).parts()]
+            [window(next(buffers), _moving(use.form), use.block) for use in Access(form).parts()]
             for form in (self._source, self._target)
         )
         key, counts = window(next(buffers)), window(next(buffers))
@@ -92,7 +98,7 @@ class Slabs:
         if self._rules.rounding == "stochastic":
             is_aligned = all(step % 4 == 0 for step in (position.offset, *position.strides))
             inputs.append(("key", Form(UINT64, (), ())))
-            index = Use.of_index(
+            index = Access.of_index(
                 shape, self._whole, not is_aligned or self._whole != self._source.shape
             )
             encoded = [*reads, key, *writes, position]
@@ -101,11 +107,11 @@ class Slabs:
         walks = [
             (plan_extremes(source, self._sides, ends), [*reads, *keys]),
             (
-                plan_choice(self._recipe, key_grid(source, self._sides)[0], target.scaling),
+                plan_choice(self._recipe, key_grid(source, self._sides)[0], destination.scaling),
                 [*keys, *writes[1:]],
             ),
             (
-                plan_transfer(tuple(inputs), target, self._rules, index, False, lookahead),
+                plan_transfer(tuple(inputs), destination, self._rules, index, False, lookahead),
                 [*encoded, counts],
             ),
         ]
@@ -115,27 +121,27 @@ class Slabs:
 
 @plan_cache
 def plan_slabs(
-    recipe: Recipe, source: Form, target: Form, rules: Rules, whole: Shape
+    recipe: Recipe, source: Form, destination: Form, rules: Rules, whole: Shape
 ) -> Slabs | None:
     """None if the blocks are too large to gain by it."""
-    slab = _slab_shape(source, target)
+    slab = _slab_shape(source, destination)
     size = math.prod(slab)
     keeps_threads_busy = source.size >= 4 * get_num_threads() * size
     if not size or size > (LARGEST_SLAB if keeps_threads_busy else 2 * SLAB):
         return None
-    return Slabs(recipe, source, target, rules, slab, whole)
+    return Slabs(recipe, source, destination, rules, slab, whole)
 
 
-def _slab_shape(source: Form, target: Form) -> Shape:
+def _slab_shape(source: Form, destination: Form) -> Shape:
     """Cut the outermost axes first. A slab holds whole blocks, and starts on a byte."""
-    assert target.scaling is not None
+    assert destination.scaling is not None
     slab = list(source.shape)
     axes = [axis for axis in source.order if slab[axis] > 1]
     for axis in axes:
-        if math.prod(slab) > SLAB and (side := target.scaling.block[axis]):
+        if math.prod(slab) > SLAB and (side := destination.scaling.block[axis]):
             theirs = source.scaling and source.scaling.block[axis]
             grain = math.lcm(
-                side, theirs or 1, 8 // math.gcd(8, source.strides[axis], target.strides[axis])
+                side, theirs or 1, 8 // math.gcd(8, source.strides[axis], destination.strides[axis])
             )
             wanted = max(SLAB * slab[axis] // math.prod(slab), SHORTEST_RUN * (axis == axes[-1]))
             slab[axis] = min(slab[axis], max(wanted // grain, 1) * grain)

@@ -1,7 +1,7 @@
 """Test data: the same bits from the same seed, in any type and layout, on every machine.
 
-A distribution (`distributions`) and a target's format choose a sampler (`recipes`, `samplers`),
-which one kernel runs (`kernel`). docs/random-streams.md states the streams, which never change.
+A distribution and the destination's format choose a sampler (`dispatch`), which one kernel runs
+(`fill_kernel`). docs/random-streams.md states the streams, which never change.
 """
 
 from narrowcast.sampling.distributions import (

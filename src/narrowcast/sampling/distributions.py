@@ -11,10 +11,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import INT64, UINT64
-from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.tensor import as_operand
 from narrowcast.tensor.inputs import as_number
+from narrowcast.walk.transfer import real_values
 
 
 class Distribution:

@@ -8,26 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast import dtypes
+from narrowcast.codec.philox import WORDS_A_BLOCK, Seed, seed_key
+from narrowcast.codec.rounding import ROUNDINGS, Rounding
 from narrowcast.dtypes import BINARY, UINT8, UINT64
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import Form, grid_shape
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.philox import WORDS_A_BLOCK, Seed, seed_key
-from narrowcast.elementwise.rounding import ROUNDINGS, Rounding
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.walk import Walk
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.layout import Shape, ShapeLike, as_shape
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Form, grid_shape
+from narrowcast.operand.operand import Operand
+from narrowcast.sampling.dispatch import Mixture, Recipe, make_recipe
 from narrowcast.sampling.distributions import (
     Cycle,
     Distribution,
     DistributionLike,
     as_distribution,
 )
-from narrowcast.sampling.kernel import WIDEST, Header, Steps, sample
-from narrowcast.sampling.recipes import Mixture, Recipe, make_recipe
+from narrowcast.sampling.fill_kernel import WIDEST, Header, Steps, sample
 from narrowcast.tensor.inputs import as_number
+from narrowcast.walk.space import Access
+from narrowcast.walk.walk import Walk
 
 # A distribution is refused if one of this many elements has no value after this many attempts.
 _TRIAL_ELEMENTS, _TRIAL_ATTEMPTS = 64, 2048
@@ -37,7 +37,7 @@ _LONGEST_KEPT_CYCLE = 1024
 _CALLS_A_BATCH = 1 << 16
 _MOST_NUMPY_AXES = 64
 
-_KEY, _WORDS = Use(Form(UINT8, (), ()), "index"), Use(Form(UINT64, (), ()))
+_KEY, _WORDS = Access(Form(UINT8, (), ()), "index"), Access(Form(UINT64, (), ()))
 
 
 class Plan(NamedTuple):
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     recipe: Recipe
 
     def run(self, buffers: Sequence[Any], position: int, key: int) -> bool:
-        """Fill the target at `buffers`, and return whether every element found a value."""
+        """Fill the destination at `buffers`, and return whether every element found a value."""
         signed_key = key - (key >> 63 << 64)
         return not self.walk.run(*buffers, position, signed_key, self.recipe.words)
 
@@ -88,15 +88,15 @@ class Filler:
         if not self.is_sequential:
             self.plan(form)
 
-    def run(self, target: Operand, chunk: Chunk | None = None) -> None:
-        chunk = chunk or Chunk.of(target.shape)
+    def run(self, destination: Operand, chunk: Chunk | None = None) -> None:
+        chunk = chunk or Chunk.of(destination.shape)
         if self.is_sequential and not chunk.size:
             return
-        plan = self.plan(target.form, chunk)
-        if target.scaling and chunk.size and not _passes_trial(plan.recipe, target):
-            raise self._unmet(target.form)
-        if not plan.run(target.addresses, chunk.position, self._key):
-            raise self._unmet(target.form)
+        plan = self.plan(destination.form, chunk)
+        if destination.scaling and chunk.size and not _passes_trial(plan.recipe, destination):
+            raise self._unmet(destination.form)
+        if not plan.run(destination.addresses, chunk.position, self._key):
+            raise self._unmet(destination.form)
 
     def plan(self, form: Form, chunk: Chunk | None = None) -> Plan:
         chunk = chunk or Chunk.of(form.shape)
@@ -153,8 +153,8 @@ _kept_plan = plan_cache(_make_plan)
 
 @plan_cache
 def _walk(steps: Steps, form: Form, whole: Shape, phase: int) -> Walk:
-    index = Use.of_index(form.shape, whole, phase)
-    operands = {"target": Use(form, "write"), "index": index, "key": _KEY, "words": _WORDS}
+    index = Access.of_index(form.shape, whole, phase)
+    operands = {"destination": Access(form, "write"), "index": index, "key": _KEY, "words": _WORDS}
     cost = steps.sampler.nanoseconds
     # Philox is one long chain of multiplications, so it gains from running several side by side.
     return Walk(sample, form.shape, operands, {"steps": steps}, nanoseconds=cost, widest=WIDEST)

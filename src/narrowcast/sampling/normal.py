@@ -7,7 +7,7 @@ everywhere. The inverse distribution function would spare us pairs, but took twi
 import math
 from collections.abc import Sequence
 
-from narrowcast.elementwise.decoder import float_format
+from narrowcast.codec.decoder import float_format
 from narrowcast.jit import F32, F64, I32, Type, Vector, constant
 from narrowcast.jit.arithmetic import sqrt
 

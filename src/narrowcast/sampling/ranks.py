@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from narrowcast.codec.decoder import code_type
 from narrowcast.dtypes import DType, Specials
-from narrowcast.elementwise.decoder import code_type
 from narrowcast.jit import U32, Variable, Vector, loop_while, select
 from narrowcast.jit.lanes import any_lane
 

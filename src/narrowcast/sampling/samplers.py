@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from narrowcast.codec.decoder import float_format
+from narrowcast.codec.philox import Positions, Purpose, philox, random_words
 from narrowcast.dtypes import DType
-from narrowcast.elementwise.decoder import float_format
-from narrowcast.elementwise.philox import Positions, Purpose, philox, random_words
 from narrowcast.jit import F32, F64, U32, U64, Pointer, Type, Vector, constant, loop, select, stack
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.jit.lanes import interleave

@@ -1,7 +1,7 @@
 """`Tensor`, and the way in from and out to NumPy, PyTorch and DLPack. Nothing is copied."""
 
 from narrowcast.tensor.inputs import as_operand
-from narrowcast.tensor.outputs import as_target, new_array
+from narrowcast.tensor.outputs import as_destination, new_array
 from narrowcast.tensor.tensor import Tensor
 
-__all__ = ["Tensor", "as_operand", "as_target", "new_array"]
+__all__ = ["Tensor", "as_destination", "as_operand", "new_array"]

@@ -4,10 +4,10 @@ import ctypes
 from typing import Any
 
 from narrowcast.dtypes import DTYPES, DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
 from narrowcast.layout import dense_strides
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
 
 _CPU_DEVICES = (1, 3)  # Plain memory, and memory that CUDA has pinned.
 _READ_ONLY, _IS_COPIED, _IS_PADDED = 1, 2, 4

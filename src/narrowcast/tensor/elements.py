@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from narrowcast.dtypes import FLOAT64, INT64, DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.space import Use
-from narrowcast.elementwise.transfer import DECODING, plan_transfer, real_dtype
-from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import view
-from narrowcast.elementwise.walk import Walk
 from narrowcast.layout import Shape
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import view
+from narrowcast.walk.space import Access
+from narrowcast.walk.transfer import DECODING, plan_transfer, real_dtype
+from narrowcast.walk.transfer_kernel import Rules
+from narrowcast.walk.walk import Walk
 
 SATURATING = Rules(overflow="saturate")
 
@@ -27,7 +27,7 @@ class Elements:
         # For each buffer, its first bit, and each axis along which it moves.
         self._tracks = [
             (8 * address + use.form.phase, list(_moving_axes(use)))
-            for address, use in zip(operand.addresses, Use(operand.form).parts(), strict=True)
+            for address, use in zip(operand.addresses, Access(operand.form).parts(), strict=True)
         ]
 
     def read(self, index: Shape) -> float:
@@ -65,7 +65,7 @@ class Elements:
         return plan_transfer((("source", element),), Form.dense(self._real, ()), DECODING)
 
 
-def _moving_axes(use: Use) -> Iterator[tuple[int, int, int]]:
+def _moving_axes(use: Access) -> Iterator[tuple[int, int, int]]:
     for axis, (size, stride) in enumerate(zip(use.form.shape, use.form.strides, strict=True)):
         if size > 1:
             yield axis, (use.block and use.block[axis]) or 1, stride

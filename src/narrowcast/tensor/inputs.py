@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from narrowcast.dtypes import INT64, UINT64
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
+from narrowcast.operand.operand import Operand
 from narrowcast.tensor.dlpack import dlpack_operand
 from narrowcast.tensor.pytorch import is_torch, torch_operand
 

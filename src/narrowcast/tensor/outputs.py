@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from narrowcast.dtypes import DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
 from narrowcast.tensor.inputs import as_operand, is_untyped
 from narrowcast.tensor.pytorch import is_torch, mark_written, torch_allocator
 from narrowcast.tensor.tensor import Tensor
 
 
-def as_target(
+def as_destination(
     out: Any, name: str = "out", *, dtype: DType | None = None, shape: Shape | None = None
 ) -> Operand:
     """An array that is about to be written, which must have any `dtype` and `shape` given."""
@@ -26,15 +26,15 @@ def as_target(
         raise Error(
             f"{name} must be an array in memory to write into, but is a {type(out).__name__}."
         )
-    target = as_operand(out, name)
-    target.check_writable(name)
-    if dtype is not None and target.dtype is not dtype:
-        raise Error(f"{name} must have the result's type, {dtype}, but has {target.dtype}.")
-    if shape is not None and target.shape != shape:
-        raise Error(f"{name} must have the result's shape, {shape}, but has {target.shape}.")
+    destination = as_operand(out, name)
+    destination.check_writable(name)
+    if dtype is not None and destination.dtype is not dtype:
+        raise Error(f"{name} must have the result's type, {dtype}, but has {destination.dtype}.")
+    if shape is not None and destination.shape != shape:
+        raise Error(f"{name} must have the result's shape, {shape}, but has {destination.shape}.")
     if is_torch(out):
         mark_written(out)
-    return target
+    return destination
 
 
 def new_array(

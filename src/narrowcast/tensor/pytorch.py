@@ -9,9 +9,9 @@ import numpy as np
 
 from narrowcast import dtypes
 from narrowcast.dtypes import DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
 
 # From this size NumPy asks for huge pages. PyTorch does not, and is slower to fill.
 HUGE_PAGE_BYTES = 4 << 20

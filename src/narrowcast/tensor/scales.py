@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT32, FLOAT64, INT8, UINT8, DType
-from narrowcast.elementwise.form import Block, Form, Scaling, grid_shape
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import copy, real_values
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, as_axis, as_integers, spell_index, unravel
+from narrowcast.operand.form import Block, Form, Scaling, grid_shape
+from narrowcast.operand.operand import Operand
 from narrowcast.tensor.inputs import as_operand, is_untyped
+from narrowcast.walk.transfer import copy, real_values
 
 BlockLike = int | Sequence[int | None] | None
 

@@ -10,13 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from narrowcast import dtypes
+from narrowcast.codec.tally import RefusedValueError
 from narrowcast.dtypes import BINARY, BOOL, DType
-from narrowcast.elementwise.form import Form
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.tally import RefusedValueError
-from narrowcast.elementwise.transfer import check_transfer, copy, real_values, transfer
-from narrowcast.elementwise.transfer_kernel import Rules
-from narrowcast.elementwise.views import permute, view
 from narrowcast.errors import Error
 from narrowcast.layout import (
     Layout,
@@ -27,6 +22,9 @@ from narrowcast.layout import (
     as_shape,
     spell_index,
 )
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import permute, view
 from narrowcast.tensor.elements import SATURATING, Elements
 from narrowcast.tensor.indexing import element_index, picks
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
@@ -37,6 +35,8 @@ from narrowcast.tensor.scales import (
     public_shape,
     whole_zero_point_type,
 )
+from narrowcast.walk.transfer import check_transfer, copy, real_values, transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 _EXACT = Rules(overflow="raise", is_exact=True)
 
@@ -204,13 +204,13 @@ class Tensor(HasOperand):
         index = element_index(subscript, self.operand.form.shape)
         if index is not None and self._is_writable and self._elements.write(index, values):
             return
-        target = view(self.operand, picks(subscript, self.layout))
+        destination = view(self.operand, picks(subscript, self.layout))
         source = as_operand(values, "The value")
-        target.check_writable("This tensor")
-        check_broadcast("The value", source.shape, target.shape)
+        destination.check_writable("This tensor")
+        check_broadcast("The value", source.shape, destination.shape)
         if not self.dtype.has_nan:
-            check_transfer(source, target, SATURATING)
-        transfer(source, target, SATURATING)
+            check_transfer(source, destination, SATURATING)
+        transfer(source, destination, SATURATING)
 
     def __len__(self) -> int:
         if not self.shape:

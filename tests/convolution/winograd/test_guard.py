@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.convolution.winograd import method
+from narrowcast.convolution.winograd import algorithm as method
 from narrowcast.jit import settings
 from tests.convolution.oracle import assert_keeps_the_rule, convolve
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from narrowcast.convolution.engine.method import AXES, Box, fill, grid, job_kernel, offset
-from narrowcast.convolution.engine.movers import Run
-from narrowcast.convolution.engine.records import Address, Word, read, write
+from narrowcast.convolution.engine.pixels import Run
 from narrowcast.jit import (
     I64,
     Pointer,
@@ -18,13 +17,14 @@ from narrowcast.jit import (
     when,
 )
 from narrowcast.jit.arithmetic import clamp
+from narrowcast.jit.records import Address, Word, read, write
 
 
 class Buffers(NamedTuple):
     """The arguments of a job's `run`."""
 
     source: Address
-    target: Address
+    destination: Address
     scratch: Address
     weights: Address
     bias: Address
@@ -164,14 +164,14 @@ def _outputs(
     panels: _Share,
     shares: list[_Share],
 ) -> Run:
-    """The corner of the box's output, in the target and in the scratch."""
+    """The corner of the box's output, in the destination and in the scratch."""
     exit, courses = layout.exit, layout.courses
     first = groups.first * exit.group_channels + panels.first * layout.panel_width
     in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
     stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
     corner = offset([share.first for share in shares], [course.target_step for course in courses])
     return Run(
-        memory=buffers.target + (corner + first * exit.channel_step),
+        memory=buffers.destination + (corner + first * exit.channel_step),
         scratch=scratch + exit.scratch_offset,
         pixels=0,
         channels=minimum(stop, exit.channels) - first,

@@ -8,8 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.memory import Bytes
-from narrowcast.convolution.engine.records import Address, Quad, Word
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.jit import (
     I32,
@@ -24,7 +22,9 @@ from narrowcast.jit import (
     target,
 )
 from narrowcast.jit.dot import Dot
+from narrowcast.jit.records import Address, Quad, Word
 from narrowcast.layout import Shape
+from narrowcast.product.workspace import Bytes
 
 AXES = 4
 """Image, depth, height and width. A convolution of lower rank has axes of length 1."""

@@ -10,11 +10,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.memory import round_up
 from narrowcast.convolution.engine.method import Work
 from narrowcast.convolution.engine.staging import Staging
 from narrowcast.jit import get_num_threads
 from narrowcast.layout import Shape
+from narrowcast.product.workspace import round_up
 
 # Finding a box, calling its kernels and starting their loops on cold lines.
 _BOX_CYCLES = 900
@@ -109,7 +109,7 @@ class Schedule:
         box += (
             pixels * work.groups * channels.inputs * method.dot.inputs.bytes / _READ_BYTES_A_CYCLE
         )
-        if split.group_parts * split.panel_parts > 1 and not self.staging.target.is_planar:
+        if split.group_parts * split.panel_parts > 1 and not self.staging.destination.is_planar:
             box += pixels * _SHARED_PIXEL_CYCLES
         # Only the largest box was costed, and the mean one is this much of it.
         whole = math.prod(self.tiles) * math.prod(method.tile) * channels.groups * channels.panels

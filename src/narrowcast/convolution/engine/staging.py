@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.costs import cache_bytes
 from narrowcast.convolution.engine.method import Axis, Frame, Method, Work
-from narrowcast.convolution.engine.movers import Conversion
+from narrowcast.convolution.engine.pixels import Conversion
 from narrowcast.layout import Shape, dense_strides
+from narrowcast.product.costs import cache_bytes
 
 
 class Port(NamedTuple):
@@ -35,8 +35,15 @@ class Port(NamedTuple):
 class Staging:
     """One convolution under one method, between two arrays."""
 
-    def __init__(self, method: Method, axes: Sequence[Axis], source: Port, target: Port) -> None:
-        self.method, self.axes, self.source, self.target = method, tuple(axes), source, target
+    def __init__(
+        self, method: Method, axes: Sequence[Axis], source: Port, destination: Port
+    ) -> None:
+        self.method, self.axes, self.source, self.destination = (
+            method,
+            tuple(axes),
+            source,
+            destination,
+        )
         channels, window = method.channels, method.window
         self.has_slab = not (
             source.is_workable
@@ -44,7 +51,7 @@ class Staging:
             and method.reads_in_place(axes, source.steps[-1])
         )
         self.has_sums = not (
-            target.is_workable
+            destination.is_workable
             and channels.groups * channels.panels * channels.panel_width == window.filters
             and method.writes_in_place
         )
@@ -70,7 +77,7 @@ class Staging:
         return *work.counts, columns * self.method.dot.sums.bytes
 
     def frame(self, work: Work) -> Frame:
-        frame = Frame(self.axes, self.source.steps, self.target.steps, work)
+        frame = Frame(self.axes, self.source.steps, self.destination.steps, work)
         if self.has_slab:
             axes = tuple(
                 axis._replace(dilation=length) if pieces > 1 else axis
@@ -83,7 +90,7 @@ class Staging:
 
     def cycles(self, work: Work) -> float:
         moves = [(self.source, self.slab_shape(work))] if self.has_slab else []
-        moves += [(self.target, self.sums_shape(work))] if self.has_sums else []
+        moves += [(self.destination, self.sums_shape(work))] if self.has_sums else []
         cycles = sum(
             [port.move_cycles(shape, self.method.cpu.vector_bytes) for port, shape in moves]
         )

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from narrowcast.convolution.engine.method import job_kernel
-from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
     Trust,
@@ -27,6 +26,7 @@ from narrowcast.jit import (
     repeat,
     target,
 )
+from narrowcast.jit.records import Address, Quad, Word, read
 
 
 class Packed(NamedTuple):
@@ -62,10 +62,10 @@ def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: V
     between, step = room_between(), packed.position_bytes
     for depth in loop(depths):
         source = Plane(direct + depth * height * width * tap_bytes, width * tap_bytes, tap_bytes)
-        target = Plane(transformed + depth * tap_bytes, packed.position_columns * step, step)
+        destination = Plane(transformed + depth * tap_bytes, packed.position_columns * step, step)
         for start, size in blocks(tap_bytes):
             rows = packed.position_rows
-            settings.passes.run(source.moved(start), target.moved(start), rows, size, between)
+            settings.passes.run(source.moved(start), destination.moved(start), rows, size, between)
     trust = _panel_trust(settings, direct, direct_bytes, transformed)
     trust.store(weights + (packed.trusts + panel * TRUST_BYTES))
 

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from narrowcast.convolution.engine.product import activate
-from narrowcast.convolution.engine.records import Address, Word, read, write
 from narrowcast.convolution.winograd.matrices import Matrix, Transform, matrices
 from narrowcast.jit import (
     F32,
@@ -26,6 +24,8 @@ from narrowcast.jit import (
     when,
 )
 from narrowcast.jit.arithmetic import multiply_add
+from narrowcast.jit.records import Address, Word, read, write
+from narrowcast.product.microkernel import activate
 
 # The bytes of a pixel's channels that go through both passes at once, between which a tile of
 # them waits in the first cache.
@@ -59,7 +59,7 @@ class Ending(NamedTuple):
 
 class _Call(NamedTuple):
     source: Plane
-    target: Plane
+    destination: Plane
     rows: Word
     size: Word
 
@@ -82,21 +82,21 @@ class Passes(NamedTuple):
     def run(
         self,
         source: Plane,
-        target: Plane,
+        destination: Plane,
         rows: Vector,
         size: Vector,
         between: Pointer,
         ending: Ending | None = None,
     ) -> None:
-        """Make `rows` rows of `target`, for `size` bytes of channels, `BLOCK_BYTES` at most."""
+        """Make `rows` rows of `destination`, for `size` bytes of channels, up to `BLOCK_BYTES`."""
         half_way = Plane(between, self.source_columns * BLOCK_BYTES, BLOCK_BYTES)
         last = write(ending) if ending else between
         with when(self.is_flat != 0):
-            self.horizontal.call(write(_Call(source, target, rows, size)), last)
+            self.horizontal.call(write(_Call(source, destination, rows, size)), last)
         with when(self.is_flat == 0):
             down = _Call(source.turned(), half_way.turned(), self.source_columns, size)
             self.vertical.call(write(down), last)
-            self.horizontal.call(write(_Call(half_way, target, rows, size)), last)
+            self.horizontal.call(write(_Call(half_way, destination, rows, size)), last)
 
 
 def room_between() -> Pointer:
@@ -120,7 +120,7 @@ def _pass(
     limits = [ending.limits.view(F32)[end] for end in range(2)] if ending else []
     for row in repeat(0, call.rows):
         sources = _places(call.source, row, len(matrix[0]))
-        targets = _places(call.target, row, len(matrix))
+        targets = _places(call.destination, row, len(matrix))
         for at in repeat(0, call.size, vector_bytes):
             results = _multiply(matrix, [(each + at).view(F32).load(lanes) for each in sources])
             if ending is None:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from narrowcast.convolution.direct import Windows
 from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset
-from narrowcast.convolution.engine.product import Operands, Product, list_offsets
-from narrowcast.convolution.engine.records import Address, Quad, Word, read
 from narrowcast.convolution.winograd.filters import Packed
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
@@ -37,6 +35,8 @@ from narrowcast.jit import (
     when,
 )
 from narrowcast.jit.arithmetic import ceil_divide
+from narrowcast.jit.records import Address, Quad, Word, read
+from narrowcast.product.microkernel import Operands, Product, list_offsets
 
 # With filters that bear less, so much would be done twice that it is quicker to go direct.
 _WORTHWHILE_RATIO = 1.15
@@ -138,10 +138,10 @@ def _transform_inputs(settings: Tiles, box: Box, tiles: list[Vector], between: P
     for index in grid([*box.sizes[:2], *tiles[2:]]):
         corner = offset(_find_tile(settings, box, index).corner, corner_steps)
         source = Plane(box.input + corner, *_dilated(settings, steps))
-        target = _positions(settings, planes + offset(index, settings.transformed_steps))
+        destination = _positions(settings, planes + offset(index, settings.transformed_steps))
         for start, size in blocks(steps[-1]):
             rows = settings.packed.position_rows
-            settings.inward.run(source.moved(start), target.moved(start), rows, size, between)
+            settings.inward.run(source.moved(start), destination.moved(start), rows, size, between)
 
 
 def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
@@ -173,10 +173,10 @@ def _transform_outputs(
     for index in grid(tiles):
         tile = _find_tile(settings, box, index)
         source = _positions(settings, box.scratch + sums.value)
-        target = Plane(box.output + offset(tile.corner, steps), *_dilated(settings, steps))
+        destination = Plane(box.output + offset(tile.corner, steps), *_dilated(settings, steps))
         rows, columns = tile.kept
         for start, size in blocks(box.panels * settings.panel_width_bytes):
-            ends = source.moved(start), target.moved(start)
+            ends = source.moved(start), destination.moved(start)
             ending = Ending(columns, box.bias + start, box.limits)
             settings.outward.run(*ends, rows, size, between, ending)
         yield tile

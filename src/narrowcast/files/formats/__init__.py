@@ -23,9 +23,9 @@ from narrowcast.errors import Error
 
 if TYPE_CHECKING:
     from narrowcast.files.arrays import Contents, Spec, StoredArray
-    from narrowcast.files.drafts import Draft, Slot
-    from narrowcast.files.inputs import Input
-    from narrowcast.files.options import ReadOptions
+    from narrowcast.files.io.drafts import Draft, Slot
+    from narrowcast.files.io.input import Input
+    from narrowcast.files.read_options import ReadOptions
 
 
 @dataclass(frozen=True)

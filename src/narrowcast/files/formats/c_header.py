@@ -16,9 +16,9 @@ from narrowcast.dtypes import FLOAT32, FLOAT64, DType
 from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import Contents, Spec, StoredArray
-from narrowcast.files.drafts import Draft
-from narrowcast.files.inputs import Input
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.input import Input
+from narrowcast.files.read_options import ReadOptions
 
 _VALUES_A_LINE = 8
 _LONGEST_NAME = 200

@@ -5,9 +5,9 @@ import struct
 
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 
 SALVAGE_HINT = "If it was cut short, fetch it again, or keep the whole rows with --salvage."
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from narrowcast.dtypes import FLOAT32, UINT32, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, checked_shape
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import GROUND_TRUTH, FileName, diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
 from narrowcast.files.messages import dimensions
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.layout import Shape
 
 _HEADER = struct.Struct("<II")

@@ -13,8 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import DTYPES
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.form import grid_shape
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     Contents,
@@ -23,14 +21,16 @@ from narrowcast.files.arrays import (
     StoredArray,
     checked_shape,
 )
-from narrowcast.files.chunks import CHUNK_BYTES, rows_of
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input, Spool
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input, Spool
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Unread, import_extra, listed
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.layout import Shape
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import CHUNK_BYTES, rows_of
+from narrowcast.operand.form import grid_shape
 
 # Room for one band of tiles, so that a compressed tile is not unpacked again for each chunk.
 _CACHED_BYTES = 192 << 20
@@ -53,7 +53,7 @@ class LibraryArray(StoredArray):
             dataset.read_direct(out.view(self.dtype.storage).reshape(chunk.shape), chunk.slices)
 
     @property
-    def seams(self) -> Sequence[int]:
+    def seek_points(self) -> Sequence[int]:
         return (0,)
 
 
@@ -80,7 +80,7 @@ class TiledArray(LibraryArray):
                 values[first - rows.start : stop - rows.start] = wanted
 
     @property
-    def seams(self) -> Sequence[int]:
+    def seek_points(self) -> Sequence[int]:
         return range(0, self.size or 1, self.tile[0] * self.matrix[1])
 
     def _band(self, dataset: Any, top: int) -> Any:
@@ -111,7 +111,7 @@ class TallArray(TiledArray):
     spool_folder: Path | None
 
     @property
-    def seams(self) -> Sequence[int]:
+    def seek_points(self) -> Sequence[int]:
         return (0,)
 
     def _band(self, dataset: Any, top: int) -> "_SpooledBand":

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, checked_shape
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import IDX_TYPES, diagnosis
-from narrowcast.files.inputs import Input
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
 
 
 def read(file: Input, options: ReadOptions) -> Contents:

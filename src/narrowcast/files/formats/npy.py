@@ -12,9 +12,6 @@ from numpy.lib import format as numpy_format
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import DTYPES, DType
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
-from narrowcast.elementwise.transfer import transfer
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     UNNAMED,
@@ -24,11 +21,14 @@ from narrowcast.files.arrays import (
     StoredArray,
     checked_shape,
 )
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
+from narrowcast.walk.transfer import transfer
 
 MAX_HEADER_BYTES = 10_000
 # How much of a column-major file is mapped at once, which bounds what stays resident.

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 from narrowcast.dtypes import UINT8
-from narrowcast.elementwise.chunk import Chunk
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Contents, DenseArray, Spec, StoredArray
-from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis, npy
-from narrowcast.files.inputs import Input, Unpacked
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.input import Input, Unpacked
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Unread, about
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.operand.chunk import Chunk
 
 # The fixed part of a member's own header ends with the lengths of the two parts that follow.
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -72,7 +72,7 @@ class CompressedMember(StoredArray):
         scratch.keep(self, self.unpack).read_into(chunk, out, scratch)
 
     @property
-    def seams(self) -> Sequence[int]:
+    def seek_points(self) -> Sequence[int]:
         return (0,)
 
     def __reduce__(self) -> NoReturn:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from narrowcast.dtypes import DTYPES, DType
-from narrowcast.elementwise.chunk import Chunk
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Contents, NoRowsError, Spec, StoredArray, checked_shape
-from narrowcast.files.chunks import rows_of
-from narrowcast.files.drafts import Draft
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Unread, import_extra, listed
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import rows_of
 
 # Batches this small are decoded in cache. Row groups this large keep the footer short.
 _BATCH_BYTES = 1 << 20
@@ -39,7 +39,7 @@ class Column(StoredArray):
     group_starts: tuple[int, ...]
 
     @property
-    def seams(self) -> tuple[int, ...]:
+    def seek_points(self) -> tuple[int, ...]:
         return self.group_starts or (0,)
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, fitted_shape
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 
 
 def read(file: Input, options: ReadOptions) -> Contents:

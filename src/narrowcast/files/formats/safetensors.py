@@ -12,11 +12,11 @@ from typing import Any
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Contents, DenseArray, Spec, checked_shape
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, about, listed
-from narrowcast.files.options import ReadOptions
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.strict_json import is_list_of_counts, parse_object
 
 MAX_HEADER_BYTES = 100_000_000

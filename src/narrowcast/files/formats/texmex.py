@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.operand import Operand
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Contents, Spec, StoredArray
-from narrowcast.files.drafts import Draft, Slot
 from narrowcast.files.formats import FileName, diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.drafts import Draft, Slot
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Loss
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.scratch import Bytes, Scratch
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 
 MAX_COLUMNS = 1 << 22
 _PREFIX = 4

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from narrowcast.errors import Error
 from narrowcast.files.arrays import NoRowsError
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.inputs import Input
+from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, counted, listed
-from narrowcast.files.options import ReadOptions, resolve_span
+from narrowcast.files.read_options import ReadOptions, resolve_span
 
 MAX_LINE_BYTES = 16 << 20
 SPACES = " "

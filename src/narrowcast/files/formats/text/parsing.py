@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.files.formats.text.dialect import EMPTY_ROW, Dialect, decode
 from narrowcast.files.formats.text.scanner import scan
+from narrowcast.files.io.scratch import Bytes
 from narrowcast.files.messages import counted
-from narrowcast.files.scratch import Bytes
 
 # From here up, float64 cannot hold every whole number.
 _EXACT_LIMIT = 2**53

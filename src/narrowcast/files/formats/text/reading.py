@@ -12,11 +12,11 @@ from narrowcast.files.derived import CastArray
 from narrowcast.files.formats.text.dialect import EMPTY_ROW, MAX_LINE_BYTES, detect, end_of_line
 from narrowcast.files.formats.text.parsing import BadLineError, Parsed, Parser, TooNarrowError
 from narrowcast.files.formats.text.scanner import PADDING
-from narrowcast.files.inputs import Input, Spool
+from narrowcast.files.io.input import Input, Spool
+from narrowcast.files.io.parallel import ordered_map
+from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, counted
-from narrowcast.files.options import ReadOptions
-from narrowcast.files.parallel import ordered_map
-from narrowcast.files.progress import Meter
+from narrowcast.files.read_options import ReadOptions
 
 PIECE_BYTES = 2 << 20
 # Less text than this is parsed in less time than it takes to compile the scanner.

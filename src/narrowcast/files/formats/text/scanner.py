@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT64, INT64, DType
 from narrowcast.files.formats.text.dialect import SPACES, Dialect
-from narrowcast.files.scratch import Bytes
+from narrowcast.files.io.scratch import Bytes
 from narrowcast.jit import (
     F64,
     I64,

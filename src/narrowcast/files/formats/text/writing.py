@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.elementwise.chunk import Chunk
-from narrowcast.elementwise.transfer import real_values
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
-from narrowcast.files.chunks import Chunks
-from narrowcast.files.drafts import Draft
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.parallel import ordered_map
+from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import import_extra
-from narrowcast.files.parallel import ordered_map
-from narrowcast.files.scratch import Scratch
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import Chunks
+from narrowcast.walk.transfer import real_values
 
 # Fewer values than this are written in less time than it takes to import pyarrow.
 FAST_VALUES = 1 << 16

@@ -1,0 +1,59 @@
+"""How a message names an option or a command: `rows=":400"` in Python, `--rows :400` in a shell.
+
+Code below the front doors never writes either. It calls `option` and `command`, and the front door
+through which the user came decides the spelling.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+_FUNCTIONS = {"quantize": "quantize_file", "compare": "compare_files"}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Python's. `renamed` is for a function that has its own keyword for a shared option."""
+
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def option(self, name: str, value: object) -> str:
+        return f"{self.renamed.get(name, name)}={'' if value is None else repr(value)}"
+
+    def command(self, name: str) -> str:
+        return f"nc.{_FUNCTIONS.get(name, name)}"
+
+
+_PYTHON = Spelling()
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=_PYTHON)
+
+
+def option(name: str, value: object = None) -> str:
+    """The option that has the keyword `name`, with a `value` if the advice is to give that one.
+
+    >>> option("rows"), option("from_", "uint8"), option("overwrite", True)
+    ('rows=', "from_='uint8'", 'overwrite=True')
+    """
+    return _spelling.get().option(name, value)
+
+
+def command(name: str) -> str:
+    """
+    >>> command("quantize")
+    'nc.quantize_file'
+    """
+    return _spelling.get().command(name)
+
+
+def current_spelling() -> Spelling:
+    return _spelling.get()
+
+
+@contextlib.contextmanager
+def spelled_by(spelling: Spelling) -> Iterator[None]:
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)

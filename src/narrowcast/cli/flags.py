@@ -1,0 +1,25 @@
+"""The spelling of options on the command line."""
+
+import shlex
+
+from narrowcast.advice import Spelling
+
+
+def flag(keyword: str) -> str:
+    """
+    >>> flag("allow_underflow"), flag("from_")
+    ('--allow-underflow', '--from')
+    """
+    return f"--{keyword.rstrip('_').replace('_', '-')}"
+
+
+class FlagSpelling(Spelling):
+    def option(self, name: str, value: object) -> str:
+        spelled = flag(self.renamed.get(name, name))
+        if value is None or value is True:
+            return spelled
+        text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        return f"{spelled} {shlex.quote(text)}"
+
+    def command(self, name: str) -> str:
+        return f"narrowcast {name}"

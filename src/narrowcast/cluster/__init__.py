@@ -1,1 +1,0 @@
-"""Drivers that run an operation on a Dask cluster."""

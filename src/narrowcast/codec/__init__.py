@@ -1,0 +1,1 @@
+"""Values to codes and back: one decoder, one encoder, the rounding modes and Philox."""

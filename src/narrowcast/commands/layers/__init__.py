@@ -1,0 +1,1 @@
+"""The convolution layers that `bench` and `testcase` make, and how they are judged."""

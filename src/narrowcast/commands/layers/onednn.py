@@ -1,0 +1,55 @@
+"""oneDNN as a contestant, through PyTorch, with its weights laid out beforehand as ours are."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from narrowcast.commands.layers.samples import Sample
+from narrowcast.convolution.problem import read_activation
+from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from narrowcast.jit import get_num_threads
+
+NAME = "oneDNN"
+
+
+def obstacle(sample: Sample) -> str | None:
+    """Why oneDNN cannot take part, if it cannot."""
+    if sample.dtype.is_integer:
+        return "its int8 rounding follows none of the three rules"
+    if importlib.util.find_spec("torch") is None:
+        return "PyTorch is not installed"
+    torch = importlib.import_module("torch")
+    if not torch.backends.mkldnn.is_available():
+        return "this PyTorch was built without it"
+    probes = {BFLOAT16: "_is_mkldnn_bf16_supported", FLOAT16: "_is_mkldnn_fp16_supported"}
+    probe = probes.get(sample.dtype)
+    if sample.dtype is not FLOAT32 and not (probe and getattr(torch.ops.mkldnn, probe)()):
+        return f"it has no {sample.dtype} on this CPU"
+    return None
+
+
+def prepare(sample: Sample, x: Any) -> Callable[[], Any]:
+    """`conv2d` would pass small layers to other code, so this calls what `torch.compile` does."""
+    torch = importlib.import_module("torch")
+    torch.set_num_threads(get_num_threads())
+
+    def tensor(array: Any) -> Any:
+        bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+        return bits.view(getattr(torch, sample.dtype.name))
+
+    geometry, inputs = sample.layer.geometry, tensor(x)
+    window, (top, left) = geometry.window, [after - before for before, after in geometry.padding]
+    if top or left:  # It pads both sides alike, so uneven padding is added beforehand.
+        sides = [side for pair in reversed(geometry.padding) for side in pair]
+        inputs = torch.nn.functional.pad(inputs, sides)
+    padding = [0, 0] if top or left else [before for before, _ in geometry.padding]
+    options = padding, window.stride, window.dilation, window.groups
+    weight = torch.ops.mkldnn._reorder_convolution_weight(
+        tensor(sample.weight), *options, inputs.shape
+    )
+    limits, bias = read_activation(sample.finishing["activation"]), tensor(sample.bias)
+    fused = ("hardtanh", list(limits), "") if np.isfinite(limits).any() else ("none", [], "")
+    return lambda: torch.ops.mkldnn._convolution_pointwise(inputs, weight, bias, *options, *fused)

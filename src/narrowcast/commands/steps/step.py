@@ -1,0 +1,175 @@
+"""What a run does to one tensor."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from narrowcast.codec.tally import Tally
+from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.summary import Action
+from narrowcast.drivers.threads import Driver, Pass, Result
+from narrowcast.files.arrays import StoredArray
+from narrowcast.files.io.drafts import Slot
+from narrowcast.files.io.scratch import Scratch
+from narrowcast.files.messages import about
+from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor, TensorSpec
+from narrowcast.files.writer import TensorSlot
+from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import Chunks
+from narrowcast.operand.form import Block
+from narrowcast.operand.operand import Operand
+
+if TYPE_CHECKING:
+    from narrowcast.comparison.noise import Noise
+
+_NO_TALLY = Tally()
+
+
+class Outcome(NamedTuple):
+    """What befell the values of some chunks."""
+
+    tally: Tally = _NO_TALLY
+    zero_rows: int = 0
+    noise: Noise | None = None
+    flushed_in_reading: int = 0
+    """Those of the flushed that `--from` made zero, before any step saw them."""
+
+    def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
+        noises = [each for each in (self.noise, other.noise) if each is not None]
+        noise = sum(noises[1:], noises[0]) if noises else None
+        flushed = self.flushed_in_reading + other.flushed_in_reading
+        return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise, flushed)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """By their names in a summary."""
+        clipped, flushed, nonfinite, _ = self.tally
+        return {
+            "clipped": clipped,
+            "flushed": flushed,
+            "nonfinite": nonfinite,
+            "zero_rows": self.zero_rows,
+        }
+
+    @property
+    def snr_db(self) -> float | None:
+        return None if self.noise is None else self.noise.snr_db
+
+
+@dataclass(frozen=True)
+class Step(abc.ABC):
+    subject: str
+    """How messages refer to the tensor."""
+    tensor: StoredTensor
+
+    @property
+    @abc.abstractmethod
+    def action(self) -> Action: ...
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> TensorSpec:
+        """What is written."""
+
+    def next_pass(self) -> Pass[Any] | None:
+        """A pass that must yet come before writing, if there is one."""
+        return None
+
+    def after(self, measured: Any) -> Step:
+        """The step, once it knows the result of its `next_pass`."""
+        return self
+
+    @abc.abstractmethod
+    def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]: ...
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:  # noqa: B027
+        """Refuse the finished tensor, if a file rule says so."""
+
+
+class Copy(Step):
+    """Codes and scales, bit for bit."""
+
+    action: Action = "copied"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.tensor.spec
+
+    def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
+        return list(map(copy_pass, self.tensor.parts, slot.parts))
+
+
+def copy_pass(array: StoredArray, slot: Slot) -> Pass[Outcome]:
+    work = functools.partial(_copy_chunk, array, slot)
+    return Pass(
+        work, Chunks.of(array.shape, array.dtype.bits), array.seek_points, [slot.draft.path]
+    )
+
+
+def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
+    with slot.filling_bytes(chunk, scratch) as data:
+        array.read_into(chunk, data, scratch)
+    return Outcome()
+
+
+def copies_of(source: Source, name: str) -> dict[str, Step]:
+    """Copy a tensor as it is stored: another program's under the names which that one gave."""
+    tensor = source.tensors[name]
+    stored = {each: StoredTensor(array) for each, array in tensor.originals.items()}
+    return {
+        each: Copy(source.subject(name), part) for each, part in (stored or {name: tensor}).items()
+    }
+
+
+@dataclass(frozen=True)
+class ValueStep(Step):
+    """A step that reads the tensor's real values."""
+
+    is_normalized: bool
+    allows_underflow: bool
+
+    def read(self, chunk: Chunk, scratch: Scratch) -> tuple[Operand, Outcome]:
+        """A chunk's values, and what reading and normalizing did to them."""
+        scratch.flushed, zero_rows = 0, 0
+        with about(self.subject):
+            values = self.tensor.read(chunk, scratch)
+            if self.is_normalized:
+                from narrowcast.commands.steps.normalize import normalize
+
+                values, zero_rows = normalize(values, self.tensor, chunk, scratch)
+        tally = Tally(flushed=scratch.flushed, nonzero=scratch.flushed)
+        return values, Outcome(tally, zero_rows, flushed_in_reading=tally.flushed)
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:
+        if self.allows_underflow or not rules.loses_most(outcome.tally):
+            return
+        if 2 * outcome.flushed_in_reading > outcome.tally.flushed:
+            dtype, way_out = self.tensor.dtype, "Leave --from out, or give it a wider type"
+        else:
+            dtype, way_out = self.spec.codes.dtype, self.way_out_of_underflow(driver)
+        with about(self.subject):
+            raise rules.underflow_error(outcome.tally, dtype, way_out)
+
+    @abc.abstractmethod
+    def way_out_of_underflow(self, driver: Driver) -> str: ...
+
+    def pass_of(
+        self,
+        work: Callable[[Chunk, Scratch], Result],
+        *bits: int,
+        block: Block = (),
+        slot: TensorSlot | None = None,
+    ) -> Pass[Result]:
+        """A pass that makes values of `bits`, under scales for each `block`, and fills `slot`."""
+        tensor = self.tensor
+        widths = (tensor.dtype.bits, *bits, 32 if self.is_normalized else 8)
+        chunks = Chunks.of(
+            tensor.shape, *widths, block=block or tensor.block, whole_rows=self.is_normalized
+        )
+        writes = {part.draft.path for part in slot.parts} if slot else ()
+        return Pass(work, chunks, tensor.codes.seek_points, tuple(writes))

@@ -1,0 +1,223 @@
+"""What each format costs, and what it loses."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from narrowcast.codec.philox import seed_key
+from narrowcast.codec.tally import Tally
+from narrowcast.commands.survey import excerpt as sampling
+from narrowcast.commands.survey.candidates import Candidate, candidates
+from narrowcast.commands.survey.excerpt import Sample
+from narrowcast.commands.survey.recall import METRICS, NEIGHBOURS, Search
+from narrowcast.commands.survey.wording import caveats, describe, describe_samples
+from narrowcast.comparison import Tolerance, compare_operands
+from narrowcast.comparison.statistics import measure
+from narrowcast.drivers.threads import Driver
+from narrowcast.dtypes import BINARY
+from narrowcast.errors import Error, check_choice
+from narrowcast.files.io.progress import Progress
+from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor
+from narrowcast.operand.operand import Operand
+
+_WORST_TENSORS = 5
+# With fewer vectors, most of them are among the nearest whatever the format.
+_FEWEST_VECTORS = 5 * NEIGHBOURS
+# Each format's search costs 200 multiplications for each of these values.
+_MOST_SEARCHED = 1 << 22
+_ANY_ERROR = Tolerance(atol=math.inf)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    command: str
+    bits: float
+    """For each value, with the scales."""
+    nbytes: int
+    """Of all the file's tensors, with those that were not surveyed as they are."""
+    snr_db: float | None
+    """None for `binary`, which keeps no sizes. So is `max_abs`."""
+    max_abs: float | None
+    clipped: float
+    """The share of all values, as is `flushed`."""
+    flushed: float
+    recall: float | None
+    search_on_codes: str | None
+    """The metric by which an index can search the raw codes, if any."""
+    worst_tensors: Mapping[str, float]
+    """The signal-to-noise ratios of the tensors that suffer most, if there are several."""
+    is_best: bool = False
+    """Whether it is better than all that are no larger."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    path: str
+    subject: str
+    sample: str
+    nbytes: int
+    bits: float
+    """For each value that was surveyed, as it is stored now."""
+    metric: str | None
+    rows: Sequence[Row]
+    notes: Sequence[str]
+
+
+class _Trial(NamedTuple):
+    """One sample in one format."""
+
+    rmse: float
+    max_abs: float
+    tally: Tally
+    recall: float | None
+
+
+def survey_source(
+    source: Source, metric: str | None = None, seed: int = 0, progress: Progress | None = None
+) -> Survey:
+    """`metric` is l2 by default, if the file is one matrix of vectors."""
+    tensors = sampling.worth_surveying(source)
+    metric, most_values = _search_options(source, tensors, metric)
+    samples = sampling.draw_samples(source, tensors, most_values, seed_key(seed))
+    samples = sampling.with_ends(samples, tensors, Driver(progress))
+    search = Search(samples[0].values, metric, seed) if metric else None
+    tried = candidates(
+        [*tensors.values()], is_vectors=bool(search), whole_range=_whole_range(samples)
+    )
+    trials = []
+    for done, sample in enumerate(samples, 1):
+        trials.append([_try(candidate, sample, search) for candidate in tried])
+        if progress:
+            progress("Surveying", done, len(samples))
+
+    sizes = _Sizes(source, tensors)
+    signals = [_root_mean_square(each) for each in samples]
+    rows = [
+        _row(candidate, samples, signals, own, sizes, metric)
+        for candidate, own in zip(tried, zip(*trials, strict=True), strict=True)
+    ]
+    return Survey(
+        str(source.path),
+        describe(tensors),
+        describe_samples(samples, tensors, search, seed),
+        sizes.before,
+        8 * (sizes.before - sizes.kept) / sizes.values,
+        metric,
+        _ranked(rows),
+        [*source.notes, *caveats(samples)],
+    )
+
+
+def _search_options(
+    source: Source, tensors: Mapping[str, StoredTensor], asked: str | None
+) -> tuple[str | None, int]:
+    """The metric, if there is to be a search, and how many values to read."""
+    shape = next(iter(tensors.values())).shape
+    is_matrix = len(tensors) == 1 and len(shape) == 2 and shape[0] >= _FEWEST_VECTORS
+    is_searchable = is_matrix and 1 < shape[1] <= _MOST_SEARCHED // (2 * _FEWEST_VECTORS)
+    if (
+        asked is not None
+        and check_choice("--metric", asked, METRICS) != "none"
+        and not is_searchable
+    ):
+        raise Error(
+            f"--metric needs one matrix of at least {_FEWEST_VECTORS} vectors, but {source.path} "
+            f"holds {describe(tensors)}. Pick one with --name, or leave --metric out."
+        )
+    if asked == "none" or not is_searchable or (source.model and not asked):
+        return None, sampling.MOST_VALUES
+    return asked or "l2", min(sampling.MOST_VECTORS * shape[1], _MOST_SEARCHED)
+
+
+def _whole_range(samples: Sequence[Sample]) -> tuple[float, float] | None:
+    if not all((np.rint(each.values) == each.values).all() for each in samples):
+        return None
+    ends = [end for each in samples for end in each.range]
+    return min(ends), max(ends)
+
+
+def _try(candidate: Candidate, sample: Sample, search: Search | None) -> _Trial:
+    decoded = np.empty_like(sample.values)
+    actual, expected = Operand.of(decoded), Operand.of(sample.values)
+    tally = candidate.round_trip(expected, actual, sample.ends)
+    error = compare_operands(actual, expected, _ANY_ERROR)
+    return _Trial(error.rmse, error.max_abs, tally, search.recall(decoded) if search else None)
+
+
+def _root_mean_square(sample: Sample) -> float:
+    found = measure(Operand.of(sample.values), sample.values.flat[0]).statistics()
+    return math.hypot(found.mean or 0, found.std or 0)
+
+
+class _Sizes:
+    def __init__(self, source: Source, tensors: Mapping[str, StoredTensor]) -> None:
+        self._kinds = collections.Counter(
+            (each.shape, each.real_dtype) for each in tensors.values()
+        )
+        self.values = sum(each.codes.size for each in tensors.values())
+        stored = tensors if sampling.usual_array(source) in tensors else source.tensors
+        self.before = sum(each.spec.nbytes for each in stored.values())
+        self.kept = self.before - sum(each.spec.nbytes for each in tensors.values())
+
+    def of(self, candidate: Candidate) -> int:
+        return sum(count * candidate.nbytes(*kind) for kind, count in self._kinds.items())
+
+
+def _row(
+    candidate: Candidate,
+    samples: Sequence[Sample],
+    signals: Sequence[float],
+    trials: Sequence[_Trial],
+    sizes: _Sizes,
+    metric: str | None,
+) -> Row:
+    """Each sample stands for its whole tensor, so that large tensors count for more."""
+    weights = np.array([each.size for each in samples]) / sum(each.size for each in samples)
+    noises = [each.rmse for each in trials]
+    signal, noise = (math.hypot(*(np.sqrt(weights) * each)) for each in (signals, noises))
+    counts = np.array([(each.tally.clipped, each.tally.flushed) for each in trials])
+    clipped, flushed = (weights / [each.values.size for each in samples] @ counts).tolist()
+    by_tensor = sorted(
+        zip(map(_decibels, signals, noises), (each.name for each in samples), strict=True)
+    )
+    nbytes, has_sizes = sizes.of(candidate), candidate.codes is not BINARY
+    return Row(
+        candidate.name,
+        candidate.command,
+        bits=8 * nbytes / sizes.values,
+        nbytes=nbytes + sizes.kept,
+        snr_db=_decibels(signal, noise) if has_sizes else None,
+        max_abs=max(each.max_abs for each in trials) if has_sizes else None,
+        clipped=clipped,
+        flushed=flushed,
+        recall=trials[0].recall,
+        search_on_codes=candidate.search_on_codes(metric, samples[0].range[0]) if metric else None,
+        worst_tensors={name: snr for snr, name in by_tensor[: _WORST_TENSORS * (len(samples) > 1)]},
+    )
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not (signal and noise):
+        return -math.inf if noise else math.inf
+    return 20 * (math.log10(signal) - math.log10(noise))
+
+
+def _ranked(rows: Sequence[Row]) -> list[Row]:
+    """Largest first, with the best marked. Recall decides if there is one, and else the noise."""
+
+    def quality(row: Row) -> tuple[float, float]:
+        return row.recall or 0, -math.inf if row.snr_db is None else row.snr_db
+
+    ranked, best = list[Row](), None
+    for row in sorted(sorted(rows, key=quality, reverse=True), key=lambda row: round(row.bits, 2)):
+        is_best = best is None or quality(row) > best
+        best = quality(row) if is_best else best
+        ranked.append(dataclasses.replace(row, is_best=is_best))
+    return sorted(ranked, key=lambda row: -round(row.bits, 2))

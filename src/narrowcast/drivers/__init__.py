@@ -1,0 +1,1 @@
+"""Running a pass over chunks, on threads or on Dask."""

@@ -1,0 +1,1 @@
+"""Where codes and their scales lie in memory, and views and chunks of them."""

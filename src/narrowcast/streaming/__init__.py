@@ -1,1 +1,0 @@
-"""Drivers that run an operation over files, a chunk at a time."""

@@ -1,0 +1,1 @@
+"""The walk over operands, and the transfer that every cast is."""

@@ -1,1 +1,0 @@
-"""Benchmarks, surveys, test cases and plots, built on the operations."""

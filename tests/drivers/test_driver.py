@@ -1,0 +1,112 @@
+import os
+import socket
+
+import distributed
+import numpy as np
+import pytest
+
+import narrowcast as nc
+from narrowcast.cli import main
+from narrowcast.drivers import cluster as driver
+from tests.files.by_hand import names_in, normal, written
+
+VALUES = normal((400, 32))
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "silence_logs": 50,
+}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def base(tmp_path, monkeypatch, small_chunks):
+    monkeypatch.setattr(driver.ClusterDriver, "chunks_a_task", 2)
+    monkeypatch.chdir(tmp_path)
+    nc.save("base.fbin", VALUES)
+    return "base.fbin"
+
+
+@pytest.mark.parametrize(
+    ("line", "suffix"),
+    [
+        ("convert {} {} --rounding stochastic --seed 1 --scale 20", ".i8bin"),
+        ("convert {} {} --normalize", ".fvecs"),
+        ("quantize {} {} --percentile 99", ".i8bin"),
+        ("quantize {} {} --to nvfp4", ".safetensors"),
+    ],
+)
+def test_a_cluster_writes_the_bytes_of_a_local_run(client, base, tmp_path, capsys, line, suffix):
+    assert main(line.format(base, f"local{suffix}").split()) == 0
+    counts = capsys.readouterr().out.splitlines()[-1]
+    address = client.scheduler.address
+    assert main([*line.format(base, f"spread{suffix}").split(), "--cluster", address]) == 0
+    assert capsys.readouterr().out.splitlines()[-1] == counts
+    for local in tmp_path.glob("local*"):
+        assert (
+            local.with_name(local.name.replace("local", "spread")).read_bytes()
+            == local.read_bytes()
+        )
+
+
+def test_a_worker_s_refusal_is_that_of_a_local_run_and_leaves_nothing(client, base, tmp_path):
+    with pytest.raises(nc.Error, match=r"cannot hold .* at index \(0, 0\) exactly"):
+        nc.convert(base, "out.i8bin", cluster=client)
+    assert names_in(tmp_path) == [base]
+
+
+def test_a_killed_worker_costs_no_data(client, base):
+    victims = [next(iter(client.run(os.getpid).values()))]
+
+    def kill_once(*progress):
+        while victims:
+            os.kill(victims.pop(), 9)
+
+    nc.convert(base, "out.dbin", cluster=client, progress=kill_once)
+    assert not victims
+    assert np.array_equal(nc.load("out.dbin"), VALUES)
+
+
+def test_workers_that_cannot_see_the_input_say_so(client, base, tmp_path, monkeypatch):
+    results = driver.ClusterDriver._results
+
+    def hide_the_input(*arguments):
+        (tmp_path / base).rename(tmp_path / "hidden")
+        return results(*arguments)
+
+    monkeypatch.setattr(driver.ClusterDriver, "_results", hide_the_input)
+    with pytest.raises(nc.Error, match=r"(?s)cannot reach .*base.fbin.*share a file system"):
+        nc.convert(base, "out.dbin", cluster=client)
+    assert names_in(tmp_path) == ["hidden"]
+
+
+def test_text_is_refused_because_workers_cannot_share_its_spool(client, base, tmp_path):
+    with pytest.raises(nc.Error, match="Convert it on one machine"):
+        nc.convert(written(tmp_path / "a.csv", "1,2\n"), "out.fbin", cluster=client)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(base, monkeypatch):
+    monkeypatch.setattr(driver, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:  # Our own port, on which nothing listens.
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(nc.Error, match=f"No Dask scheduler answers at {address}"):
+            nc.convert(base, "out.dbin", cluster=address)
+
+
+def test_a_cluster_with_no_workers_is_not_waited_for_forever(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "IDLE_SECONDS", 0.2)
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty,
+        pytest.raises(nc.Error, match="no worker"),
+    ):
+        nc.convert(base, "out.dbin", cluster=empty)
+    assert names_in(tmp_path) == [base]
