@@ -8,19 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from narrowcast.commands.tables import printable, table
 from narrowcast.errors import Error
 
 # Work that is over sooner gets no progress bar, and does not pay for importing one.
 _QUIET_SECONDS = 0.3
-
-
-def printable(text: object) -> str:
-    r"""One line, with control characters spelled out.
-
-    >>> print(printable("a\x1b[2J"))
-    a\x1b[2J
-    """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def say(text: object, *, to_error: bool = False) -> None:
@@ -35,12 +27,7 @@ def complain(text: str) -> None:
 
 
 def say_table(heading: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
-    """Columns in line. The first `left` are set to the left, and the rest to the right."""
-    lines = [[printable(cell) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = enumerate(zip(line, widths, strict=True))
-        say("  ".join(cell.ljust(n) if at < left else cell.rjust(n) for at, (cell, n) in cells))
+    say(table(heading, rows, left=left))
 
 
 def say_json(record: object) -> None:
