@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         fill as fill,
         random as random,
     )
+    from narrowcast.commands.bench import bench as bench
+    from narrowcast.commands.conv import conv_files as conv_files
     from narrowcast.commands.loading import (
         convert as convert,
         load as load,
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
         quantize_file as quantize_file,
         save as save,
     )
+    from narrowcast.commands.testcase import testcase as testcase
     from narrowcast.comparison import Comparison as Comparison
     from narrowcast.convolution import Conv as Conv, conv as conv
     from narrowcast.dtypes import DType as DType, dtype as dtype
@@ -49,6 +52,9 @@ else:
     _HOMES = {
         "api.test_data": ["assert_close", "compare", "fill", "random"],
         "api.casts": ["cast"],
+        "commands.bench": ["bench"],
+        "commands.conv": ["conv_files"],
+        "commands.testcase": ["testcase"],
         "commands.loading": ["convert", "load", "load_all", "quantize_file", "save"],
         "api.quantizing": ["dequantize", "quantize"],
         "comparison": ["Comparison"],

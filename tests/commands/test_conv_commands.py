@@ -12,7 +12,7 @@ import scipy.signal
 
 import narrowcast as nc
 from narrowcast.cli import main
-from narrowcast.commands import bench
+from narrowcast.commands.layers import races
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "check_kernel.c"
 
@@ -82,7 +82,7 @@ def test_bench_exits_1_on_a_wrong_answer_and_names_the_element(run, monkeypatch)
         values[0, 1, 2, 3] += 0.01
         return values
 
-    monkeypatch.setattr(bench, "_as_array", spoiled)
+    monkeypatch.setattr(races, "_as_array", spoiled)
     assert "direct is wrong on 1 4 8 8 3 3 4: output (0, 1, 2, 3)" in run(
         "bench 1 4 8 8 3 3 4 --rounds 1", 1
     )
@@ -111,6 +111,103 @@ def test_bench_runs_a_suite_and_plots_it(run):
 def test_bad_layers_are_refused(run, line, message):
     assert message in run(line, 2)
     assert not Path("out").exists()
+
+
+LAYER = "1 4 6 6 3 3 4"
+FLOATS, CODES = "conv x.npy w.npy y.npy", "conv qx.safetensors qw.safetensors y.safetensors"
+WINDOW = ["--stride 2", "--padding 1", "--dilation 2", "--activation relu"]
+
+
+@pytest.fixture
+def files(run):
+    x, weight = nc.random((2, 4, 4, 4), seed=1) - 0.5, nc.random((4, 4, 2, 2), seed=2) - 0.5
+    arrays = {"x.npy": x, "w.npy": weight, "b.npy": x[0, 0, 0], "narrow.npy": weight[:, :2]}
+    arrays |= {"qx.safetensors": nc.quantize(x, "int8")}
+    arrays |= {"qw.safetensors": nc.quantize(weight, "int8")}
+    arrays |= {"many.safetensors": {"w": weight, "v": -weight, "b": x[0, 0, 0]}}
+    for path, array in arrays.items():
+        nc.save(path, array)
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        *((FLOATS, flag) for flag in [*WINDOW, "--bias b.npy", "--channel-axis -1", "--rows :1"]),
+        (FLOATS, "--algorithm reference"),
+        (FLOATS, "--shape 1,4,8,4"),
+        ("conv x.npy many.safetensors y.npy --weight-name w", "--bias-name b"),
+        ("conv x.npy many.safetensors y.npy --weight-name w", "--weight-name v"),
+        (CODES, "--output-scale 0.01"),
+        (f"{CODES} --output-scale 0.01", "--output-zero-point 3"),
+        *((f"testcase . {LAYER}", flag) for flag in [*WINDOW, "--groups 2", "--seed 1"]),
+        *((f"testcase . {LAYER}", flag) for flag in ["--format safetensors", "--name other"]),
+        (f"testcase . {LAYER}", "--dtype float16"),
+        (f"testcase . {LAYER} --dtype int8", "--requantize onnx"),
+    ],
+)
+def test_each_option_changes_the_file(run, files, line, flag):
+    def written(line):
+        path = Path(json.loads(run(f"{line} --overwrite --json"))["path"])
+        return path.read_bytes()
+
+    assert written(line) != written(f"{line} {flag}")
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        *({"stride": 2}, {"padding": "1"}, {"dilation": (2, 1)}, {"groups": 2}, {"seed": 1}),
+        *({"channel_axis": 1}, {"activation": "-1,1"}, {"dtype": "uint8"}, {"rounds": 2}),
+        {"requantize": "tflite"},
+    ],
+    ids=str,
+)
+def test_each_option_of_bench_reaches_the_race(monkeypatch, keywords):
+    raced = []
+
+    def race(sample, rounds, *, is_channels_last):
+        data = np.asarray(sample.x).tobytes()
+        raced.append((sample.layer.geometry, sample.epilogue, data, rounds, is_channels_last))
+
+    monkeypatch.setattr("narrowcast.commands.bench.race", race)
+    nc.bench(LAYER, dtype="int8")
+    nc.bench(LAYER, **{"dtype": "int8"} | keywords)
+    assert raced[0] != raced[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        (f"testcase out {LAYER} --dtype float32", "--requantize tflite"),
+        (f"bench {LAYER}", "--requantize onnx"),
+        (f"bench {LAYER}", "--overwrite"),
+        (f"bench {LAYER} --json", "--csv"),
+        (f"bench {LAYER}", "--suite vgg16"),
+        (FLOATS, "--requantize onnx"),
+        (CODES, "--requantize tflite"),
+        (FLOATS, "--weight-name w"),
+        (FLOATS, "--name x"),
+        (f"{FLOATS} --bias b.npy", "--bias-name b"),
+    ],
+)
+def test_an_option_that_could_not_act_is_refused_by_name(run, files, line, flag):
+    before = set(Path().iterdir())
+    assert flag.split()[0] in run(f"{line} {flag}", 2)
+    assert set(Path().iterdir()) == before
+
+
+def test_the_functions_take_python_values_and_return_the_commands_reports(run, files):
+    case = nc.testcase("a", (1, 4, 6, 6, 3, 3, 4), padding=[(0, 1), 1], activation=(-1, 1))
+    printed = run(f"testcase b {LAYER} --padding 0:1,1 --activation -1,1")
+    assert case.path.read_text() == Path("b/testcase.h").read_text()
+    assert str(case).split(":")[1] == printed.strip().split(":")[1]
+    result = nc.conv_files("x.npy", Path("narrow.npy"), "y.npy", groups=2, stride=(2, 1))
+    assert str(result) == "Wrote y.npy: 2 x 4 x 2 x 3 float32."
+    timed = nc.bench(LAYER, dtype="int8", rounds=1)
+    assert timed.ok
+    assert [row["algorithm"] for row in timed.to_json()] == ["im2col", "direct"]
+    with pytest.raises(nc.Error, match="dtype='int8'"):
+        nc.testcase("c", LAYER, requantize="tflite")
 
 
 @pytest.mark.parametrize(

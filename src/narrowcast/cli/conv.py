@@ -1,15 +1,13 @@
 """`narrowcast conv`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import report
 from narrowcast.commands.conv import conv_files
 from narrowcast.convolution.planner import ALGORITHMS
-from narrowcast.files.read_options import ReadKeywords, ReadOptions
-from narrowcast.files.source import open_source
+from narrowcast.files.read_options import ReadKeywords
 
 _Name = Annotated[str | None, Option(metavar="NAME", help="Its name, in a file that has several.")]
 
@@ -32,28 +30,12 @@ def command(
     algorithm: Annotated[str, Option(metavar="NAME", help=", ".join(ALGORITHMS))] = "auto",
     output_scale: Annotated[float | None, Option(metavar="S", help="Requantize to this.")] = None,
     output_zero_point: Annotated[int | None, Option(metavar="Z", help="And to this.")] = None,
-    requantize: layer_options.Requantize = "onnx",
+    requantize: layer_options.Requantize = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     reading: ReadKeywords,
 ) -> None:
     """Convolve the array in one file by the weights in another."""
-    sources = [
-        open_source(x, ReadOptions.of(**reading)),
-        open_source(weight, ReadOptions.of(name=weight_name)),
-    ]
-    if bias or bias_name:
-        sources.append(open_source(bias or weight, ReadOptions.of(name=bias_name)))
-    summary = conv_files(
-        sources,
-        Path(target),
-        overwrite=overwrite,
-        **layer_options.window_options(stride, padding, dilation, groups),
-        channel_axis=channel_axis,
-        activation=layer_options.parse_activation(activation),
-        algorithm=algorithm,
-        output_scale=output_scale,
-        output_zero_point=output_zero_point,
-        requantize=requantize,
-    )
-    report(summary, as_json=as_json)
+    given: dict[str, Any] = dict(locals())
+    del given["as_json"], given["reading"]
+    report(conv_files(**given, **reading), as_json=as_json)

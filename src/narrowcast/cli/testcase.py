@@ -1,16 +1,13 @@
 """`narrowcast testcase`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from narrowcast.cli import layer_options, options
 from narrowcast.cli.parser import Argument, Option
-from narrowcast.cli.printing import printable, say, say_json
-from narrowcast.commands.conv import save_testcase
-from narrowcast.commands.layers.samples import DEFAULT_SEED, make_sample
-from narrowcast.convolution.requantization import RULES
-from narrowcast.errors import check_choice
-from narrowcast.files.messages import dimensions
+from narrowcast.cli.printing import report
+from narrowcast.commands.layers.samples import DEFAULT_SEED
+from narrowcast.commands.testcase import testcase
 
 
 def command(
@@ -24,22 +21,14 @@ def command(
     activation: layer_options.Activation = None,
     dtype: layer_options.Type = "float32",
     seed: layer_options.Seed = DEFAULT_SEED,
-    requantize: layer_options.Requantize = "tflite",
+    requantize: layer_options.Requantize = None,
     format: Annotated[str, Option(metavar="F", help="c, for a header, or safetensors.")] = "c",
     name: Annotated[str, Option(help="Of the file, and the start of C names.")] = "testcase",
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a layer's seeded data and its expected output, to test a kernel against."""
-    window = layer_options.window_options(stride, padding, dilation, groups)
-    layer = layer_options.parse_layer(sizes, window)
-    rule = check_choice("--requantize", requantize, RULES)
-    sample = make_sample(layer, dtype, seed, layer_options.parse_activation(activation), rule)
-    path = save_testcase(folder, name, format, sample, seed, overwrite=overwrite)
-    batch, filters, *size = layer.output_shape
-    shape = (batch, *size, filters)
-    if as_json:
-        say_json({"path": path, "dtype": sample.dtype, "output_shape": shape, "seed": seed})
-    else:
-        under = f", under the {rule} rule" if sample.dtype.is_integer else ""
-        say(printable(f"Wrote {path}: {dimensions(shape)} {sample.dtype} outputs{under}."))
+    given: dict[str, Any] = dict(locals())
+    del given["as_json"]
+    case = testcase(**given)
+    report(case.to_json() if as_json else case, as_json=as_json)

@@ -1,22 +1,27 @@
-"""Convolutions whose arrays are in files: what `narrowcast conv` and `testcase` do."""
+"""`narrowcast conv`: a convolution whose arrays are in files."""
 
+import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
-from narrowcast.commands.layers.samples import Sample
+from narrowcast.advice import current_spelling, option, spelled_by
+from narrowcast.commands.layers.options import parse_activation, parse_window
 from narrowcast.commands.loading import save
-from narrowcast.commands.testcase import case_arrays, is_depthwise
 from narrowcast.convolution import conv
-from narrowcast.errors import Error, check_choice
+from narrowcast.convolution.geometry import PaddingLike
+from narrowcast.convolution.planner import Algorithm
+from narrowcast.convolution.problem import Limits
+from narrowcast.convolution.requantization import Rule
+from narrowcast.errors import Error
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import dimensions, listed
-from narrowcast.files.source import Source
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
+from narrowcast.files.source import Source, open_source
 from narrowcast.files.writer import output_name
-from narrowcast.layout import Shape
+from narrowcast.layout import Shape, ShapeLike
 from narrowcast.tensor import Tensor
-
-TESTCASE_SUFFIXES = {"c": ".h", "safetensors": ".safetensors"}
 
 
 class Convolved(NamedTuple):
@@ -32,36 +37,62 @@ class Convolved(NamedTuple):
 
 
 def conv_files(
-    sources: list[Source], destination: Path, *, overwrite: bool, **options: Any
+    x: str | os.PathLike[str],
+    weight: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    bias: str | os.PathLike[str] | None = None,
+    weight_name: str | None = None,
+    bias_name: str | None = None,
+    stride: ShapeLike | str = 1,
+    padding: PaddingLike | str = 0,
+    dilation: ShapeLike | str = 1,
+    groups: int = 1,
+    channel_axis: int = 1,
+    activation: str | Limits | None = None,
+    algorithm: Algorithm = "auto",
+    output_scale: float | None = None,
+    output_zero_point: int | None = None,
+    requantize: Rule | None = None,
+    overwrite: bool = False,
+    **reading: Unpack[ReadKeywords],
 ) -> Convolved:
-    """The sources are x, weight and any bias. They are mapped; the result must fit in memory."""
+    """Convolve the array in one file by the weights in another.
+
+    The reading options apply to `x`. With `bias_name` alone, the bias is in the weights' file.
+    The inputs are mapped, and the result must fit in memory.
+    """
+    if requantize is not None and output_scale is None:
+        raise Error(f"{option('requantize')} needs {option('output_scale')}. Give that too.")
+    destination, window = Path(target), parse_window(stride, padding, dilation, groups)
     output_name(destination)
+    sources = [_open(x, "name", **reading), _open(weight, "weight_name", name=weight_name)]
+    if bias is not None or bias_name is not None:
+        sources.append(_open(weight if bias is None else bias, "bias_name", name=bias_name))
     inputs = [path for source in sources for path in source.paths]
     Output(destination, overwrite=overwrite, inputs=inputs).check_replaceable()
-    for source, flag in zip(sources[1:], ("--weight-name", "--bias-name"), strict=False):
-        if len(source.picked) > 1:
-            raise Error(f"{source.path} holds {listed(source.picked)}. Pick one with {flag}.")
-    sources = [source.narrowed() for source in sources]
-    result = conv(*(Tensor(source.one().load()) for source in sources), **options)
+    result = conv(
+        *(Tensor(source.one().load()) for source in sources),
+        **window,
+        channel_axis=channel_axis,
+        activation=parse_activation(activation),
+        algorithm=algorithm,
+        output_scale=output_scale,
+        output_zero_point=output_zero_point,
+        requantize="onnx" if requantize is None else requantize,
+    )
     saved = save(destination, result, overwrite=overwrite)
     notes = [*(note for source in sources for note in source.notes), *saved.notes]
     return Convolved(destination, result.shape, saved.tensors[0].to_dtype, notes)
 
 
-def save_testcase(
-    folder: Path, name: str, format: str, sample: Sample, seed: int, *, overwrite: bool
-) -> Path:
-    """One file, whose `name` also starts every identifier of a C header."""
-    suffix = TESTCASE_SUFFIXES[check_choice("--format", format, TESTCASE_SUFFIXES)]
-    if not (name.isascii() and name.isidentifier()):
-        raise Error(f"--name must be a C identifier, but is {name!r}.")
-    about = {
-        "layout": f"NHWC, with {'1HWO' if is_depthwise(sample) else 'OHWI'} weights",
-        "seed": str(seed),
-    }
-    if sample.dtype.is_integer:
-        about["requantize"] = sample.finishing["requantize"]
-    arrays, path = case_arrays(sample), folder / f"{name}{suffix}"
-    folder.mkdir(parents=True, exist_ok=True)
-    save(path, arrays, overwrite=overwrite, metadata=about)
-    return path
+def _open(path: str | os.PathLike[str], keyword: str, **reading: Unpack[ReadKeywords]) -> Source:
+    """One array of a file. `keyword` is the option that gives its name."""
+    options = ReadOptions.of(**reading)
+    with spelled_by(dataclasses.replace(current_spelling(), renamed={"name": keyword})):
+        source = open_source(path, options)
+        if options.names and not source.format.has_names:
+            raise Error(f"{path} holds one array, which has no name. Leave out {option('name')}.")
+        if keyword != "name" and len(source.picked) > 1:  # A file's default array is its data.
+            raise Error(f"{path} holds {listed(source.picked)}. Pick one with {option('name')}.")
+        return source.narrowed()

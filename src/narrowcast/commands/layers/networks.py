@@ -7,7 +7,6 @@ from importlib import resources
 from typing import Any
 
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
-from narrowcast.errors import check_choice
 from narrowcast.layout import Shape
 
 
@@ -51,15 +50,6 @@ def networks() -> dict[str, list[Layer]]:
     for row in csv.DictReader(table.splitlines()):
         layers.setdefault(row.pop("suite"), []).append(_layer(row.pop("name"), row))
     return layers
-
-
-def network(name: str) -> list[Layer]:
-    """One network's layers.
-
-    >>> network("vgg16")[0].weight_shape
-    (64, 3, 3, 3)
-    """
-    return networks()[check_choice("The suite", name, networks())]
 
 
 def _layer(name: str, cells: dict[str, str]) -> Layer:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.commands.layers.samples import Sample
+from narrowcast.commands.layers.samples import LayerSample
 from narrowcast.convolution.problem import read_activation
 from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from narrowcast.jit import get_num_threads
@@ -15,7 +15,7 @@ from narrowcast.jit import get_num_threads
 NAME = "oneDNN"
 
 
-def obstacle(sample: Sample) -> str | None:
+def obstacle(sample: LayerSample) -> str | None:
     """Why oneDNN cannot take part, if it cannot."""
     if sample.dtype.is_integer:
         return "its int8 rounding follows none of the three rules"
@@ -31,7 +31,7 @@ def obstacle(sample: Sample) -> str | None:
     return None
 
 
-def prepare(sample: Sample, x: Any) -> Callable[[], Any]:
+def prepare(sample: LayerSample, x: Any) -> Callable[[], Any]:
     """`conv2d` would pass small layers to other code, so this calls what `torch.compile` does."""
     torch = importlib.import_module("torch")
     torch.set_num_threads(get_num_threads())
@@ -50,6 +50,6 @@ def prepare(sample: Sample, x: Any) -> Callable[[], Any]:
     weight = torch.ops.mkldnn._reorder_convolution_weight(
         tensor(sample.weight), *options, inputs.shape
     )
-    limits, bias = read_activation(sample.finishing["activation"]), tensor(sample.bias)
+    limits, bias = read_activation(sample.epilogue["activation"]), tensor(sample.bias)
     fused = ("hardtanh", list(limits), "") if np.isfinite(limits).any() else ("none", [], "")
     return lambda: torch.ops.mkldnn._convolution_pointwise(inputs, weight, bias, *options, *fused)

@@ -13,13 +13,12 @@ from narrowcast.convolution import Conv
 from narrowcast.convolution.problem import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
-from narrowcast.errors import Error, check_choice
+from narrowcast.errors import Error
 from narrowcast.files.messages import readable_size
 from narrowcast.sampling import Distribution, Filler, Integers, Uniform
 from narrowcast.sampling.filling import array_form
 from narrowcast.tensor import Tensor
 
-TYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8")
 DEFAULT_SEED = 7
 CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -31,7 +30,7 @@ _INPUT, _WEIGHT, _BIAS, _WEIGHT_SCALES, _INPUT_SCALE, _INPUT_ZERO_POINT = range(
 
 
 @dataclass(frozen=True)
-class Sample:
+class LayerSample:
     """The arguments of a convolution, in PyTorch's shapes. Integer ones are quantized tensors."""
 
     layer: Layer
@@ -39,11 +38,11 @@ class Sample:
     x: Any
     weight: Any
     bias: Any
-    finishing: dict[str, Any]
+    epilogue: dict[str, Any]
     """The options of `Conv` that act on the sums."""
 
     def conv(self, **options: Any) -> Conv:
-        return Conv(self.weight, self.bias, **self.layer.options | self.finishing | options)
+        return Conv(self.weight, self.bias, **self.layer.options | self.epilogue | options)
 
 
 def make_sample(
@@ -52,10 +51,9 @@ def make_sample(
     seed: int = DEFAULT_SEED,
     activation: str | Limits | None = None,
     requantize: Rule = "onnx",
-) -> Sample:
+) -> LayerSample:
     """Each array has a stream of its own, seeded with (seed, its number), and both signs."""
     format = dtypes.dtype(dtype)
-    check_choice("The type", format.name, TYPES)
     _check_size(layer, format)
     low, high = _interval(*read_activation(activation))
     deviation = (high - low) / _DEVIATIONS / math.sqrt(layer.geometry.window.terms)
@@ -70,7 +68,7 @@ def make_sample(
         # The product of two values that are even over [-1, 1) has a deviation of 1/3.
         weight = draw(_WEIGHT, layer.weight_shape, format, Uniform(-3 * deviation, 3 * deviation))
         bias = draw(_BIAS, filters, format, biases)
-        return Sample(layer, format, x, weight, bias, {"activation": activation})
+        return LayerSample(layer, format, x, weight, bias, {"activation": activation})
 
     scale = draw(_INPUT_SCALE, (), "float32", Uniform(1 / 140, 1 / 120))
     lowest = int(format.min)
@@ -84,14 +82,14 @@ def make_sample(
     bias = np.rint(draw(_BIAS, filters, "float64", biases) / (scale * scales))
     # A margin keeps an activation's limits apart from those of the type, so that both are tested.
     low, high = min(low - (high - low) / 12, 0), max(high + (high - low) / 24, 0)
-    finishing = {
+    epilogue = {
         "activation": activation,
         "output_scale": np.float32((high - low) / 255),
         "output_zero_point": round(lowest - 255 * low / (high - low)),
         "requantize": requantize,
     }
     weight = Tensor.from_codes(codes, scale=scales, axis=0)
-    return Sample(layer, format, x, weight, Tensor.from_codes(bias, "int32").codes, finishing)
+    return LayerSample(layer, format, x, weight, Tensor.from_codes(bias, "int32").codes, epilogue)
 
 
 def _interval(low: float, high: float) -> tuple[float, float]:

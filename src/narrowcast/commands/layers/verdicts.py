@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.casting import Cast
-from narrowcast.commands.layers.samples import Sample
+from narrowcast.commands.layers.samples import LayerSample
 from narrowcast.comparison import Tolerance, as_sides, compare_operands
 from narrowcast.convolution import allowed_error
 from narrowcast.dtypes import DType
@@ -77,7 +77,7 @@ class Verdict:
             self.worst = Element(place, float(actual[at]), float(expected[at]), float(allowed[at]))
 
 
-def judge(sample: Sample, outputs: Mapping[str, NDArray[Any]]) -> dict[str, Verdict]:
+def judge(sample: LayerSample, outputs: Mapping[str, NDArray[Any]]) -> dict[str, Verdict]:
     """The outputs are arrays of values, or of codes for an integer layer."""
     pieces = list(pieces_of(sample))
     sampled = _sampled(pieces, sample.layer.geometry.multiplies)
@@ -91,7 +91,7 @@ def judge(sample: Sample, outputs: Mapping[str, NDArray[Any]]) -> dict[str, Verd
     return verdicts
 
 
-def pieces_of(sample: Sample) -> Iterator[Piece]:
+def pieces_of(sample: LayerSample) -> Iterator[Piece]:
     geometry = sample.layer.geometry
     batch, filters, height, width = geometry.output_shape
     outputs = min(PIECE_OUTPUTS, PIECE_MULTIPLIES // geometry.window.terms)
@@ -101,7 +101,7 @@ def pieces_of(sample: Sample) -> Iterator[Piece]:
         yield Piece(slice(image, min(image + images, batch)), slice(row, min(row + rows, height)))
 
 
-def reference(sample: Sample, piece: Piece) -> tuple[NDArray[Any], NDArray[np.float64]]:
+def reference(sample: LayerSample, piece: Piece) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """A piece's exact outputs, and how far off each may be once it is rounded to the type."""
     x, padding = _inputs(sample, piece)
     layer = sample.conv(algorithm="reference", padding=padding)
@@ -112,7 +112,7 @@ def reference(sample: Sample, piece: Piece) -> tuple[NDArray[Any], NDArray[np.fl
     return expected, allowed + _one_rounding(abs(expected) + allowed, sample.dtype)
 
 
-def _inputs(sample: Sample, piece: Piece) -> tuple[Any, tuple[tuple[int, int], ...]]:
+def _inputs(sample: LayerSample, piece: Piece) -> tuple[Any, tuple[tuple[int, int], ...]]:
     """The rows of the input that a piece reads, and the padding that stands for the rest."""
     geometry = sample.layer.geometry
     window, height = geometry.window, geometry.size[0]
@@ -124,7 +124,7 @@ def _inputs(sample: Sample, piece: Piece) -> tuple[Any, tuple[tuple[int, int], .
     return sample.x[piece.images, :, start:stop], padding
 
 
-def _allowed(sample: Sample, piece: Piece) -> NDArray[np.float64]:
+def _allowed(sample: LayerSample, piece: Piece) -> NDArray[np.float64]:
     x, padding = _inputs(sample, piece)
     options = sample.layer.options | {"padding": padding}
     return allowed_error(x, sample.weight, sample.bias, **options)
@@ -144,7 +144,7 @@ def _sampled(pieces: list[Piece], multiplies: int) -> set[int]:
     return {*range(0, len(pieces), step), bands - 1, len(pieces) - bands, len(pieces) - 1}
 
 
-def _agree(sample: Sample, piece: Piece, parts: list[Any]) -> bool:
+def _agree(sample: LayerSample, piece: Piece, parts: list[Any]) -> bool:
     """Whether every contestant is within the rule of the first. One alone proves nothing."""
     if len(parts) < 2:
         return False

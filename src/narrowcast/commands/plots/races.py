@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from narrowcast.commands.bench import CONTESTANTS, Race
+from narrowcast.commands.layers.races import CONTESTANTS, Race
 from narrowcast.commands.plots.figure import BLUE, GREEN, GREY, ORANGE, RED, literal
 
 _COLOURS = dict(zip(CONTESTANTS, (ORANGE, BLUE, GREEN, GREY), strict=True))
