@@ -12,17 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.method import (
-    Axis,
     Box,
-    Channels,
+    ConvAxis,
     Frame,
     Method,
     Program,
     Work,
     box_kernel,
     fill,
-    grid,
-    offset,
 )
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import (
@@ -43,7 +40,8 @@ from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
 from narrowcast.product.microkernel import activate, is_clamped
-from narrowcast.product.panels import Packer
+from narrowcast.product.offsets import grid, offset
+from narrowcast.product.panels import Channels, Packer
 from narrowcast.product.workspace import Areas, Bytes, round_up
 
 # Outputs in a strip. With a row of seven weights and one input, eight fill 16 registers. At a
@@ -86,7 +84,7 @@ class _Strip(NamedTuple):
         return round_up(len(self.columns), 8)
 
 
-class _Settings(NamedTuple):
+class _StripPlan(NamedTuple):
     runs: Address
     """For each run of taps: its depth, row and column in the window, and its offset."""
     run_count: Word
@@ -127,7 +125,7 @@ class Depthwise(Method):
     def pack(self, weights: NDArray[Any]) -> Bytes:
         return self._packer.pack(weights, self.packed_bytes)
 
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return True
 
     def cycles(self, work: Work) -> float:
@@ -139,7 +137,7 @@ class Depthwise(Method):
     def program(self, frame: Frame) -> Program:
         runs = [(*tap[1:], offset(tap, frame.input_steps)) for tap in frame.taps(self._strip.run)]
         areas = Areas()
-        settings = _Settings(
+        settings = _StripPlan(
             runs=np.array(runs, np.int64),
             run_count=len(runs),
             strides=tuple(axis.stride for axis in frame.axes),
@@ -153,7 +151,7 @@ class Depthwise(Method):
 
 @box_kernel
 def _depthwise(planned: Pointer, given: Pointer, *, strip: _Strip) -> None:
-    settings, box = read(_Settings, planned), read(Box, given)
+    settings, box = read(_StripPlan, planned), read(Box, given)
     type, lanes = strip.type, target().vector_bytes // strip.type.bytes
     low, high = (box.limits.view(type)[end] for end in range(2))
     has_limits = is_clamped(box.limits.view(type))
@@ -174,7 +172,7 @@ def _depthwise(planned: Pointer, given: Pointer, *, strip: _Strip) -> None:
                         (place + vector * lanes).store(total.value)
 
 
-def _list_pixels(strip: _Strip, settings: _Settings, box: Box, index: Sequence[Vector]) -> None:
+def _list_pixels(strip: _Strip, settings: _StripPlan, box: Box, index: Sequence[Vector]) -> None:
     corner = [at * stride for at, stride in zip(index, settings.strides, strict=True)]
     padded = [*strip.columns, *[0] * strip.entries][: strip.entries]
     columns, padding = constant(padded, I64), (box.scratch + settings.padding).address()
@@ -190,7 +188,7 @@ def _list_pixels(strip: _Strip, settings: _Settings, box: Box, index: Sequence[V
         ((box.scratch + settings.table).view(I64) + run * strip.entries).store(entries)
 
 
-def _sums(strip: _Strip, settings: _Settings, box: Box, vector: Vector) -> list[Variable]:
+def _sums(strip: _Strip, settings: _StripPlan, box: Box, vector: Vector) -> list[Variable]:
     """One vector of channels for each output of the strip."""
     type, lanes, channels = (
         strip.type,

@@ -13,23 +13,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.method import (
-    Axis,
     Box,
-    Channels,
+    ConvAxis,
     Frame,
     Method,
     Program,
     Work,
     box_kernel,
-    offset,
 )
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import I64, Pointer, Vector, loop, repeat, target
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
 from narrowcast.product.costs import cache_bytes, with_weights
-from narrowcast.product.microkernel import SPARE_ROWS, Operands, Product, Tile, list_offsets
-from narrowcast.product.panels import Packer
+from narrowcast.product.microkernel import SPARE_ROWS, Operands, Product, RegisterTile
+from narrowcast.product.offsets import list_offsets, offset
+from narrowcast.product.panels import Channels, Packer
 from narrowcast.product.workspace import Areas, Bytes, round_up
 
 
@@ -73,7 +72,7 @@ class Direct(Method):
 
     def __init__(self, window: Window, dot: Dot) -> None:
         super().__init__(window, dot)
-        self.register_tile = Tile.best(dot, window.group_filters, self.cpu)
+        self.register_tile = RegisterTile.best(dot, window.group_filters, self.cpu)
         width = self.register_tile.vectors * self.lanes
         self.channels = Channels(window.groups, window.group_channels, window.group_filters, width)
         is_dense = window.groups == 1 and window.dilation[-1] == 1
@@ -87,7 +86,7 @@ class Direct(Method):
     def pack(self, weights: NDArray[Any]) -> Bytes:
         return self.packer.pack(weights, self.packed_bytes)
 
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         inputs = self.channels.inputs
         is_joined = self._segment_taps == 1 or pixel_step == inputs * self.dot.inputs.bytes
         ends_on_a_word = self._segment_taps * inputs % self.dot.depth == 0
@@ -162,7 +161,7 @@ class Im2col(Direct):
         """Only with very short segments can the copy pay, by making one of them all."""
         return super().least_pixel_cycles if self.packer.segment_words < 8 else math.inf
 
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return False  # It copies whole vectors, which may end past a segment.
 
     def cycles(self, work: Work) -> float:

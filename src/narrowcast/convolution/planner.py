@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple, get_args
 from narrowcast.convolution.depthwise import Depthwise
 from narrowcast.convolution.direct import Direct, Im2col
 from narrowcast.convolution.engine.box_job import BoxJob
-from narrowcast.convolution.engine.method import AXES, Axis, Method, axes_of
-from narrowcast.convolution.engine.pixels import Conversion, Decoding, Encoding
+from narrowcast.convolution.engine.method import AXES, ConvAxis, Method, axes_of
+from narrowcast.convolution.engine.pixels import Decoding, Encoding, PixelConversion
 from narrowcast.convolution.engine.schedule import Schedule
-from narrowcast.convolution.engine.staging import Port, Staging
+from narrowcast.convolution.engine.staging import StagedArray, Staging
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
@@ -41,7 +41,7 @@ class Arithmetic(NamedTuple):
     def is_exact(self) -> bool:
         return not self.dot.sums.is_float
 
-    def conversions(self, method: Method) -> tuple[Decoding, Conversion]:
+    def conversions(self, method: Method) -> tuple[Decoding, PixelConversion]:
         entry, sums = Decoding(self.source, method.dot.inputs), method.dot.sums
         if self.is_exact:
             return entry, Requantizing(self.result, sums, self.rule)
@@ -135,7 +135,7 @@ def _is_contiguous(form: Form, axis: int) -> bool:
     return form.shape[axis] == 1 or form.strides[axis] == form.width
 
 
-def _port(form: Form, conversion: Conversion) -> Port:
+def _port(form: Form, conversion: PixelConversion) -> StagedArray:
     image_step, *steps, channel_step = (stride // 8 for stride in form.strides)
     is_planar = not _is_contiguous(form, -1)
     if form.shape[-1] == 1:
@@ -143,25 +143,28 @@ def _port(form: Form, conversion: Conversion) -> Port:
     if is_planar:
         steps[-1] = form.dtype.itemsize  # A row of one pixel may have any stride.
     unused = [0] * (AXES - 1 - len(steps))
-    return Port((image_step, *unused, *steps), channel_step, is_planar, conversion)
+    return StagedArray((image_step, *unused, *steps), channel_step, is_planar, conversion)
 
 
 def _simplified(
-    axes: Sequence[Axis], source: Port, destination: Port
-) -> tuple[list[Axis], list[Port]]:
+    axes: Sequence[ConvAxis], source: StagedArray, destination: StagedArray
+) -> tuple[list[ConvAxis], list[StagedArray]]:
     """Along axes with one tap, skip unread inputs, and join axes that follow on in memory."""
     axes, from_steps, to_steps = list(axes), list(source.steps), list(destination.steps)
     for number, axis in enumerate(axes):
         is_movable = number < AXES - 1 or not source.is_planar
         if axis.taps == 1 and not axis.is_padded and is_movable:
-            axes[number] = Axis(axis.outputs, axis.outputs)
+            axes[number] = ConvAxis(axis.outputs, axis.outputs)
             from_steps[number] *= axis.stride
     for number in reversed(range(AXES - 1)):
         outer, inner = axes[number], axes[-1]
-        is_plain = all(axis == Axis(axis.size, axis.size) for axis in (outer, inner))
+        is_plain = all(axis == ConvAxis(axis.size, axis.size) for axis in (outer, inner))
         follows = all(steps[number] == steps[-1] * inner.size for steps in (from_steps, to_steps))
         if is_plain and follows and inner.size > 1:
-            axes[number], axes[-1] = Axis(), Axis(outer.size * inner.size, outer.size * inner.size)
+            axes[number], axes[-1] = (
+                ConvAxis(),
+                ConvAxis(outer.size * inner.size, outer.size * inner.size),
+            )
     return axes, [
         source._replace(steps=tuple(from_steps)),
         destination._replace(steps=tuple(to_steps)),

@@ -11,16 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.method import (
-    Axis,
     Box,
-    Channels,
+    ConvAxis,
     Frame,
     Method,
     Program,
     Work,
     box_kernel,
-    grid,
-    offset,
 )
 from narrowcast.convolution.geometry import Window
 from narrowcast.jit import (
@@ -40,6 +37,8 @@ from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
 from narrowcast.product.microkernel import CHUNK_WORDS, activate
+from narrowcast.product.offsets import grid, offset
+from narrowcast.product.panels import Channels
 from narrowcast.product.workspace import Bytes, aligned
 
 # Vectors in a strip. Each has a running sum and a total, and they share a tap's weights.
@@ -47,7 +46,7 @@ _VECTORS = 6
 _MOST_CHANNELS = 4
 
 
-class _Settings(NamedTuple):
+class _RowPlan(NamedTuple):
     taps: Address
     """Each tap's offset in the slab."""
     tap_count: Word
@@ -78,7 +77,7 @@ class Rowwise(Method):
         packed.view(weights.dtype).reshape(taps, self.lanes, -1)[...] = by_tap
         return packed
 
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return False
 
     def cycles(self, work: Work) -> float:
@@ -87,13 +86,13 @@ class Rowwise(Method):
     def program(self, frame: Frame) -> Program:
         taps = np.array([offset(tap, frame.input_steps) for tap in frame.taps()], np.int64)
         channels = self.window.channels
-        settings = _Settings(taps, len(taps), channels, frame.window_steps, frame.output_steps)
+        settings = _RowPlan(taps, len(taps), channels, frame.window_steps, frame.output_steps)
         return Program(_rowwise.address(type=self.dot.sums), settings, 0)
 
 
 @box_kernel
 def _rowwise(planned: Pointer, given: Pointer, *, type: Type) -> None:
-    settings, box = read(_Settings, planned), read(Box, given)
+    settings, box = read(_RowPlan, planned), read(Box, given)
     lanes = target().vector_bytes // type.bytes
     low, high = (box.limits.view(type)[end] for end in range(2))
     # After this many values, the lanes meet the same channels again.
@@ -113,7 +112,7 @@ def _rowwise(planned: Pointer, given: Pointer, *, type: Type) -> None:
 
 
 def _sums(
-    settings: _Settings, inputs: list[Pointer], weights: Pointer, period: Vector
+    settings: _RowPlan, inputs: list[Pointer], weights: Pointer, period: Vector
 ) -> list[Vector]:
     type, lanes = weights.type, target().vector_bytes // weights.type.bytes
     totals = [Variable(constant(0, type, lanes)) for _ in inputs]

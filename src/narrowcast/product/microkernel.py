@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narrowcast.convolution.engine.method import grid, offset
 from narrowcast.jit import (
     I64,
     POINTER,
@@ -30,7 +29,6 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import ceil_divide
 from narrowcast.jit.dot import Dot
-from narrowcast.jit.lanes import lane_numbers
 from narrowcast.jit.records import Address, Word, read, write
 from narrowcast.jit.targets import Target
 from narrowcast.product.workspace import round_up
@@ -46,7 +44,7 @@ SPARE_ROWS = MOST_ROWS
 _BUSY_SUMS = 10
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     """The sums that are held in registers. There is a shorter one too, with one row fewer."""
 
     dot: Dot
@@ -54,13 +52,13 @@ class Tile(NamedTuple):
     vectors: int
 
     @classmethod
-    def best(cls, dot: Dot, filters: int, cpu: Target) -> "Tile":
+    def best(cls, dot: Dot, filters: int, cpu: Target) -> "RegisterTile":
         """The tile that gets through `filters` columns soonest, unused lanes and all."""
         lanes, free = cpu.vector_bytes // dot.sums.bytes, cpu.registers - 2 + dot.is_fused(cpu)
         widths = range(1, 4 if cpu.registers <= 16 else 5)
         tiles = [cls(dot, min(MOST_ROWS, free // vectors - 1), vectors) for vectors in widths]
 
-        def cost(tile: Tile) -> tuple[float, int]:
+        def cost(tile: RegisterTile) -> tuple[float, int]:
             width = tile.vectors * lanes
             # A last panel that is not whole sends all the sums through scratch.
             columns = round_up(filters, width) * (1.05 if filters % width else 1)
@@ -102,7 +100,7 @@ class Product(NamedTuple):
     @classmethod
     def of(
         cls,
-        tile: Tile,
+        tile: RegisterTile,
         starts: Sequence[int],
         words: int,
         block_rows: int,
@@ -142,19 +140,6 @@ class Operands(NamedTuple):
     """Room for one panel of a block's rows, and for `SPARE_ROWS` more."""
 
 
-def list_offsets(table: Pointer, counts: Sequence[Vector], steps: Sequence[Vector]) -> Vector:
-    """Write the offset of every point of a grid, in row-major order, and return their number."""
-    lanes, filled = 4, Variable(0)
-    ramp = lane_numbers(I64, lanes) * steps[-1]
-    for index in grid(counts[:-1]):
-        offsets = Variable(ramp + offset(index, steps))
-        for column in repeat(0, counts[-1], lanes):
-            (table.view(I64) + (filled.value + column)).store(offsets.value)
-            offsets.value += steps[-1] * lanes
-        filled.value += counts[-1]
-    return filled.value
-
-
 def is_clamped(limits: Pointer) -> Vector:
     return limits[0].is_finite() | limits[1].is_finite()
 
@@ -165,7 +150,7 @@ def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
 
 
 @kernel(POINTER, POINTER)
-def _multiply(planned: Pointer, given: Pointer, *, tile: Tile) -> None:
+def _multiply(planned: Pointer, given: Pointer, *, tile: RegisterTile) -> None:
     product, operands = read(Product, planned), read(Operands, given)
     # A tile that runs past the last row does that row again.
     for table in (operands.input_offsets.view(I64), operands.output_offsets.view(I64)):
@@ -177,19 +162,19 @@ def _multiply(planned: Pointer, given: Pointer, *, tile: Tile) -> None:
         fetch_step = ceil_divide(constant(tile.vectors * target().vector_bytes, I64), tiles)
         for panel in repeat(0, operands.panels):
             for first in repeat(0, product.segment_count, product.chunk_segments):
-                chunk = _Chunk(tile, product, operands, panel, first, fetch_step)
+                chunk = _PanelChunk(tile, product, operands, panel, first, fetch_step)
                 for row in loop(0, tall_rows, tile.rows):
                     chunk.finish(start, row, chunk.sums(start + row, tile.rows))
                 for row in loop(tall_rows, rows, tile.rows - 1):
                     chunk.finish(start, row, chunk.sums(start + row, tile.rows - 1))
 
 
-class _Chunk:
+class _PanelChunk:
     """Some segments of one panel."""
 
     def __init__(
         self,
-        tile: Tile,
+        tile: RegisterTile,
         product: Product,
         operands: Operands,
         panel: Vector,

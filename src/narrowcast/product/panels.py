@@ -5,15 +5,39 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import Channels, job_kernel
-from narrowcast.jit import I64, Job, Pointer, Type, Vector, loop, minimum, target, when
+from narrowcast.jit import (
+    I64,
+    POINTER,
+    Job,
+    Pointer,
+    Type,
+    Vector,
+    kernel,
+    loop,
+    minimum,
+    target,
+    when,
+)
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.lanes import transpose
 from narrowcast.jit.records import Address, Word, pack, read
 from narrowcast.product.workspace import Bytes, aligned, round_up
 
 
-class _Settings(NamedTuple):
+class Channels(NamedTuple):
+    """How a method divides the channels: into groups, and a group's outputs into panels."""
+
+    groups: int
+    inputs: int
+    outputs: int
+    panel_width: int
+
+    @property
+    def panels(self) -> int:
+        return -(-self.outputs // self.panel_width)
+
+
+class _PackingPlan(NamedTuple):
     places: Address
     """The offset within a panel of each word of a filter."""
     words: Word
@@ -33,7 +57,7 @@ class Packer:
         self.words = segments * self.segment_words
         self.panel_bytes = self.words * channels.panel_width * dot.sums.bytes
         self.size = channels.groups * channels.panels * self.panel_bytes
-        self._jobs: dict[bool, tuple[Job, _Settings]] = {}
+        self._jobs: dict[bool, tuple[Job, _PackingPlan]] = {}
 
     def pack(self, weights: NDArray[Any], nbytes: int) -> Bytes:
         """New memory of `nbytes`, which starts with the packed weights."""
@@ -51,12 +75,12 @@ class Packer:
         spare = round_up(segments.shape[-1], self._dot.depth) - segments.shape[-1]
         return np.pad(segments, ((0, 0), (0, 0), (0, spare))) if spare else segments
 
-    def _plan(self, is_by_channel: bool) -> tuple[Job, _Settings]:
+    def _plan(self, is_by_channel: bool) -> tuple[Job, _PackingPlan]:
         (filters, _, taps), channels = self._shape, self._channels
         order = np.arange(self.words, dtype=np.int64)
         order = order.reshape(taps, -1).T.ravel() if is_by_channel else order
         places = order * (self.panel_bytes // self.words)
-        settings = _Settings(
+        settings = _PackingPlan(
             places, self.words, channels.outputs, filters, channels.panels, channels.panel_width
         )
         address = _pack_panel.address(word=Type("float", self._dot.sums.bits))
@@ -64,12 +88,12 @@ class Packer:
         return Job(address, pack(settings), panels, nanoseconds=self.size / 10), settings
 
 
-@job_kernel
+@kernel(POINTER, POINTER, I64, I64, as_written=True)
 def _pack_panel(
     parameters: Pointer, buffers: Pointer, task: Vector, _: Vector, *, word: Type
 ) -> None:
     """A panel with too few filters repeats its last, whose sums are then thrown away."""
-    settings, side = read(_Settings, parameters), target().vector_bytes // word.bytes
+    settings, side = read(_PackingPlan, parameters), target().vector_bytes // word.bytes
     words, places = settings.words, settings.places.view(I64)
     group, panel = task // settings.group_panels, task % settings.group_panels
     first = group * settings.group_filters + panel * settings.width

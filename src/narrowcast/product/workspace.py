@@ -36,11 +36,11 @@ class Areas:
         return offset
 
 
-class _Scratch(threading.local):
+class _ThreadScratch(threading.local):
     memory: NDArray[Any] = np.empty(0, np.uint8)
 
 
-_scratch = _Scratch()
+_scratch = _ThreadScratch()
 
 
 def scratch(size: int) -> Bytes:

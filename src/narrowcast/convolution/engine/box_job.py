@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from narrowcast.convolution.engine.boxes import Course, Cut, Layout, Side, run_box
+from narrowcast.convolution.engine.boxes import AxisPlan, BoxPlan, EvenSplit, MoverPlan, run_box
 from narrowcast.convolution.engine.method import AXES, Frame, Work
 from narrowcast.convolution.engine.pixels import STEP, move_pixels, move_planes
 from narrowcast.convolution.engine.schedule import Schedule
@@ -23,10 +23,10 @@ class BoxJob(Job):
         method, channels = staging.method, staging.method.channels
         frame = staging.frame(schedule.largest(split))
         program = method.program(frame)
-        layout = Layout(
+        layout = BoxPlan(
             courses=tuple(_course(schedule, frame, axis) for axis in range(AXES)),
-            groups=Cut(channels.groups, 1, channels.groups, split.group_parts),
-            panels=Cut(channels.panels, 1, channels.panels, split.panel_parts),
+            groups=EvenSplit(channels.groups, 1, channels.groups, split.group_parts),
+            panels=EvenSplit(channels.panels, 1, channels.panels, split.panel_parts),
             panel_width=channels.panel_width,
             sum_bytes=method.dot.sums.bytes,
             entry=_side(staging, frame.largest, areas, is_exit=False),
@@ -42,12 +42,12 @@ class BoxJob(Job):
         self.scratch_bytes = self.threads * areas.size
 
 
-def _course(schedule: Schedule, frame: Frame, number: int) -> Course:
+def _course(schedule: Schedule, frame: Frame, number: int) -> AxisPlan:
     staging = schedule.staging
     axis, (pieces, length) = staging.axes[number], staging.pieces(frame.largest)[number]
     side, parts = staging.method.tile[number], schedule.split.parts[number]
-    return Course(
-        cut=Cut(axis.outputs, side, schedule.tiles[number], parts),
+    return AxisPlan(
+        cut=EvenSplit(axis.outputs, side, schedule.tiles[number], parts),
         size=axis.size,
         stride=axis.stride,
         dilation=axis.dilation,
@@ -62,7 +62,7 @@ def _course(schedule: Schedule, frame: Frame, number: int) -> Course:
     )
 
 
-def _side(staging: Staging, work: Work, areas: Areas, *, is_exit: bool) -> Side:
+def _side(staging: Staging, work: Work, areas: Areas, *, is_exit: bool) -> MoverPlan:
     window, channels = staging.method.window, staging.method.channels
     if is_exit:
         port, is_staged, shape = staging.destination, staging.has_sums, staging.sums_shape(work)
@@ -72,7 +72,7 @@ def _side(staging: Staging, work: Work, areas: Areas, *, is_exit: bool) -> Side:
     mover = move_planes if port.is_planar else move_pixels
     # Whether the input is staged may change with its size, which is to compile nothing.
     is_needed = is_staged or not is_exit
-    return Side(
+    return MoverPlan(
         is_staged=is_staged,
         mover=mover.address(conversion=port.conversion, is_exit=is_exit) if is_needed else 0,
         scratch_offset=areas.add(math.prod(shape) + spare if is_staged else 0),

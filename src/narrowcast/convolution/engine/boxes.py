@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
-from narrowcast.convolution.engine.method import AXES, Box, fill, grid, job_kernel, offset
-from narrowcast.convolution.engine.pixels import Run
+from narrowcast.convolution.engine.method import AXES, Box, fill
+from narrowcast.convolution.engine.pixels import PixelRun
 from narrowcast.jit import (
     I64,
+    POINTER,
     Pointer,
     Variable,
     Vector,
     constant,
+    kernel,
     minimum,
     repeat,
     select,
@@ -18,6 +20,7 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.jit.records import Address, Word, read, write
+from narrowcast.product.offsets import grid, offset
 
 
 class Buffers(NamedTuple):
@@ -35,7 +38,7 @@ class Buffers(NamedTuple):
     """Four bytes of padding, in the working type."""
 
 
-class Cut(NamedTuple):
+class EvenSplit(NamedTuple):
     """`size` things, in `tiles` tiles of `tile`, shared out evenly among `parts`."""
 
     size: Word
@@ -44,10 +47,10 @@ class Cut(NamedTuple):
     parts: Word
 
 
-class Course(NamedTuple):
+class AxisPlan(NamedTuple):
     """One axis. In the slab a widely dilated window is `pieces` runs, with the gaps left out."""
 
-    cut: Cut
+    cut: EvenSplit
     size: Word
     stride: Word
     dilation: Word
@@ -61,7 +64,7 @@ class Course(NamedTuple):
     output_step: Word
 
 
-class Side(NamedTuple):
+class MoverPlan(NamedTuple):
     """The way in or the way out."""
 
     is_staged: Word
@@ -73,14 +76,14 @@ class Side(NamedTuple):
     memory_step: Word
 
 
-class Layout(NamedTuple):
-    courses: Annotated[tuple[Course, ...], AXES]
-    groups: Cut
-    panels: Cut
+class BoxPlan(NamedTuple):
+    courses: Annotated[tuple[AxisPlan, ...], AXES]
+    groups: EvenSplit
+    panels: EvenSplit
     panel_width: Word
     sum_bytes: Word
-    entry: Side
-    exit: Side
+    entry: MoverPlan
+    exit: MoverPlan
     kernel: Address
     settings: Address
     method_offset: Word
@@ -94,9 +97,9 @@ class _Share(NamedTuple):
     """Rounded up to whole tiles."""
 
 
-@job_kernel
+@kernel(POINTER, POINTER, I64, I64, as_written=True)
 def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -> None:
-    layout, buffers = read(Layout, parameters), read(Buffers, given)
+    layout, buffers = read(BoxPlan, parameters), read(Buffers, given)
     # The channels are outermost, so that a thread's run of tasks keeps to the same weights.
     cuts = [layout.groups, layout.panels, *(course.cut for course in layout.courses)]
     groups, panels, *shares = _shares(task, cuts)
@@ -131,7 +134,7 @@ class _Inputs(NamedTuple):
 
 
 def _enter(
-    layout: Layout, buffers: Buffers, scratch: Pointer, groups: _Share, shares: list[_Share]
+    layout: BoxPlan, buffers: Buffers, scratch: Pointer, groups: _Share, shares: list[_Share]
 ) -> _Inputs:
     """Find the box's input, and stage it if need be."""
     entry, pairs = layout.entry, list(zip(layout.courses, shares, strict=True))
@@ -144,7 +147,7 @@ def _enter(
     with when(is_staged):
         channels = minimum(groups.length * entry.group_channels, entry.channels - first)
         step = layout.courses[-1].input_step
-        whole = Run(source, slab, 0, channels, entry.memory_step, step, buffers.table, first)
+        whole = PixelRun(source, slab, 0, channels, entry.memory_step, step, buffers.table, first)
         _stage(layout, whole, origins, spans, buffers.padding)
     # A piece starts where the largest box's would, so a smaller box leaves gaps between them.
     sizes = [
@@ -157,20 +160,20 @@ def _enter(
 
 
 def _outputs(
-    layout: Layout,
+    layout: BoxPlan,
     buffers: Buffers,
     scratch: Pointer,
     groups: _Share,
     panels: _Share,
     shares: list[_Share],
-) -> Run:
+) -> PixelRun:
     """The corner of the box's output, in the destination and in the scratch."""
     exit, courses = layout.exit, layout.courses
     first = groups.first * exit.group_channels + panels.first * layout.panel_width
     in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
     stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
     corner = offset([share.first for share in shares], [course.target_step for course in courses])
-    return Run(
+    return PixelRun(
         memory=buffers.destination + (corner + first * exit.channel_step),
         scratch=scratch + exit.scratch_offset,
         pixels=0,
@@ -182,7 +185,7 @@ def _outputs(
     )
 
 
-def _shares(task: Vector, cuts: list[Cut]) -> list[_Share]:
+def _shares(task: Vector, cuts: list[EvenSplit]) -> list[_Share]:
     shares = []
     for cut in reversed(cuts):
         first, stop = Variable(0), Variable(cut.tiles)
@@ -196,7 +199,7 @@ def _shares(task: Vector, cuts: list[Cut]) -> list[_Share]:
 
 
 def _stage(
-    layout: Layout, whole: Run, origins: list[Vector], spans: list[Vector], padding: Vector
+    layout: BoxPlan, whole: PixelRun, origins: list[Vector], spans: list[Vector], padding: Vector
 ) -> None:
     """Fill the slab row by row: padding, the pixels that the source has, and padding."""
     *outer, width = layout.courses
@@ -216,7 +219,7 @@ def _stage(
 
 
 def _slab_rows(
-    courses: list[Course], origins: list[Vector], spans: list[Vector]
+    courses: list[AxisPlan], origins: list[Vector], spans: list[Vector]
 ) -> Iterator[tuple[Vector, Vector, Vector]]:
     """Each row's offsets in the source and in the slab, and whether the source has it."""
     if not courses:
@@ -234,7 +237,7 @@ def _slab_rows(
             )
 
 
-def _move_out(layout: Layout, corner: Run, box: Box) -> None:
+def _move_out(layout: BoxPlan, corner: PixelRun, box: Box) -> None:
     *outer, height, width = layout.courses
     rows, columns = box.counts[-2:]
     # Whole rows that follow each other on both sides are one run.

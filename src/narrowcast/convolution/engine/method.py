@@ -11,19 +11,18 @@ from numpy.typing import NDArray
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.jit import (
     I32,
-    I64,
     POINTER,
     Pointer,
     Vector,
     current_target,
     kernel,
     loop,
-    repeat,
     target,
 )
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word
 from narrowcast.layout import Shape
+from narrowcast.product.panels import Channels
 from narrowcast.product.workspace import Bytes
 
 AXES = 4
@@ -33,11 +32,7 @@ box_kernel = kernel(POINTER, POINTER, as_written=True)
 """Declares `define(settings, box, **options)`, with the method's own record and a `Box`."""
 
 
-job_kernel = kernel(POINTER, POINTER, I64, I64, as_written=True)
-"""Declares what `task_kernel` does."""
-
-
-class Axis(NamedTuple):
+class ConvAxis(NamedTuple):
     size: int = 1
     outputs: int = 1
     taps: int = 1
@@ -58,24 +53,15 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + self.reach
 
 
-def axes_of(geometry: Geometry) -> tuple[Axis, ...]:
+def axes_of(geometry: Geometry) -> tuple[ConvAxis, ...]:
     window, befores = geometry.window, [before for before, _ in geometry.padding]
     columns = geometry.size, geometry.outputs, window.kernel, window.stride, window.dilation
-    spatial = [Axis(*row) for row in zip(*columns, befores, strict=True)]
-    return Axis(geometry.batch, geometry.batch), *[Axis()] * (AXES - 1 - len(spatial)), *spatial
-
-
-class Channels(NamedTuple):
-    """How a method divides the channels: into groups, and a group's outputs into panels."""
-
-    groups: int
-    inputs: int
-    outputs: int
-    panel_width: int
-
-    @property
-    def panels(self) -> int:
-        return -(-self.outputs // self.panel_width)
+    spatial = [ConvAxis(*row) for row in zip(*columns, befores, strict=True)]
+    return (
+        ConvAxis(geometry.batch, geometry.batch),
+        *[ConvAxis()] * (AXES - 1 - len(spatial)),
+        *spatial,
+    )
 
 
 class Work(NamedTuple):
@@ -93,7 +79,7 @@ class Work(NamedTuple):
 class Frame(NamedTuple):
     """The memory that a method's kernel will see, staged or not. Steps are in bytes."""
 
-    axes: tuple[Axis, ...]
+    axes: tuple[ConvAxis, ...]
     input_steps: Shape
     output_steps: Shape
     largest: Work
@@ -161,7 +147,7 @@ class Method(abc.ABC):
         """Lay out the weights, which have the arithmetic's own type, for the kernel."""
 
     @abc.abstractmethod
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         """Whether channels-last input of the working type needs no staging."""
 
     @property
@@ -177,23 +163,8 @@ class Method(abc.ABC):
     def program(self, frame: Frame) -> Program: ...
 
 
-def grid(counts: Sequence[Vector]) -> Iterator[tuple[Vector, ...]]:
-    """Nested loops in a kernel, the last axis innermost. No count is 0."""
-    if not counts:
-        yield ()
-        return
-    for first in repeat(0, counts[0]):
-        for others in grid(counts[1:]):
-            yield first, *others
-
-
 def fill(memory: Pointer, size: Vector, padding: Vector) -> None:
     """Write `size` bytes of padding, and perhaps up to a vector more."""
     vector_bytes = target().vector_bytes
     for at in loop(0, size, vector_bytes):
         (memory + at).view(I32).store(padding.to(I32).broadcast(vector_bytes // I32.bytes))
-
-
-def offset(index: Sequence[Any], steps: Sequence[Any]) -> Any:
-    """The distance to `index`, whose axes are the first of those of `steps`."""
-    return sum(at * step for at, step in zip(index, steps, strict=False))

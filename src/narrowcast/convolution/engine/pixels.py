@@ -38,7 +38,7 @@ Convert = Callable[[Vector, Vector], Vector]
 """Takes values, and the channel of their first lane."""
 
 
-class Run(NamedTuple):
+class PixelRun(NamedTuple):
     memory: Address
     scratch: Address
     pixels: Word
@@ -50,7 +50,7 @@ class Run(NamedTuple):
     first_channel: Word
 
 
-class Conversion(Hashable, Protocol):
+class PixelConversion(Hashable, Protocol):
     """Between codes in the caller's memory and the working type. It is a kernel's option."""
 
     @property
@@ -116,9 +116,9 @@ class Encoding:
 
 
 @kernel(POINTER, as_written=True)
-def move_pixels(given: Pointer, *, conversion: Conversion, is_exit: bool) -> None:
+def move_pixels(given: Pointer, *, conversion: PixelConversion, is_exit: bool) -> None:
     """For memory in which a pixel's channels are contiguous."""
-    run, stored = read(Run, given), code_type(conversion.dtype)
+    run, stored = read(PixelRun, given), code_type(conversion.dtype)
     convert, pixels, channels = conversion.converter(run.table), run.pixels, run.channels
     if not conversion.varies_by_channel:
         is_one_row = run.memory_step == channels * stored.bytes
@@ -146,9 +146,9 @@ def move_pixels(given: Pointer, *, conversion: Conversion, is_exit: bool) -> Non
 
 
 @kernel(POINTER, as_written=True)
-def move_planes(given: Pointer, *, conversion: Conversion, is_exit: bool) -> None:
+def move_planes(given: Pointer, *, conversion: PixelConversion, is_exit: bool) -> None:
     """For memory in which a channel's pixels are contiguous. Squares turn in registers."""
-    run, stored, work = read(Run, given), code_type(conversion.dtype), conversion.work
+    run, stored, work = read(PixelRun, given), code_type(conversion.dtype), conversion.work
     convert, side = conversion.converter(run.table), target().vector_bytes // max(4, work.bytes)
     for count in _whole_or_short(run.pixels, side):
         for channel in _overlapping(run.channels, side):

@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.method import Axis, Frame, Method, Work
-from narrowcast.convolution.engine.pixels import Conversion
+from narrowcast.convolution.engine.method import ConvAxis, Frame, Method, Work
+from narrowcast.convolution.engine.pixels import PixelConversion
 from narrowcast.layout import Shape, dense_strides
 from narrowcast.product.costs import cache_bytes
 
 
-class Port(NamedTuple):
+class StagedArray(NamedTuple):
     """One of the caller's arrays, and the conversion between it and the working type."""
 
     steps: Shape
     channel_step: int
     is_planar: bool
-    conversion: Conversion
+    conversion: PixelConversion
 
     @property
     def is_workable(self) -> bool:
@@ -36,7 +36,11 @@ class Staging:
     """One convolution under one method, between two arrays."""
 
     def __init__(
-        self, method: Method, axes: Sequence[Axis], source: Port, destination: Port
+        self,
+        method: Method,
+        axes: Sequence[ConvAxis],
+        source: StagedArray,
+        destination: StagedArray,
     ) -> None:
         self.method, self.axes, self.source, self.destination = (
             method,

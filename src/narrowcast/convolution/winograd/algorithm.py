@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from narrowcast.convolution.accuracy import tolerance
 from narrowcast.convolution.direct import Direct
-from narrowcast.convolution.engine.method import AXES, Axis, Frame, Method, Program, Work
+from narrowcast.convolution.engine.method import AXES, ConvAxis, Frame, Method, Program, Work
 from narrowcast.convolution.geometry import Window
 from narrowcast.convolution.winograd.filters import Filters, Packed, transform_filters
 from narrowcast.convolution.winograd.guard import TRUST_BYTES, Peaks, error_gains
@@ -120,7 +120,7 @@ class Winograd(Method):
         panels, nanoseconds = channels.groups * channels.panels, self.packed_bytes / 8
         return Job(transform_filters.address(), pack(settings), panels, nanoseconds), settings
 
-    def reads_in_place(self, axes: Sequence[Axis], pixel_step: int) -> bool:
+    def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return False
 
     @property

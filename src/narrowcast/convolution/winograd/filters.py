@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.method import job_kernel
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
     Trust,
@@ -17,10 +16,13 @@ from narrowcast.convolution.winograd.passes import (
 )
 from narrowcast.jit import (
     F32,
+    I64,
+    POINTER,
     Pointer,
     Variable,
     Vector,
     constant,
+    kernel,
     loop,
     minimum,
     repeat,
@@ -50,7 +52,7 @@ class Filters(NamedTuple):
     panel_width: Word
 
 
-@job_kernel
+@kernel(POINTER, POINTER, I64, I64, as_written=True)
 def transform_filters(parameters: Pointer, buffers: Pointer, panel: Vector, _: Vector) -> None:
     """From one panel of the direct weights, in the same buffer."""
     settings, weights = read(Filters, parameters), buffers.pointer(0)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import AXES, grid, offset
+from narrowcast.convolution.engine.method import AXES
 from narrowcast.convolution.winograd.matrices import Transform, matrices
 from narrowcast.dtypes import FLOAT32
 from narrowcast.jit import (
@@ -38,6 +38,7 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import sqrt
 from narrowcast.jit.lanes import fold, lane_numbers
 from narrowcast.jit.records import Address, Quad, Word
+from narrowcast.product.offsets import grid, offset
 
 # A position's sum is off by at most this many roundings of the sum of its terms' sizes, as
 # measured on data made to be as bad as it can be, with a margin. Errors of different positions

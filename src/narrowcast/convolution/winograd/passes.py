@@ -57,7 +57,7 @@ class Ending(NamedTuple):
     limits: Address
 
 
-class _Call(NamedTuple):
+class _PassArguments(NamedTuple):
     source: Plane
     destination: Plane
     rows: Word
@@ -92,11 +92,11 @@ class Passes(NamedTuple):
         half_way = Plane(between, self.source_columns * BLOCK_BYTES, BLOCK_BYTES)
         last = write(ending) if ending else between
         with when(self.is_flat != 0):
-            self.horizontal.call(write(_Call(source, destination, rows, size)), last)
+            self.horizontal.call(write(_PassArguments(source, destination, rows, size)), last)
         with when(self.is_flat == 0):
-            down = _Call(source.turned(), half_way.turned(), self.source_columns, size)
+            down = _PassArguments(source.turned(), half_way.turned(), self.source_columns, size)
             self.vertical.call(write(down), last)
-            self.horizontal.call(write(_Call(half_way, destination, rows, size)), last)
+            self.horizontal.call(write(_PassArguments(half_way, destination, rows, size)), last)
 
 
 def room_between() -> Pointer:
@@ -114,7 +114,7 @@ def _pass(
     given: Pointer, last: Pointer, *, transform: Transform, role: Role, is_last: bool
 ) -> None:
     """Multiply each row of the source by the matrix."""
-    call, matrix = read(_Call, given), getattr(matrices(transform), role)
+    call, matrix = read(_PassArguments, given), getattr(matrices(transform), role)
     ending, vector_bytes = read(Ending, last) if is_last else None, target().vector_bytes
     lanes = vector_bytes // F32.bytes
     limits = [ending.limits.view(F32)[end] for end in range(2)] if ending else []

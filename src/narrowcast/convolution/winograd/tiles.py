@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from narrowcast.convolution.direct import Windows
-from narrowcast.convolution.engine.method import Box, box_kernel, grid, offset
+from narrowcast.convolution.engine.method import Box, box_kernel
 from narrowcast.convolution.winograd.filters import Packed
 from narrowcast.convolution.winograd.guard import (
     TRUST_BYTES,
@@ -36,7 +36,8 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import ceil_divide
 from narrowcast.jit.records import Address, Quad, Word, read
-from narrowcast.product.microkernel import Operands, Product, list_offsets
+from narrowcast.product.microkernel import Operands, Product
+from narrowcast.product.offsets import grid, list_offsets, offset
 
 # With filters that bear less, so much would be done twice that it is quicker to go direct.
 _WORTHWHILE_RATIO = 1.15
@@ -91,7 +92,7 @@ def run_tiles(planned: Pointer, given: Pointer, *, is_guarded: bool) -> None:
         settings.windows.product.run(settings.windows.operands(box, 0, doubtful.value))
 
 
-class _Tile(NamedTuple):
+class _OutputTile(NamedTuple):
     corner: list[Vector]
     """Its first output."""
     kept: list[Vector]
@@ -116,9 +117,9 @@ def _list_tiles(settings: Tiles, box: Box, axis: int) -> Vector:
     return tiles.value
 
 
-def _find_tile(settings: Tiles, box: Box, index: Sequence[Vector]) -> _Tile:
+def _find_tile(settings: Tiles, box: Box, index: Sequence[Vector]) -> _OutputTile:
     row, column = (_table(settings, box, axis) + 2 * index[axis] for axis in (2, 3))
-    return _Tile([*index[:2], row[0], column[0]], [row[1], column[1]])
+    return _OutputTile([*index[:2], row[0], column[0]], [row[1], column[1]])
 
 
 def _dilated(settings: Tiles, steps: Sequence[Vector]) -> list[Vector]:
@@ -167,7 +168,7 @@ def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
 
 def _transform_outputs(
     settings: Tiles, box: Box, tiles: list[Vector], between: Pointer
-) -> Iterator[_Tile]:
+) -> Iterator[_OutputTile]:
     """Yields each tile when it is done."""
     sums, steps = Variable(settings.planes), settings.windows.output_steps
     for index in grid(tiles):
@@ -183,7 +184,9 @@ def _transform_outputs(
         sums.value += settings.sums_step
 
 
-def _list_doubtful(settings: Tiles, box: Box, tile: _Tile, trust: Trust, count: Variable) -> None:
+def _list_doubtful(
+    settings: Tiles, box: Box, tile: _OutputTile, trust: Trust, count: Variable
+) -> None:
     """Add the tile's doubtful outputs to the rows of the direct product."""
     peaks, windows = settings.peaks, settings.windows
     peak_steps = [step * stride for step, stride in zip(peaks.steps, settings.strides, strict=True)]
