@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.moments import Statistics, statistics
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.source import open_source
 
 
 @pytest.mark.usefixtures("small_chunks")

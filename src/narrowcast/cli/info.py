@@ -6,11 +6,11 @@ from narrowcast.cli import options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import printable, progress_bar, say, say_json, say_table
 from narrowcast.commands.info import Info, TensorInfo, describe
+from narrowcast.commands.opening import open_source
 from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.messages import counted, dimensions, readable_size
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
-from narrowcast.files.source import open_source
 
 _LONGEST_METADATA = 200
 _FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")

@@ -6,12 +6,12 @@ from typing import Annotated
 from narrowcast.cli import options
 from narrowcast.cli.parser import Argument, Option
 from narrowcast.cli.printing import printable, progress_bar, say, say_json, say_table
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.plots.figure import plotting
 from narrowcast.commands.survey import METRICS, NEIGHBOURS, Row, Survey, survey_source
 from narrowcast.commands.survey.plot import plot_survey
 from narrowcast.files.messages import readable_size
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
-from narrowcast.files.source import open_source
 
 _METRIC_HELP = f"For the recall of vectors: one of {', '.join(METRICS)}. By default l2."
 _TENSORS_SHOWN = 3

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from narrowcast.commands.opening import open_source
 from narrowcast.comparison import Comparison, Tolerance, compare_operands
 from narrowcast.drivers.threads import Driver, Pass, Result
 from narrowcast.errors import Error
@@ -14,7 +15,7 @@ from narrowcast.files.arrays import UNNAMED
 from narrowcast.files.formats import FileName
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.read_options import ReadOptions, matches
-from narrowcast.files.source import Source, open_source
+from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk

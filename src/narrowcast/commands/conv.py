@@ -9,6 +9,7 @@ from typing import NamedTuple, Unpack
 from narrowcast.advice import current_spelling, option, spelled_by
 from narrowcast.commands.layers.options import parse_activation, parse_window
 from narrowcast.commands.loading import save
+from narrowcast.commands.opening import open_source
 from narrowcast.convolution import conv
 from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.planner import Algorithm
@@ -18,7 +19,7 @@ from narrowcast.errors import Error
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import dimensions, listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
-from narrowcast.files.source import Source, open_source
+from narrowcast.files.source import Source
 from narrowcast.files.writer import output_name
 from narrowcast.layout import Shape, ShapeLike
 from narrowcast.tensor import Tensor

@@ -1,8 +1,6 @@
 """`convert`: which tensors of a source are cast, to what, and which are copied as they are."""
 
-import functools
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from narrowcast.casting import Cast
 from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
+from narrowcast.commands import model_folders
 from narrowcast.commands.steps.cast_step import CastStep
 from narrowcast.commands.steps.run import Run
 from narrowcast.commands.steps.step import Copy, Step, copies_of
@@ -22,9 +21,7 @@ from narrowcast.files.formats import FileName
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import is_ground_truth, output_name, suits_suffix
-from narrowcast.models.config import dtype_in, quantization_of, updated
-from narrowcast.models.folders import Model, writing_model
-from narrowcast.models.schemes import is_cache_scale
+from narrowcast.models.folders import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +64,11 @@ def convert_source(
     source: Source, destination: PathLike, conversion: Conversion, run: Run
 ) -> Summary:
     path, asked = Path(destination), None if conversion.to is None else dtypes.dtype(conversion.to)
-    if source.model and (str(destination).endswith(("/", os.sep)) or not FileName.by_suffix(path)):
-        return _convert_model(source, source.model, path, conversion, run)
+    if isinstance(source, Model) and model_folders.names_folder(destination):
+        dtype = model_folders.folder_dtype(source, asked)
+        return model_folders.into_folder(
+            path, source, _steps(source, conversion, dtype), dtype, run
+        )
     if str(destination).endswith(("/", os.sep)):
         raise Error(
             f"{destination} names a folder, but only a model folder, which has a config.json, "
@@ -86,7 +86,8 @@ def convert_source(
             only.dtype is BINARY and suits_suffix(BINARY, name) and not conversion.changes_values
         )
         asked = only.dtype if is_kept else name.dtype
-    return run.into_file(path, source, _steps(source, conversion, asked), "Converting")
+    source, steps = model_folders.with_true_markers(source, _steps(source, conversion, asked))
+    return run.into_file(path, source, steps, "Converting")
 
 
 def save_source(source: Source, conversion: Conversion, run: Run) -> Summary:
@@ -120,8 +121,6 @@ def _steps(source: Source, conversion: Conversion, dtype: DType | None) -> dict[
             steps[name] = _cast_step(
                 source, name, conversion, dtype or _own_type(tensor, conversion)
             )
-    if is_dequantizing and not _is_still_quantized(source, steps):
-        steps = {name: step for name, step in steps.items() if not is_cache_scale(name)}
     return steps
 
 
@@ -162,38 +161,3 @@ def _ground_truth_steps(source: Source, conversion: Conversion, name: FileName) 
         "distances": FLOAT32,
     }
     return {each: _cast_step(source, each, conversion, dtype) for each, dtype in types.items()}
-
-
-def _convert_model(
-    source: Source, model: Model, path: Path, conversion: Conversion, run: Run
-) -> Summary:
-    is_quantized = any(tensor.originals for tensor in source.picked.values())
-    dtype = dtype_in(model.config) if is_quantized else None
-    if conversion.to is not None:
-        dtype = dtypes.dtype(conversion.to)
-    if dtype and (not dtype.is_float or dtype.bits < 16):
-        raise Error(
-            f"No loader would know a model folder in {dtype}. Use bfloat16, float16 or float32, "
-            "or convert or quantize a single .safetensors file."
-        )
-    steps = _steps(source, conversion, dtype)
-    decoded = [name for name, step in steps.items() if step.action == "dequantized"]
-    is_converted = any(step.action != "copied" for step in steps.values())
-    config = updated(
-        model.config,
-        dtype if is_converted else None,
-        decoded,
-        is_quantized=_is_still_quantized(source, steps),
-    )
-    notes = model.other_files()[1]
-    if quantization_of(model.config) and not quantization_of(config):
-        notes.append("Removed the quantization settings from config.json.")
-    opener = functools.partial(writing_model, path, model, config=config, overwrite=run.overwrite)
-    return run.into(opener, path, source.noting(*notes), steps, "Converting")
-
-
-def _is_still_quantized(source: Source, steps: Mapping[str, Step]) -> bool:
-    return any(
-        tensor.originals and (name not in steps or steps[name].action == "copied")
-        for name, tensor in source.tensors.items()
-    )

@@ -11,6 +11,7 @@ from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.commands.convert import Conversion, convert_source, save_source
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.run import Run
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.drivers.threads import Driver
@@ -21,7 +22,7 @@ from narrowcast.files.derived import in_memory
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import LoadKeywords, ReadKeywords, ReadOptions
-from narrowcast.files.source import PathLike, Source, open_source
+from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
 from narrowcast.tensor import Tensor, as_operand

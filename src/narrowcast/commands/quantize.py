@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.normalize import normalized_dtype
 from narrowcast.commands.steps.quantize_step import QuantizeStep
 from narrowcast.commands.steps.run import Run
@@ -13,9 +14,10 @@ from narrowcast.commands.steps.summary import Summary
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.source import PathLike, Source, open_source
+from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
+from narrowcast.models.folders import Model
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization import RECIPES, make_quantizer
@@ -48,7 +50,7 @@ class Base(NamedTuple):
 def quantize_source(
     source: Source, destination: Path, quantization: Quantization, run: Run, reading: ReadOptions
 ) -> Summary:
-    if source.model:
+    if isinstance(source, Model):
         raise Error(
             f"{source.path} is a model folder, and no loader would know our scales in one. "
             "Give a single .safetensors file."

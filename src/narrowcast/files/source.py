@@ -7,19 +7,17 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from narrowcast.errors import Error
 from narrowcast.files import shards
 from narrowcast.files.arrays import UNNAMED, fitted_shape
-from narrowcast.files.formats import SAFETENSORS, Format
+from narrowcast.files.formats import Format
 from narrowcast.files.messages import Loss, Unread, about, dimensions, listed
 from narrowcast.files.read_options import ReadOptions, matches, resolve_span
-from narrowcast.files.reader import Opened, open_file
+from narrowcast.files.reader import open_file
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
-from narrowcast.models.config import quantization_of
-from narrowcast.models.folders import Model, is_model, open_model, read_config
-from narrowcast.models.schemes import UndecodableError, with_scales
 
 PathLike = str | os.PathLike[str]
 
@@ -37,7 +35,6 @@ class Source:
     notes: Sequence[str] = ()
     """What the user must be told: rows that were salvaged, columns left behind, shard order."""
     default: str | None = None
-    model: Model | None = None
 
     def narrowed(self) -> Source:
         """The source with only its one picked tensor, for a caller that cannot take several."""
@@ -63,7 +60,7 @@ class Source:
         """How a message refers to one of the tensors."""
         return f"{self.path}, {name!r}" if self.format.has_names else str(self.path)
 
-    def noting(self, *notes: str) -> Source:
+    def noting(self, *notes: str) -> Self:
         return dataclasses.replace(self, notes=[*self.notes, *notes])
 
     def also_reading(self, *paths: Path) -> Source:
@@ -74,68 +71,41 @@ class Source:
         return tensor
 
 
-def open_source(
-    path: PathLike, options: ReadOptions, *, allows_unknown_scheme: bool = False
-) -> Source:
-    """Check the headers, and read no more. A checkpoint's codes come with their scales.
+def open_files(path: Path, options: ReadOptions) -> Source:
+    """A file, or a folder or pattern of shards. This checks the headers, and reads no more."""
+    is_many = path.is_dir() or shards.is_pattern(path)
+    opened = shards.open_shards(path, options) if is_many else open_file(path, options)
+    return Source(
+        path=path,
+        format=opened.format,
+        tensors=opened.tensors,
+        picked=opened.tensors,
+        paths=opened.paths,
+        metadata=opened.metadata,
+        notes=opened.notes,
+        default=opened.default,
+    )
 
-    A checkpoint in a scheme that we do not know is refused, unless the caller only hands on or
-    lists its arrays as they are.
-    """
-    path = Path(path)
-    opened, model = _open(path, options)
-    with about(path):
-        try:
-            opened = _with_checkpoint_scales(opened, model)
-        except UndecodableError as error:
-            if not allows_unknown_scheme:
-                raise
-            note = Loss(f"These are the arrays as stored, and not all are real values: {error}")
-            opened = dataclasses.replace(opened, notes=[*opened.notes, note])
-        tensors = _named(opened, options)
-        is_cut = options.salvage and any(isinstance(note, Loss) for note in opened.notes)
+
+def select(source: Source, options: ReadOptions) -> Source:
+    """Apply the options `name`, `include`, `exclude`, `rows` and `shape`."""
+    with about(source.path):
+        tensors = _named(source, options)
+        is_cut = options.salvage and any(isinstance(note, Loss) for note in source.notes)
         picked = {
             name: _shaped(tensors[name], options, is_cut=is_cut)
             for name in _picked(tensors, options)
         }
     is_named = options.names or options.include
-    source = Source(
-        path=path,
-        format=opened.format,
-        tensors={**tensors, **picked},
-        picked=picked,
-        paths=opened.paths,
-        metadata=opened.metadata,
-        notes=[
-            str(note) if is_named and isinstance(note, Unread) else note for note in opened.notes
-        ],
-        default=opened.default,
-        model=model,
-    )
+    notes = [str(note) if is_named and isinstance(note, Unread) else note for note in source.notes]
     if options.wants_codes and any(tensors[name].scaling for name in picked):
-        return source.noting("The bias and scale act on the raw codes, without the stored scales.")
-    return source
+        notes.append("The bias and scale act on the raw codes, without the stored scales.")
+    return dataclasses.replace(source, tensors={**tensors, **picked}, picked=picked, notes=notes)
 
 
-def _with_checkpoint_scales(opened: Opened, model: Model | None) -> Opened:
-    if opened.format is not SAFETENSORS:
-        return opened
-    config = model.config if model else read_config(opened.paths[0].parent, is_needed=False)
-    tensors = with_scales(opened.tensors, quantization_of(config), is_whole=model is not None)
-    return dataclasses.replace(opened, tensors=tensors)
-
-
-def _open(path: Path, options: ReadOptions) -> tuple[Opened, Model | None]:
-    if is_model(path):
-        return open_model(path, options)
-    if path.is_dir() or shards.is_pattern(path):
-        return shards.open_shards(path, options), None
-    return open_file(path, options), None
-
-
-def _named(opened: Opened, options: ReadOptions) -> Mapping[str, StoredTensor]:
-    tensors = opened.tensors
-    if not opened.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
+def _named(source: Source, options: ReadOptions) -> Mapping[str, StoredTensor]:
+    tensors = source.tensors
+    if not source.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
         return {options.names[0]: tensors[UNNAMED]}  # It has no name, so it takes the one given.
     for name in options.names:
         if name not in tensors:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.reader import Opened, open_file
-from narrowcast.files.shards import merge, numeric_order
+from narrowcast.files.shards import numeric_order
+from narrowcast.files.source import Source, open_files
 from narrowcast.files.strict_json import parse_object
-from narrowcast.files.tensors import TensorSpec
+from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot, gather_slots
 from narrowcast.models.schemes import BLOCKS_SUFFIX
 
@@ -42,11 +42,10 @@ _OTHER_WEIGHTS = (
 )
 
 
-@dataclass(frozen=True)
-class Model:
-    folder: Path
+@dataclass(frozen=True, kw_only=True)
+class Model(Source):
     config: Mapping[str, Any]
-    shards: Mapping[str, Opened]
+    shards: Mapping[str, Source]
     """By file name."""
     index_name: str | None
     index: Mapping[str, Any]
@@ -54,8 +53,8 @@ class Model:
     def other_files(self) -> tuple[list[str], list[str]]:
         """The files to copy as they are, and notes about any that deserve one."""
         names, skipped = [], []
-        for parent, folders, files in os.walk(self.folder):
-            here = Path(parent).relative_to(self.folder)
+        for parent, folders, files in os.walk(self.path):
+            here = Path(parent).relative_to(self.path)
             left = [n for n in folders if n in _NOT_COPIED or Path(parent, n).is_symlink()]
             folders[:] = set(folders) - set(left)
             skipped += [(here / name).as_posix() for name in left]
@@ -82,7 +81,7 @@ def read_config(folder: Path, *, is_needed: bool = True) -> dict[str, Any]:
     return {}
 
 
-def open_model(folder: Path, options: ReadOptions) -> tuple[Opened, Model]:
+def open_model(folder: Path, options: ReadOptions) -> Model:
     indexes = sorted(folder.glob(_INDEX_PATTERN))
     if len(indexes) > 1:
         raise Error(f"{folder} has several indexes. Convert one set of shards by a quoted pattern.")
@@ -94,15 +93,36 @@ def open_model(folder: Path, options: ReadOptions) -> tuple[Opened, Model]:
     paths = sorted((folder / name for name in set(homes.values()) or lone), key=numeric_order)
     if missing := [path.name for path in paths if not path.exists()]:
         raise Error(f"{folder} lacks the shards {listed(missing)}. Fetch them.")
-    shards = {path.name: open_file(path, options) for path in paths}
+    shards = {path.name: open_files(path, options) for path in paths}
     for name, home in homes.items():
         if not options.salvage and name not in shards[home].tensors:
             raise Error(f"{indexes[0]} puts {name!r} in {home}, which does not hold it.")
     opened = list(shards.values())
     metadata = {key: text for shard in opened for key, text in shard.metadata.items()}
     notes = [note for shard in opened for note in shard.notes]
-    model = Model(folder, read_config(folder), shards, indexes[0].name if indexes else None, index)
-    return Opened(SAFETENSORS, merge(opened), paths, metadata, notes), model
+    tensors = _merged(opened)
+    return Model(
+        path=folder,
+        format=SAFETENSORS,
+        tensors=tensors,
+        picked=tensors,
+        paths=paths,
+        metadata=metadata,
+        notes=notes,
+        config=read_config(folder),
+        shards=shards,
+        index_name=indexes[0].name if indexes else None,
+        index=index,
+    )
+
+
+def _merged(shards: Iterable[Source]) -> dict[str, StoredTensor]:
+    homes: dict[str, Source] = {}
+    for shard in shards:
+        for name in shard.tensors:
+            if homes.setdefault(name, shard) is not shard:
+                raise Error(f"{name!r} is in both {homes[name].path} and {shard.path}.")
+    return {name: shard.tensors[name] for name, shard in homes.items()}
 
 
 @contextlib.contextmanager
@@ -115,10 +135,10 @@ def writing_model(
     overwrite: bool = False,
 ) -> Iterator[Mapping[str, TensorSlot]]:
     """Like `writing`, for a folder in which each tensor stays in the shard that it came from."""
-    if path.resolve().is_relative_to(model.folder.resolve()):
+    if path.resolve().is_relative_to(model.path.resolve()):
         raise Error(f"{path} is the input or lies within it. Write to a folder beside it.")
     others, _ = model.other_files()
-    inputs = [model.folder, *(model.folder / name for name in (*model.shards, *others))]
+    inputs = [model.path, *(model.path / name for name in (*model.shards, *others))]
     homes = {name: home for home, shard in model.shards.items() for name in shard.tensors}
     by_shard: dict[str, dict[str, TensorSpec]] = {}
     for name, spec in specs.items():
@@ -130,14 +150,14 @@ def writing_model(
             metadata = {**model.shards[home].metadata, **stored_scales.to_metadata(records)}
             laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
             slots |= gather_slots(laid_out, held, records)
-        if (model.folder / CONFIG).exists():
+        if (model.path / CONFIG).exists():
             _write_json(output.draft(CONFIG).path, config)
         if model.index_name:
             _write_json(output.draft(model.index_name).path, _new_index(model.index, by_shard))
         copies = {name: output.draft(name) for name in others}
         output.check_replaceable()
         for name, draft in copies.items():
-            shutil.copyfile(InputFile(model.folder / name).path, draft.path)
+            shutil.copyfile(InputFile(model.path / name).path, draft.path)
         yield slots
 
 

@@ -24,6 +24,7 @@ from narrowcast.errors import Error, check_choice
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.models.folders import Model
 from narrowcast.operand.operand import Operand
 
 _WORST_TENSORS = 5
@@ -131,7 +132,7 @@ def _search_options(
             f"--metric needs one matrix of at least {_FEWEST_VECTORS} vectors, but {source.path} "
             f"holds {describe(tensors)}. Pick one with --name, or leave --metric out."
         )
-    if asked == "none" or not is_searchable or (source.model and not asked):
+    if asked == "none" or not is_searchable or (isinstance(source, Model) and not asked):
         return None, sampling.MOST_VALUES
     return asked or "l2", min(sampling.MOST_VECTORS * shape[1], _MOST_SEARCHED)
 
