@@ -191,6 +191,16 @@ BFLOAT16, E8M0, BOOL = DTYPES["bfloat16"], DTYPES["float8_e8m0fnu"], DTYPES["boo
 INT8, INT32, INT64 = DTYPES["int8"], DTYPES["int32"], DTYPES["int64"]
 UINT8, UINT32, UINT64 = DTYPES["uint8"], DTYPES["uint32"], DTYPES["uint64"]
 
+
+def work_dtype(*formats: DType) -> DType:
+    """float32 if it holds every value of all `formats`, and otherwise float64.
+
+    >>> work_dtype(BFLOAT16, INT8), work_dtype(INT32)
+    (dtype('float32'), dtype('float64'))
+    """
+    return FLOAT32 if all(map(FLOAT32.holds, formats)) else FLOAT64
+
+
 _AMBIGUOUS = {
     "float": "float32 or float64",
     "int": "int32 or int64",

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from narrowcast.layout import Shape, dense_strides, unravel
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.form import Block
+from narrowcast.operand.form import Block, blocks_under, grid_shape
 
 # Larger chunks spread Python's cost for each; smaller ones stay in cache between read and write.
 CHUNK_BYTES = 4 << 20
@@ -102,9 +102,14 @@ def covering(whole: Shape, start: int, stop: int, *, whole_rows: bool = False) -
     return Chunk(whole, first, (1,) * len(whole))
 
 
-def scales_under(chunk: Chunk, block: Block, grid: Shape) -> Chunk:
-    """The part of a `grid` of scales that serves `chunk`. One of rank 0 serves all."""
-    axes = list(zip(chunk.ranges, block, strict=True)) if grid else []
-    origin = tuple(indices.start // side if side else 0 for indices, side in axes)
-    stops = (-(-indices.stop // side) if side else 1 for indices, side in axes)
-    return Chunk(grid, origin, tuple(stop - at for at, stop in zip(origin, stops, strict=True)))
+def scales_under(chunk: Chunk, block: Block, grid: Shape | None = None) -> Chunk:
+    """The box of the grid of scales that serves `chunk`. A stored `grid` of rank 0 serves all.
+
+    >>> scales_under(Chunk((512, 64), (100, 0), (200, 64)), (128, None))
+    Chunk(whole=(4, 1), origin=(0, 0), shape=(3, 1))
+    """
+    if grid == ():
+        return Chunk.of(())
+    blocks = list(map(blocks_under, chunk.ranges, block))
+    origin, shape = tuple(each.start for each in blocks), tuple(map(len, blocks))
+    return Chunk(grid or grid_shape(chunk.whole, block), origin, shape)

@@ -17,9 +17,18 @@ Block = tuple[int | None, ...]
 """How many values share a scale along each axis, with None for the whole axis."""
 
 
+def blocks_under(indices: range, side: int | None) -> range:
+    """The blocks of one axis that hold some consecutive `indices`.
+
+    >>> blocks_under(range(100, 300), 128), blocks_under(range(100, 300), None)
+    (range(0, 3), range(0, 1))
+    """
+    return range(indices.start // side, -(-indices.stop // side)) if side else range(1)
+
+
 def grid_shape(shape: Shape, block: Block) -> Shape:
     """How many scales there are along each axis."""
-    return tuple(-(-size // side) if side else 1 for size, side in zip(shape, block, strict=True))
+    return tuple(blocks_under(range(n), side).stop for n, side in zip(shape, block, strict=True))
 
 
 class Scaling(NamedTuple, Generic[Part]):

@@ -14,10 +14,8 @@ from typing import NamedTuple
 
 from narrowcast.codec.decoder import code_type, decode
 from narrowcast.codec.philox import Positions
-from narrowcast.dtypes import FLOAT32, DType
+from narrowcast.dtypes import DType, work_dtype
 from narrowcast.jit import (
-    F32,
-    F64,
     I64,
     MASK,
     POINTER,
@@ -64,8 +62,8 @@ class Port(NamedTuple):
 
 
 def work_type(*formats: DType) -> Type:
-    """float32 if that holds every value of all `formats`, and otherwise float64."""
-    return F32 if all(map(FLOAT32.holds, formats)) else F64
+    """The lanes of `work_dtype`."""
+    return Type("float", work_dtype(*formats).bits)
 
 
 class Tile:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.codec.decoder import float_format
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import ROUNDINGS, Rounding
 from narrowcast.codec.tally import Reason, RefusedValueError, Tally
-from narrowcast.dtypes import FLOAT32, INT8, INT64, DType
+from narrowcast.dtypes import FLOAT32, INT8, INT64, DType, work_dtype
 from narrowcast.errors import check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.jit.memory import STREAM_ALIGNMENT
@@ -21,7 +20,6 @@ from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import share_blocks, view
 from narrowcast.walk.space import Access
-from narrowcast.walk.tile import work_type
 from narrowcast.walk.transfer_kernel import REASONS, Rules, find_refused, move_values
 from narrowcast.walk.walk import Walk
 
@@ -125,7 +123,7 @@ def real_values(source: Operand) -> NDArray[Any]:
 def real_dtype(form: Form) -> DType:
     """The narrowest of NumPy's own types that holds an operand's real values."""
     if form.scaling:
-        return float_format(work_type(*(part.dtype for part in form.parts)))
+        return work_dtype(*(part.dtype for part in form.parts))
     if form.dtype.in_numpy:
         return form.dtype
     return FLOAT32 if form.dtype.is_float else INT8
