@@ -1,0 +1,172 @@
+"""Prepared calls: the one path from a public function to its kernels.
+
+Checking options and planning take 20 µs or more, and casting 256 values 0.02. So an operation is
+written as a function that sees only its arrays' forms and its options, and returns a prepared
+call. Every call, the first included, then takes the same three steps:
+
+    signature, x = admit(x)              # The checks that depend on this very array.
+    call = prepare(signature, *options)  # All other checks, and the plan. `prepared` keeps it.
+    return call(x)
+"""
+
+import contextlib
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from narrowcast.dtypes import DType
+from narrowcast.jit.settings import CACHED_PLANS, on_change
+from narrowcast.operand.form import Form
+from narrowcast.tensor import pytorch
+from narrowcast.tensor.inputs import as_operand
+from narrowcast.tensor.outputs import as_destination
+from narrowcast.tensor.tensor import Tensor
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+# A larger array among the options takes longer to key than to check afresh.
+_LARGEST_KEYED_BYTES = 16 * 1024
+
+
+class Argument(NamedTuple):
+    """What an operation knows of an array while it prepares a call."""
+
+    form: Form
+    library: Literal["numpy", "torch", "narrowcast"]
+    buffers: Callable[[Any], Sequence[Any]]
+    """From an admitted array, what a job takes for each of `form.parts`."""
+
+
+def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable, Any]:
+    """The signature of any array, and the array as a plain NumPy, PyTorch or narrowcast one."""
+    if type(x) is np.ndarray:
+        return (x.dtype, x.shape, x.strides), x
+    if type(x) is not Tensor:
+        if pytorch.is_torch(x):
+            x = pytorch.plain_tensor(x, name, allows_grad)
+            return (x.dtype, x.shape, x.stride()), x
+        x = Tensor(as_operand(x, name))
+    return x.operand.form, x
+
+
+def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
+    """As `admit`, for an array that is about to be written."""
+    if type(out) is np.ndarray and out.flags.writeable and out.flags.forc:
+        return (out.dtype, out.shape, out.strides), out
+    if pytorch.is_torch(out) and pytorch.plain_tensor(out, name) is out and out.is_contiguous():
+        pytorch.mark_written(out)
+        return (out.dtype, out.shape, out.stride()), out
+    destination = as_destination(out, name)
+    return destination.form, Tensor(destination)
+
+
+def prepared(*arrays: str) -> Callable[[Callable[..., Call]], Callable[..., Call]]:
+    """Keep the calls that an operation prepares, until the target or the thread count changes.
+
+    The operation's first parameters are the named `arrays`. Callers pass a signature or None for
+    each, and the operation gets an `Argument` or None. The rest are options, which count as the
+    same only if their types are too: 1 is neither 1.0 nor True, and 0.0 is not -0.0.
+    """
+
+    def decorate(prepare: Callable[..., Call]) -> Callable[..., Call]:
+        cache = _Cache()
+        lookup, count = cache.get, len(arrays)
+
+        def find(*given: Any) -> Call:
+            # Python's equality finds a candidate quickly, and its `lookalikes` are then checked.
+            try:
+                call, lookalikes = lookup(given, _MISSING)
+            except TypeError:
+                return find_exactly(given)
+            for position, first, key in lookalikes:
+                if given[position] is not first and _exact_key(given[position]) != key:
+                    return find_exactly(given)
+            return call or find_exactly(given)
+
+        def find_exactly(given: tuple[Any, ...]) -> Call:
+            keys = [each if each is None else _exact_key(each) for each in given[count:]]
+            exact = given[:count], *keys
+            call: Call = lookup(exact, _MISSING)[0]
+            if call is None:
+                call = prepare(*map(_describe, given, arrays), *given[count:])
+                if _UNKEYED not in keys and not hasattr(call, "is_single_use"):
+                    cache.keep(call, exact, given, count)
+            return call
+
+        return find
+
+    return decorate
+
+
+def single_use(call: Call) -> Call:
+    """Mark a prepared call that must not be kept, as one that holds much memory."""
+    vars(call)["is_single_use"] = True
+    return call
+
+
+class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object, object]]]]):
+    """Each call, with those of its options that a value of another type could be equal to."""
+
+    def __init__(self) -> None:
+        _caches[id(self)] = self
+
+    def keep(self, call: object, exact: Hashable, given: tuple[Any, ...], count: int) -> None:
+        if len(self) >= 2 * CACHED_PLANS:
+            self.clear()
+        self[exact] = call, ()
+        lookalikes = [
+            (position, option, _exact_key(option))
+            for position, option in enumerate(given[count:], count)
+            if option is not None and type(option) is not str
+        ]
+        with contextlib.suppress(TypeError):  # A list or an array is found by its exact key alone.
+            self[given] = call, lookalikes
+
+
+_MISSING: tuple[Any, tuple[()]] = None, ()
+_UNKEYED = object()
+# A layer has a cache of its own, which must go when the layer does.
+_caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
+
+
+def _forget_calls() -> None:
+    for cache in list(_caches.values()):
+        cache.clear()
+
+
+on_change(_forget_calls)
+
+
+def _exact_key(option: Any) -> object:
+    """An option by type and value. Our own immutable objects have an `identity` for this."""
+    kind = type(option)
+    if kind is str or kind is int or option is None:
+        return option
+    if kind is tuple or kind is list or (isinstance(option, tuple) and kind.__module__ == "torch"):
+        keys = [each if type(each) is int else _exact_key(each) for each in option]
+        return _UNKEYED if _UNKEYED in keys else (kind, *keys)
+    if kind is float:
+        return kind, option or repr(option)
+    if kind is np.ndarray or isinstance(option, np.generic):
+        is_keyed = option.nbytes <= _LARGEST_KEYED_BYTES and not option.dtype.hasobject
+        return (kind, option.dtype, option.shape, option.tobytes()) if is_keyed else _UNKEYED
+    if isinstance(option, bool | bytes | type | np.dtype | DType) or pytorch.is_dtype(option):
+        return kind, option
+    return (kind, option.identity) if hasattr(kind, "identity") else _UNKEYED
+
+
+def _describe(signature: Any, name: str) -> Argument | None:
+    if signature is None:
+        return None
+    if isinstance(signature, Form):
+        return Argument(signature, "narrowcast", operator.attrgetter("operand.addresses"))
+    dtype, shape, strides = signature
+    if isinstance(dtype, np.dtype):
+        form = as_operand(np.empty(0, dtype), name).form
+        form = form._replace(shape=shape, strides=tuple(8 * stride for stride in strides))
+        return Argument(form, "numpy", lambda array: (array,))
+    form = pytorch.torch_form(dtype, shape, strides, name)
+    return Argument(form, "torch", pytorch.buffer_reader(form, name))
