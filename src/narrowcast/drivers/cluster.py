@@ -18,9 +18,9 @@ from typing import Any
 import narrowcast
 from narrowcast.drivers.threads import Driver, Pass, Result, Task, work_through
 from narrowcast.errors import Error
-from narrowcast.files.io.drafts import sync
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.io.scratch import Scratch
+from narrowcast.files.io.system import sync
 from narrowcast.files.messages import import_extra
 
 CONNECT_SECONDS = 10

@@ -1,7 +1,6 @@
 """One file, opened: its tensors by name, each with the scales that narrowcast stored for it."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,7 +93,10 @@ def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
     import gzip
 
     meter = Meter(options.progress, "Unpacking", file.size)
-    stream = functools.partial(gzip.GzipFile, fileobj=file.stream(meter.advance))
+
+    def stream() -> gzip.GzipFile:
+        return gzip.GzipFile(fileobj=file.stream(meter.advance))
+
     return Unpacked(file.path, options.spool_folder, stream, options.salvage)
 
 

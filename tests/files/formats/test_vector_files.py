@@ -111,7 +111,7 @@ def test_a_cut_download_is_refused_with_both_sizes_and_can_be_salvaged(tmp_path,
 
 def test_a_cut_gzip_stream_can_be_salvaged(tmp_path):
     cut = written(tmp_path / "a.fvecs.gz", gzip.compress(vecs_bytes(DISTANCES), 0)[:-500])
-    with pytest.raises(nc.Error, match=r"cut short.*--salvage"):
+    with pytest.raises(nc.Error, match=r"cut short.*salvage=True"):
         nc.load(cut)
     with pytest.warns(UserWarning, match="cut short"):
         assert_same(nc.load(cut, salvage=True), DISTANCES[:48])

@@ -47,7 +47,8 @@ def texmex_hint(file: Input) -> str:
 def diskann_hint(file: Input) -> str:
     rows, columns = struct.unpack("<II", file.peek(0, 8).ljust(8, b"\0"))
     for width, suffixes in _BIN_BY_WIDTH.items():
-        if rows * columns and file.size == 8 + rows * columns * width:
+        size = 8 + rows * columns * width
+        if rows * columns and file.size_up_to(size + 1) == size:
             return (
                 f"It has the layout of a DiskANN file, {rows:,} x {columns:,}: name it {suffixes}."
             )
@@ -59,6 +60,7 @@ def check_size(
 ) -> tuple[Spec, list[str]]:
     """Hold a header to the file's size. Return what can be read, with a note if that is less."""
     expected = offset + spec.nbytes
+    file.check_not_far_past(expected)
     if file.size == expected:
         return spec, []
     if options.salvage and offset <= file.size < expected and spec.shape:

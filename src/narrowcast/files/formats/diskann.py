@@ -67,10 +67,12 @@ def _read_header(file: Input) -> tuple[int, Shape]:
     if len(start) < _HEADER.size:
         raise Error(f"the header takes {_HEADER.size} bytes, but the file has {len(start)}.")
     shape = _HEADER.unpack_from(start)
-    if len(start) == _WIDE_HEADER.size and not _bits_that_fit(file, _HEADER.size, shape):
-        wide = _WIDE_HEADER.unpack(start)
-        if _bits_that_fit(file, _WIDE_HEADER.size, wide):
-            return _WIDE_HEADER.size, wide
+    wide = _WIDE_HEADER.unpack(start) if len(start) == _WIDE_HEADER.size else shape
+    count = max(math.prod(shape), math.prod(wide) if math.prod(wide) < 2**48 else 0)
+    file.check_not_far_past(len(start) + 8 * count)
+    is_narrow = len(start) < _WIDE_HEADER.size or _bits_that_fit(file, _HEADER.size, shape)
+    if not is_narrow and _bits_that_fit(file, _WIDE_HEADER.size, wide):
+        return _WIDE_HEADER.size, wide
     return _HEADER.size, shape
 
 

@@ -220,6 +220,8 @@ def _library_faults(file: Input) -> Iterator[None]:
             raise
         hint = "" if file.peek(1, 3) == b"HDF" else diagnosis.signature_hint(file)
         raise Error(f"{file.path}: h5py cannot read it ({error}). {hint}") from None
+    finally:
+        file.check_unchanged()
 
 
 def lay_out(

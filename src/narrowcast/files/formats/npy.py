@@ -71,6 +71,7 @@ class ColumnMajorArray(StoredArray):
 def read(file: Input, options: ReadOptions) -> Contents:
     array = read_header(file, options)
     offset = array.offset
+    file.check_not_far_past(offset + array.nbytes)
     if isinstance(array, ColumnMajorArray) and file.size != offset + array.nbytes:
         hint = "It is stored column by column, so no whole rows can be salvaged."
         raise diagnosis.size_error(file, offset, array, hint)

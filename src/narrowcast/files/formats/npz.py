@@ -1,6 +1,5 @@
 """NumPy's .npz: a zip archive of .npy files. A member's checksum is checked when it is read."""
 
-import contextlib
 import dataclasses
 import io
 import struct
@@ -9,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from narrowcast.dtypes import UINT8
 from narrowcast.errors import Error
@@ -17,6 +16,7 @@ from narrowcast.files.arrays import Contents, DenseArray, Spec, StoredArray
 from narrowcast.files.formats import diagnosis, npy
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input, Unpacked
+from narrowcast.files.io.parallel import PerProcess
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Unread, about
 from narrowcast.files.read_options import ReadOptions
@@ -24,7 +24,7 @@ from narrowcast.operand.chunk import Chunk
 
 # The fixed part of a member's own header ends with the lengths of the two parts that follow.
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_checking = threading.Lock()
+_checking = PerProcess(threading.Lock)
 
 
 class StoredMember(Input):
@@ -37,9 +37,13 @@ class StoredMember(Input):
     def size_up_to(self, limit: float) -> int:
         return self._archive.size_up_to(limit)
 
-    def opened(self, needed: float) -> contextlib.AbstractContextManager[io.FileIO]:
+    def read_into(self, offset: int, out: Bytes) -> None:
         self._check()
-        return self._archive.opened(needed)
+        self._archive.read_into(offset, out)
+
+    def map_part(self, offset: int, count: int) -> Bytes:
+        self._check()
+        return self._archive.map_part(offset, count)
 
     def map(self, offset: int, count: int) -> Bytes:
         self._check()
@@ -50,7 +54,7 @@ class StoredMember(Input):
         return vars(self)
 
     def _check(self) -> None:
-        with _checking:
+        with _checking.get():
             if not self._is_checked:
                 checksum = 0
                 for _, data in self._data.stream():
@@ -81,40 +85,45 @@ class CompressedMember(StoredArray):
 
 def read(file: Input, options: ReadOptions) -> Contents:
     try:
-        archive = zipfile.ZipFile(file.for_library())
+        with zipfile.ZipFile(file.for_library()) as archive:
+            members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         is_zip = file.peek(0, 2) == b"PK"
         hint = "It may be cut short." if is_zip else diagnosis.signature_hint(file)
         raise Error(f"this is not a whole zip archive ({error}). {hint}") from None
     arrays, notes = {}, []
-    for member in archive.infolist():
+    for member in members:
         name = member.filename.removesuffix(".npy")
         if name in arrays or member.header_offset < 0:
             raise Error(f"the member {name!r} is repeated or misplaced, so the archive is damaged.")
         try:
             with about(f"{file.path}, {name!r}"):
-                arrays[name] = _read_member(file, archive, member, options)
+                arrays[name] = _read_member(file, member, options)
         except npy.NotNumbersError as error:
             notes.append(Unread(f"Left out {error}"))
     return Contents(arrays, notes=notes)
 
 
-def _read_member(
-    file: Input, archive: zipfile.ZipFile, member: zipfile.ZipInfo, options: ReadOptions
-) -> StoredArray:
+def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> StoredArray:
+    header = file.peek(member.header_offset, _LOCAL_HEADER.size)
+    if len(header) < _LOCAL_HEADER.size or not header.startswith(b"PK") or member.flag_bits & 1:
+        raise Error("the member is damaged or encrypted.")
+    start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header))
+
+    def open_member() -> io.BufferedIOBase:
+        """Not through `ZipFile`, whose one file position and lock a fork would inherit."""
+        stream = file.stream()
+        stream.seek(start)
+        return zipfile.ZipExtFile(stream, "r", member)
+
     def unpack() -> DenseArray | npy.ColumnMajorArray:
-        unpacked = Unpacked(
-            file.path, options.spool_folder, lambda: cast(io.BufferedIOBase, archive.open(member))
-        )
-        return npy.read_header(unpacked, options)
+        return npy.read_header(Unpacked(file.path, options.spool_folder, open_member), options)
 
     array = unpack()
     if array.offset + array.nbytes != member.file_size:
         raise Error(f"the header says {array}, but the member has {member.file_size:,} bytes.")
     if member.compress_type != zipfile.ZIP_STORED:
         return CompressedMember(array.shape, array.dtype, unpack)
-    lengths = _LOCAL_HEADER.unpack(file.peek(member.header_offset, _LOCAL_HEADER.size))
-    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
     if start + member.file_size > file.size:
         raise Error(f"{array} reaches past the end of the archive's {file.size:,} bytes.")
     data = DenseArray((member.file_size,), UINT8, file, start)

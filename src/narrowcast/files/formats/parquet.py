@@ -190,6 +190,8 @@ def _library_faults(file: Input) -> Iterator[None]:
         hint = "" if file.peek(0, 4) == b"PAR1" else diagnosis.signature_hint(file)
         reason = str(error).strip() or "it has fewer rows than it claims"
         raise Error(f"{file.path}: pyarrow cannot read it ({reason}). {hint}") from None
+    finally:
+        file.check_unchanged()
 
 
 def check(specs: Mapping[str, Spec]) -> None:

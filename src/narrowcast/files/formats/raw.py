@@ -14,6 +14,8 @@ from narrowcast.files.read_options import ReadOptions
 def read(file: Input, options: ReadOptions) -> Contents:
     if options.dtype is None or options.shape is None:
         raise Error("a raw file needs its type and shape, as in --from float32 --shape -1,128.")
+    if -1 not in options.shape:
+        file.check_not_far_past(Spec(tuple(options.shape), options.dtype).nbytes)
     spec = Spec(fitted_shape(options.shape, file.size * 8 // options.dtype.bits), options.dtype)
     notes: list[str] = []
     if options.salvage and spec.nbytes < file.size and options.shape[0] == -1:

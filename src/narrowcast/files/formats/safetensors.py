@@ -56,6 +56,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
         with about(f"the tensor {name!r}"):
             arrays[name] = _read_array(file, start, fields)
     end = _check_no_gaps(arrays, start)
+    file.check_not_far_past(end)
     if file.size == end:
         return Contents(arrays, metadata)
     if file.size > end or not options.salvage:
@@ -77,7 +78,7 @@ def _read_header(file: Input) -> tuple[dict[str, Any], int]:
             f"a safetensors header has at most {MAX_HEADER_BYTES:,} bytes, but this one claims "
             f"{length:,}. {diagnosis.signature_hint(file)}"
         )
-    if start > file.size:
+    if start > file.size_up_to(start):
         raise Error(f"the header takes {start:,} bytes, but the file has {file.size:,}.")
     return parse_object("the header", file.peek(_LENGTH.size, length)), start
 

@@ -69,11 +69,15 @@ def read(file: Input, options: ReadOptions) -> Contents:
         raise Error(f"a TEXMEX file holds whole bytes, so --from cannot be {dtype}.")
     columns = int.from_bytes(file.peek(0, _PREFIX), "little", signed=True)
     if not 0 < columns <= MAX_COLUMNS:
-        found = f"the first says {columns:,}" if file.size else "the file is empty"
+        found = f"the first says {columns:,}" if file.peek(0, 1) else "the file is empty"
         raise Error(f"a row has 1 to {MAX_COLUMNS:,} values, but {found}. {_other_format(file)}")
     row_bytes = _PREFIX + dtype.nbytes(columns)
     if needed := diagnosis.enough_for_rows(file, 0, row_bytes, options):
         return Contents({UNNAMED: PrefixedArray((needed, columns), dtype, file)})
+    rows = 1  # There is no count of rows, so a stream is unpacked for as long as rows go on.
+    while file.is_lazy and file.peek(rows * row_bytes, _PREFIX) == file.peek(0, _PREFIX):
+        rows *= 2
+    file.check_not_far_past(rows * row_bytes)
     rows, extra = divmod(file.size, row_bytes)
     array = PrefixedArray((rows, columns), dtype, file)
     _check_ends(array)

@@ -7,7 +7,6 @@ nothing for the final sync to wait for, and keeps a huge output from emptying th
 from __future__ import annotations
 
 import contextlib
-import errno
 import io
 import os
 import sys
@@ -15,18 +14,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from narrowcast.files.arrays import Spec
-from narrowcast.files.io.input import write_all
 from narrowcast.files.io.scratch import PAGE, Bytes, Scratch, over
+from narrowcast.files.io.system import DIRECT_BYTES, set_size, where_supported, write_at
 from narrowcast.jit.launcher import address_of
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
-
-# Below this, waiting for the disk costs more than a copy into the page cache.
-_DIRECT_BYTES = 256 << 10
-_UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP)
 
 
 @dataclass(frozen=True)
@@ -37,15 +30,9 @@ class Draft:
 
     def begin(self, header: bytes, size: int) -> None:
         """Write the header and claim `size` bytes in all, so that a full disk shows at once."""
-        self.write(0, np.frombuffer(header, np.uint8))
         with io.FileIO(self.path, "r+") as file:
-            try:
-                if sys.platform == "linux" and size >= _DIRECT_BYTES:
-                    os.posix_fallocate(file.fileno(), 0, size)
-            except OSError as error:
-                if error.errno not in _UNSUPPORTED:
-                    raise
-            file.truncate(size)
+            write_at(file, 0, header)
+            set_size(file, size)
 
     def lay_out(self, header: bytes, specs: Mapping[str, Spec]) -> dict[str, Slot]:
         """Begin a file in which the arrays follow the header, and one another, with no gaps."""
@@ -60,28 +47,22 @@ class Draft:
         """Write at `offset`; fastest from a buffer that `Scratch.take` placed for that offset."""
         head = -offset % PAGE
         tail = len(data) - (offset + len(data)) % PAGE
-        can_be_direct = tail - head >= _DIRECT_BYTES and (address_of(data) - offset) % PAGE == 0
+        can_be_direct = tail - head >= DIRECT_BYTES and (address_of(data) - offset) % PAGE == 0
         if can_be_direct and self._write_direct(offset + head, data[head:tail]):
             pieces = [(offset, data[:head]), (offset + tail, data[tail:])]
         else:
             pieces = [(offset, data)]
         with io.FileIO(self.path, "r+") as file:
             for at, piece in pieces:
-                file.seek(at)
-                write_all(file, piece)
+                write_at(file, at, piece)
 
     def _write_direct(self, offset: int, pages: Bytes) -> bool:
-        if sys.platform != "linux" or not self.name:
-            return False
-        try:
-            with io.FileIO(os.open(self.path, os.O_WRONLY | os.O_DIRECT), "w") as file:
-                file.seek(offset)
-                write_all(file, pages)
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-            return False
-        return True
+        if sys.platform == "linux" and self.name:
+            flags = os.O_WRONLY | os.O_DIRECT
+            with where_supported(), io.FileIO(os.open(self.path, flags), "w") as file:
+                write_at(file, offset, pages)
+                return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -109,18 +90,3 @@ class Slot:
     def write(self, start: int, data: Bytes, scratch: Scratch) -> None:
         """Store packed, little-endian values from the array's byte `start`. May change `data`."""
         self.draft.write(self.offset + start, data)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or the names in a folder, are on the disk."""
-    is_folder = path.is_dir()
-    if is_folder and sys.platform == "win32":
-        return
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:
-            raise
-    finally:
-        os.close(descriptor)

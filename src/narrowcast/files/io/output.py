@@ -18,7 +18,8 @@ from pathlib import Path
 from types import TracebackType
 
 from narrowcast.errors import Error
-from narrowcast.files.io.drafts import Draft, sync
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.system import sync
 from narrowcast.files.messages import listed
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)

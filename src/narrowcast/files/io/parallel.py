@@ -3,8 +3,9 @@
 import collections
 import contextvars
 import itertools
+import os
 from collections.abc import Callable, Generator, Iterable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from narrowcast.jit import get_num_threads
 
@@ -13,6 +14,16 @@ Result = TypeVar("Result")
 
 # Each thread holds a few chunks, so this bounds memory. More would not make any disk faster.
 MAX_THREADS = 8
+
+
+class PerProcess(Generic[Item]):
+    """Something that a forked process makes anew, such as a lock that another thread may hold."""
+
+    def __init__(self, make: Callable[[], Item]) -> None:
+        self._make, self._made = make, dict[int, Item]()
+
+    def get(self) -> Item:
+        return self._made.setdefault(os.getpid(), self._make())
 
 
 def ordered_map(
