@@ -6,7 +6,8 @@ from pathlib import Path
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.source import PathLike, Source, open_files, select
+from narrowcast.files.reader import open_files
+from narrowcast.files.source import PathLike, Source, select
 from narrowcast.models.config import quantization_of
 from narrowcast.models.folders import Model, is_model, open_model, read_config
 from narrowcast.models.schemes import UndecodableError, with_scales

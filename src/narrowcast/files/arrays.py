@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -101,7 +101,7 @@ class StoredArray(Spec, abc.ABC):
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         """The same bits, from `first_bit` on, under another shape or type."""
         is_same = (shape, dtype, first_bit) == (self.shape, self.dtype, 0)
-        return self if is_same else Window(shape, dtype, self, first_bit)
+        return self if is_same else BitSlice(shape, dtype, self, first_bit)
 
     def cropped(self, rows: range) -> StoredArray:
         first_bit = rows.start * self.matrix[1] * self.dtype.bits
@@ -128,13 +128,13 @@ class DenseArray(StoredArray):
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         if first_bit % 8:
-            return Window(shape, dtype, self.seen_as((self.nbytes,), UINT8), first_bit)
+            return BitSlice(shape, dtype, self.seen_as((self.nbytes,), UINT8), first_bit)
         offset = self.offset + first_bit // 8
         return dataclasses.replace(self, shape=shape, dtype=dtype, offset=offset)
 
 
 @dataclass(frozen=True, eq=False)
-class Window(StoredArray):
+class BitSlice(StoredArray):
     """A run of another array's bits."""
 
     inner: StoredArray
@@ -170,16 +170,6 @@ class Window(StoredArray):
         return self.inner.seen_as(shape, dtype, self.first_bit + first_bit)
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What a format's `read` finds. `default` is the array meant when one is wanted, unnamed."""
-
-    arrays: Mapping[str, StoredArray]
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    default: str | None = None
-
-
 def checked_shape(sizes: Sequence[int]) -> Shape:
     """A shape from a header, within the limits on rank and size."""
     if len(sizes) > MAX_RANK:
@@ -193,6 +183,6 @@ def checked_shape(sizes: Sequence[int]) -> Shape:
 def fitted_shape(sizes: Sequence[int], count: int) -> Shape:
     """`sizes`, with the one that is -1, if any, made as large as `count` values allow."""
     if sizes.count(-1) > 1:
-        raise Error(f"Only one size of --shape can be -1, but it is {tuple(sizes)}.")
+        raise Error(f"Only one size can be -1, but the shape is {tuple(sizes)}.")
     known = math.prod(checked_shape([size for size in sizes if size != -1]))
     return checked_shape([count // (known or 1) if size == -1 else size for size in sizes])

@@ -13,10 +13,6 @@ class Loss(str):
     """A note that says that part of the input was left out. Even `load` passes it on."""
 
 
-class Unread(Loss):
-    """Whole arrays were left out, which is no loss to a caller who named the one it wants."""
-
-
 @contextlib.contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put `subject`, usually a path, at the front of any refusal that does not start with it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from narrowcast import dtypes
+from narrowcast.advice import option
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.io.progress import Progress
 from narrowcast.layout import ShapeLike, as_integers
@@ -61,32 +63,38 @@ class ReadOptions:
             if keyword not in ReadKeywords.__optional_keys__:
                 raise TypeError(f"unexpected keyword argument {keyword!r}")
         dtype, shape, header = given.get("from_"), given.get("shape"), given.get("header")
-        if header is not None and as_integers("--header", header)[0] < 0:
-            raise Error(f"--header is a number of lines, but is {header}.")
+        if header is not None and as_integers(option("header"), header)[0] < 0:
+            raise Error(f"{option('header')} is a number of lines, but is {header}.")
         decimal = given.get("decimal")
         return cls(
             dtype=None if dtype is None else dtypes.dtype(dtype),
-            shape=None if shape is None else parse_sizes("--shape", shape),
+            shape=None if shape is None else parse_sizes(option("shape"), shape),
             names=_as_names(given.get("name")),
             include=_as_names(given.get("include")),
             exclude=_as_names(given.get("exclude")),
-            rows=_as_span("--rows", given.get("rows")),
+            rows=_as_span(option("rows"), given.get("rows")),
             salvage=given.get("salvage", False),
             header=header,
-            columns=_as_span("--columns", given.get("columns")),
-            decimal=None if decimal is None else check_choice("--decimal", decimal, (".", ",")),
+            columns=_as_span(option("columns"), given.get("columns")),
+            decimal=None
+            if decimal is None
+            else check_choice(option("decimal"), decimal, (".", ",")),
             delimiter=_as_delimiter(given.get("delimiter")),
         )
 
+    def without(self, *names: str) -> ReadOptions:
+        defaults = vars(ReadOptions())
+        return dataclasses.replace(self, **{name: defaults[name] for name in names})
+
     @property
     def rows_needed(self) -> int | None:
-        """How many of a file's first rows will do, if `--rows` says. The rest can stay unread."""
+        """How many of a file's first rows will do, if `rows` says. The rest can stay unread."""
         if self.rows is None or self.shape is not None or (self.rows.start or 0) < 0:
             return None
         return self.rows.stop if (self.rows.stop or 0) > 0 else None
 
     def picks(self, name: str) -> bool:
-        """Whether `--include` and `--exclude` let the tensor `name` through."""
+        """Whether `include` and `exclude` let the tensor `name` through."""
         is_included = not self.include or any(matches(name, each) for each in self.include)
         return is_included and not any(matches(name, each) for each in self.exclude)
 
@@ -95,26 +103,26 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatch.fnmatchcase(name, pattern)
 
 
-def parse_sizes(option: str, sizes: ShapeLike | str) -> tuple[int, ...]:
+def parse_sizes(what: str, sizes: ShapeLike | str) -> tuple[int, ...]:
     """
-    >>> parse_sizes("--shape", "-1,128"), parse_sizes("--block", "128x128")
+    >>> parse_sizes("shape", "-1,128"), parse_sizes("block", "128x128")
     ((-1, 128), (128, 128))
     """
     if not isinstance(sizes, str):
-        return as_integers(option, sizes)
+        return as_integers(what, sizes)
     try:
         return tuple(map(int, sizes.strip("()[] ").replace("x", ",").removesuffix(",").split(",")))
     except ValueError:
-        raise Error(f"{option} takes whole numbers, as in 1000,128, but is {sizes!r}.") from None
+        raise Error(f"{what} takes whole numbers, as in 1000,128, but is {sizes!r}.") from None
 
 
-def resolve_span(option: str, span: slice, length: int) -> range:
+def resolve_span(keyword: str, span: slice, length: int) -> range:
     """The indices that `span` picks of `length`. Unlike a slice, it may not reach past the end."""
     ends = (span.start or 0, length if span.stop is None else span.stop)
     first, stop = (end + length if end < 0 else end for end in ends)
     if not 0 <= first <= stop <= length:
         asked = ":".join("" if end is None else str(end) for end in (span.start, span.stop))
-        raise Error(f"{option} {asked} does not lie within the {length:,} that there are.")
+        raise Error(f"{option(keyword, asked)} does not lie within the {length:,} that there are.")
     return range(first, stop)
 
 
@@ -125,11 +133,11 @@ def _as_names(names: Names) -> tuple[str, ...]:
 def _as_delimiter(given: str | None) -> str | None:
     if given is None or given in ("\t", " "):
         return given
-    chosen = check_choice("--delimiter", given, (",", ";", "|", ":", "tab", "space"))
+    chosen = check_choice(option("delimiter"), given, (",", ";", "|", ":", "tab", "space"))
     return {"tab": "\t", "space": " "}.get(chosen, chosen)
 
 
-def _as_span(option: str, span: Span) -> slice | None:
+def _as_span(what: str, span: Span) -> slice | None:
     if span is None:
         return None
     try:
@@ -140,7 +148,7 @@ def _as_span(option: str, span: Span) -> slice | None:
             check_choice("The step", span.step, (None, 1))
         else:
             first, stop = span
-        as_integers(option, [first or 0, stop or 0])
+        as_integers(what, [first or 0, stop or 0])
     except (TypeError, ValueError):
-        raise Error(f"{option} takes a start and an end, as in 0:1000, but is {span!r}.") from None
+        raise Error(f"{what} takes a start and an end, as in 0:1000, but is {span!r}.") from None
     return slice(first, stop)

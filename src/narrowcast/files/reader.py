@@ -1,67 +1,121 @@
-"""One file, opened: its tensors by name, each with the scales that narrowcast stored for it."""
+"""The way in: a file, or a folder or pattern of shards, opened with the scales stored for it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
+from narrowcast.advice import option
 from narrowcast.dtypes import BINARY, UINT8, DType
 from narrowcast.errors import Error
-from narrowcast.files import stored_scales
-from narrowcast.files.arrays import UNNAMED, Contents, StoredArray
-from narrowcast.files.formats import FileName, Format
+from narrowcast.files import shards, stored_scales
+from narrowcast.files.arrays import UNNAMED, NoRowsError, StoredArray
+from narrowcast.files.formats import DISKANN, FORMAT_OPTIONS, FORMATS, FileName, Format
 from narrowcast.files.io.input import Input, InputFile, Unpacked
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.sidecar import Sidecar
+from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 
 
-@dataclass(frozen=True)
-class Opened:
-    """What one file holds, or several together."""
+def open_files(path: Path, options: ReadOptions) -> Source:
+    """Check the headers, and read no more."""
+    if str(path) == "-":
+        raise Error("narrowcast does not read standard input. Name a file.")
+    if not shards.are_many(path):
+        return _open_file(path, options)
+    paths, notes = shards.find(path)
+    notes += shards.check_complete(paths, options)
+    opened, empty = [], []
+    for shard in paths:
+        # Salvage allows gaps in a numbered set, whatever its format.
+        is_spent = shards.numbered_set(shard) and "salvage" not in FileName.of(shard).format.options
+        own = options.without("rows", "salvage") if is_spent else options.without("rows")
+        try:
+            opened.append(_open_file(shard, own))
+        except NoRowsError as error:
+            empty.append(error)
+    if not opened:
+        raise empty[0]
+    joined = shards.join(opened, options)
+    notes += [*joined.notes, *(Loss(f"Passed over {error}") for error in empty)]
+    files = list(dict.fromkeys([*paths, *joined.paths]))
+    return dataclasses.replace(joined, path=path, paths=files, notes=notes)
 
-    format: Format
-    tensors: Mapping[str, StoredTensor]
-    paths: Sequence[Path]
-    """Every file that is read, and that no output may therefore replace."""
-    metadata: Mapping[str, str]
-    notes: Sequence[str]
-    default: str | None = None
+
+def shared_among(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOptions]:
+    """The options for each input of a command that has several.
+
+    An option that suits only some formats goes to the inputs on which it acts. If it acts on none,
+    all keep it, and so it is refused.
+    """
+    taken = [_options_taken(Path(path)) for path in paths]
+    used = {name for names in taken for name in names}
+    return [options.without(*used.difference(names)) for names in taken]
 
 
-def open_file(path: Path, options: ReadOptions) -> Opened:
+def _options_taken(path: Path) -> set[str]:
+    files = path.iterdir() if path.is_dir() else [path]
+    formats = [name.format for name in map(FileName.by_suffix, files) if name] or [DISKANN]
+    return {name for format in formats for name in format.options}
+
+
+def _open_file(path: Path, options: ReadOptions) -> Source:
     plain = InputFile(path)
     name = FileName.of(path)
     file = _gunzipped(plain, options) if name.is_gzipped else plain
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
+        _check_options(name.format, options)
         if sidecar and (not options.wants_codes or sidecar.is_fresh(file)):
-            return _open_with_sidecar(file, name.format, sidecar, options)
-        contents = name.format.read(file, options)
-        records, _ = stored_scales.from_metadata(contents.metadata)
-        arrays = contents.arrays
-        if options.dtype and not name.format.takes_type:
-            arrays = {key: _retyped(key, array, options) for key, array in arrays.items()}
-        return _opened(file, name.format, contents, stored_scales.attach_all(arrays, records))
+            source = _with_sidecar(file, name.format, sidecar, options)
+        else:
+            source = _with_own_scales(name.format.read(file, options), options)
+    if isinstance(file, Unpacked) and file.was_cut and not source.notes:
+        source = source.noting(Loss(f"{path} is cut short: kept what could be unpacked."))
+    metadata = {key: text for key, text in source.metadata.items() if key != stored_scales.KEY}
+    return dataclasses.replace(source, metadata=metadata)
 
 
-def _open_with_sidecar(
-    file: Input, format: Format, sidecar: Sidecar, options: ReadOptions
-) -> Opened:
+def _check_options(format: Format, options: ReadOptions) -> None:
+    for name in FORMAT_OPTIONS:
+        if name not in format.options and options.without(name) != options:
+            others = ", ".join(row.title for row in FORMATS if name in row.options)
+            raise Error(
+                f"{option(name)} does nothing for the {format.title} format, so leave it out. "
+                f"It is for these: {others}."
+            )
+
+
+def _with_own_scales(source: Source, options: ReadOptions) -> Source:
+    if options.dtype and not source.format.takes_type:
+        retyped = {
+            name: dataclasses.replace(tensor, codes=_retyped(name, tensor.codes, options.dtype))
+            for name, tensor in source.tensors.items()
+            if (name in options.names if options.names and name != UNNAMED else options.picks(name))
+        }
+        source = source.holding({**source.tensors, **retyped})
+    records, _ = stored_scales.from_metadata(source.metadata)
+    return source.holding(stored_scales.attach_all(source.arrays, records)) if records else source
+
+
+def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOptions) -> Source:
     first_name, first = next(iter(sidecar.records.items()))
     if options.dtype not in (None, first.codes.dtype):
         raise Error(
             f"{sidecar.path.name} says that the codes are {first.codes.dtype}, "
-            f"but --from is {options.dtype}. Leave --from out."
+            f"not {options.dtype}. Leave {option('from_')} out."
         )
     if not options.salvage:
         sidecar.check_fresh(file)
     stored = stored_scales.in_bytes(first.codes) if first.codes.dtype is BINARY else first.codes
-    told = dataclasses.replace(options, dtype=stored.dtype, shape=stored.shape, rows=None)
-    contents = format.read(file, told)
-    tensors = {name: StoredTensor(array) for name, array in contents.arrays.items()}
+    # We wrote this file, so its first line is a row even if it counts 0, 1, 2.
+    told = dataclasses.replace(
+        options, dtype=stored.dtype, shape=stored.shape, rows=None, header=options.header or 0
+    )
+    source = format.read(file, told)
+    tensors: dict[str, StoredTensor] = dict(source.tensors)
     names = {name: name for name in sidecar.records} if format.has_names else {UNNAMED: first_name}
     is_cut = any(
         tensors[name].codes.nbytes < sidecar.records[recorded].codes.nbytes
@@ -72,21 +126,7 @@ def _open_with_sidecar(
         sidecar.check_fresh(file)
     for name in names.keys() & tensors.keys():
         tensors[name] = sidecar.attach(names[name], tensors[name].codes)
-    return _opened(file, format, contents, tensors, sidecar.path)
-
-
-def _opened(
-    file: Input,
-    format: Format,
-    contents: Contents,
-    tensors: Mapping[str, StoredTensor],
-    *more: Path,
-) -> Opened:
-    metadata = {key: text for key, text in contents.metadata.items() if key != stored_scales.KEY}
-    notes = list(contents.notes)
-    if isinstance(file, Unpacked) and file.was_cut and not notes:
-        notes.append(Loss(f"{file.path} is cut short: kept what could be unpacked."))
-    return Opened(format, tensors, (file.path, *more), metadata, notes, contents.default)
+    return source.holding(tensors).also_reading(sidecar.path)
 
 
 def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
@@ -100,23 +140,20 @@ def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
     return Unpacked(file.path, options.spool_folder, stream, options.salvage)
 
 
-def _retyped(name: str, array: StoredArray, options: ReadOptions) -> StoredArray:
-    """`--from` on a file that names its types. It can only tell what bare bit patterns mean."""
-    wanted = options.dtype
-    assert wanted is not None
-    is_picked = name in options.names if options.names and name != UNNAMED else options.picks(name)
-    if array.dtype is wanted or not is_picked:
+def _retyped(name: str, array: StoredArray, wanted: DType) -> StoredArray:
+    """In a file that names its types, a given type can only say what bare bit patterns mean."""
+    if array.dtype is wanted:
         return array
-    if not _may_hold_bits_of(array.dtype, wanted) or (wanted.is_packed and not array.shape):
+    if wanted.is_packed:
+        are_bits = array.dtype is UINT8 and 8 % wanted.bits == 0 and bool(array.shape)
+    else:
+        are_bits = (
+            array.dtype.is_integer and array.dtype.bits == wanted.bits and not wanted.in_numpy
+        )
+    if not are_bits:
         raise Error(
             f"the file says that {'it' if name == UNNAMED else repr(name)} holds {array.dtype}, "
             f"so it cannot be read as {wanted}. Leave the type out, and convert or cast it."
         )
     last = [size * array.dtype.bits // wanted.bits for size in array.shape[-1:]]
     return array.seen_as((*array.shape[:-1], *last), wanted)
-
-
-def _may_hold_bits_of(stored: DType, wanted: DType) -> bool:
-    if wanted.is_packed:
-        return stored is UINT8 and 8 % wanted.bits == 0
-    return stored.is_integer and stored.bits == wanted.bits and not wanted.in_numpy

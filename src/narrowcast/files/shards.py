@@ -2,42 +2,94 @@
 
 import dataclasses
 import glob
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT32, FLOAT64, UINT64
 from narrowcast.errors import Error
 from narrowcast.files import sidecar
-from narrowcast.files.arrays import NoRowsError
 from narrowcast.files.derived import CastArray, JoinedArray, RealArray
 from narrowcast.files.formats import TEXT, FileName
 from narrowcast.files.messages import Loss, counted, listed
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.reader import Opened, open_file
+from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 
 _MOST_PRINTED = 100
 _COPY_ENDING = re.compile(r"(\.crop_nb_\d+)?(\.gz)?$", re.IGNORECASE)
+_NUMBERED = re.compile(
+    r"(?P<stem>.*?)(?<!\d)(?P<number>\d+)(?P<of>[-_]of[-_])(?P<total>\d+)", re.ASCII
+)
 
 
-def is_pattern(path: Path) -> bool:
-    return any(mark in str(path) for mark in "*?[") and not path.exists()
+def are_many(path: Path) -> bool:
+    """Whether `path` is a folder or a pattern."""
+    return path.is_dir() or (any(mark in str(path) for mark in "*?[") and not path.exists())
 
 
-def open_shards(path: Path, options: ReadOptions) -> Opened:
+def find(path: Path) -> tuple[list[Path], list[str]]:
+    """The shards of a folder or a pattern in their order, and notes that say which they are."""
     paths, notes = _in_folder(path) if path.is_dir() else (_matching(path), [])
     paths.sort(key=numeric_order)
     _check_no_copies(paths)
-    shards, passed_over = _with_rows(paths, dataclasses.replace(options, rows=None))
     is_flat = len({shard.parent for shard in paths}) == 1
     order = listed((shard.name if is_flat else str(shard) for shard in paths), _MOST_PRINTED)
-    notes.append(f"Joined {counted(len(paths), 'shard')} in this order: {order}.")
-    notes.extend(dict.fromkeys(note for shard in shards for note in shard.notes))
-    files = [*paths, *(file for shard in shards for file in shard.paths[1:])]
+    return paths, [*notes, f"Joined {counted(len(paths), 'shard')} in this order: {order}."]
+
+
+def check_complete(paths: Sequence[Path], options: ReadOptions) -> list[str]:
+    """Refuse shards named like "2-of-3" if their folder lacks one. A salvage gets notes instead."""
+    members = {numbered_set(path): path for path in paths if numbered_set(path)}
+    gaps = [gap for path in members.values() if (gap := _gap_beside(path))]
+    if gaps and not options.salvage:
+        raise Error(f"{gaps[0]}\nFetch them, or read the rest with {option('salvage', True)}.")
+    return [Loss(gap) for gap in gaps]
+
+
+def _gap_beside(path: Path) -> str | None:
+    """Which shards of the set that `path` belongs to are not in its folder."""
+    own = numbered_set(path)
+    names = [each.name for each in path.parent.iterdir() if numbered_set(each) == own]
+    found = [parts for parts in map(_NUMBERED.match, names) if parts]
+    stem, digits, of, count = found[0].groups()
+    numbers, total = {int(parts["number"]) for parts in found}, int(count)
+    # Data sets count from 0 and models from 1. With neither end there, either may be missing.
+    expected = range(total in numbers and 0 not in numbers, total + (0 not in numbers))
+    lacking = list(itertools.islice((each for each in expected if each not in numbers), 8))
+    if not lacking:
+        return None
+    shown = listed(f"{stem}{each:0{len(digits)}}{of}{count}" for each in lacking)
+    doubt = "" if {0, total} & numbers else ", but for the first or the last of these"
+    return f"{path.parent} has {len(numbers):,} of {total:,} shards. It lacks {shown}{doubt}."
+
+
+def join(shards: Sequence[Source], options: ReadOptions) -> Source:
+    """The rows of shards that hold the same tensors, or the tensors of those that hold others."""
+    full = [shard for shard in shards if not _is_empty_table(shard)] or shards
+    unread = {name: why for shard in full for name, why in shard.unread.items()}
+    is_refused = any(name not in full[0].tensors and name in unread for name in options.names)
+    tensors = {} if is_refused else _gather(full, options)
     return dataclasses.replace(
-        shards[0], tensors=_gather(shards, options), paths=files, notes=[*notes, *passed_over]
+        full[0].holding(tensors),
+        paths=[path for shard in shards for path in shard.paths],
+        notes=list(dict.fromkeys(note for shard in full for note in shard.notes)),
+        unread=unread,
     )
+
+
+def numbered_set(path: Path) -> tuple[object, ...] | None:
+    """What the shards of one numbered set have in common. A hash may follow their numbers."""
+    found, name = _NUMBERED.match(path.name), FileName.by_suffix(path)
+    if not found or not _is_shard(path):
+        return None
+    return (path.parent, found["stem"], found["total"], name and name.suffix)
+
+
+def _is_shard(path: Path) -> bool:
+    return not path.name.endswith(sidecar.SUFFIX)
 
 
 def _check_no_copies(paths: Sequence[Path]) -> None:
@@ -50,21 +102,7 @@ def _check_no_copies(paths: Sequence[Path]) -> None:
             )
 
 
-def _with_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[list[Opened], list[str]]:
-    """The shards but for empty tables, whose columns mean nothing, and notes on those."""
-    shards, refusals = [], []
-    for path in paths:
-        try:
-            shards.append(open_file(path, options))
-        except NoRowsError as error:
-            refusals.append(error)
-    if not shards:
-        raise refusals[0]
-    full = [shard for shard in shards if not _is_empty_table(shard)]
-    return full or shards, [Loss(f"Passed over {error}") for error in refusals]
-
-
-def _is_empty_table(shard: Opened) -> bool:
+def _is_empty_table(shard: Source) -> bool:
     return shard.format.is_table and {each.shape[:1] for each in shard.tensors.values()} == {(0,)}
 
 
@@ -77,22 +115,22 @@ def numeric_order(path: Path) -> tuple[list[str | int], str]:
     return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], str(path)
 
 
-def merge(shards: Sequence[Opened]) -> dict[str, StoredTensor]:
+def _merge(shards: Sequence[Source]) -> dict[str, StoredTensor]:
     """The tensors of files that each hold different ones."""
-    homes: dict[str, Opened] = {}
+    homes: dict[str, Source] = {}
     for shard in shards:
         for name in shard.tensors:
             if homes.setdefault(name, shard) is not shard:
                 raise Error(
                     f"shards must hold all the same arrays or all different ones, but {name!r} is "
-                    f"in both {homes[name].paths[0]} and {shard.paths[0]}. Pick one with --name."
+                    f"in both {homes[name].path} and {shard.path}. Pick one with {option('name')}."
                 )
     return {name: shard.tensors[name] for name, shard in homes.items()}
 
 
 def _matching(pattern: Path) -> list[Path]:
     found = [Path(name) for name in glob.glob(str(pattern))]  # noqa: PTH207
-    paths = [path for path in found if not path.is_dir() and not path.name.endswith(sidecar.SUFFIX)]
+    paths = [path for path in found if not path.is_dir() and _is_shard(path)]
     if not paths:
         raise Error(f"{pattern}: no file matches this pattern.")
     return paths
@@ -100,9 +138,7 @@ def _matching(pattern: Path) -> list[Path]:
 
 def _in_folder(folder: Path) -> tuple[list[Path], list[str]]:
     entries = [
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith(".") and not path.name.endswith(sidecar.SUFFIX)
+        path for path in folder.iterdir() if not path.name.startswith(".") and _is_shard(path)
     ]
     names = {path: FileName.by_suffix(path) for path in entries if not path.is_dir()}
     suffixes = sorted({name.suffix for name in names.values() if name})
@@ -118,7 +154,7 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[str]]:
     return [path for path, name in names.items() if name], notes
 
 
-def _gather(shards: Sequence[Opened], options: ReadOptions) -> dict[str, StoredTensor]:
+def _gather(shards: Sequence[Source], options: ReadOptions) -> dict[str, StoredTensor]:
     names = list(
         options.names if options.names and shards[0].format.has_names else shards[0].tensors
     )
@@ -131,15 +167,15 @@ def _gather(shards: Sequence[Opened], options: ReadOptions) -> dict[str, StoredT
     if len(shards) > 1 and odd and any(shard.format.is_table for shard in shards):
         raise Error(
             f"each shard of a table must have the columns of numbers {listed(names)}, but "
-            f"{odd[0].paths[0]} has {listed(odd[0].tensors) or 'none'}.\n"
-            "Pick a column that all have with --name, or other shards with a quoted pattern."
+            f"{odd[0].path} has {listed(odd[0].tensors) or 'none'}.\n"
+            f"Pick a column that all have with {option('name')}, or other shards by a pattern."
         )
     if len(shards) == 1 or odd:
-        return merge(shards)
-    return {name: _join([shard.tensors[name] for shard in shards], shards) for name in names}
+        return _merge(shards)
+    return {name: _join_rows([shard.tensors[name] for shard in shards], shards) for name in names}
 
 
-def _in_one_type(tensors: Sequence[StoredTensor], shards: Sequence[Opened]) -> list[StoredTensor]:
+def _in_one_type(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> list[StoredTensor]:
     """Text names no type, so all of it takes the one that some of it needs."""
     needed = {tensor.dtype for tensor in tensors}
     dtype = FLOAT64 if FLOAT64 in needed else UINT64
@@ -149,20 +185,20 @@ def _in_one_type(tensors: Sequence[StoredTensor], shards: Sequence[Opened]) -> l
     reason = f"other shards need {dtype}"
     return [
         StoredTensor(
-            CastArray(each.shape, dtype, each.codes, f"{shard.paths[0]}: {reason}", is_exact=True)
+            CastArray(each.shape, dtype, each.codes, f"{shard.path}: {reason}", is_exact=True)
         )
         for each, shard in zip(tensors, shards, strict=True)
     ]
 
 
-def _join(tensors: Sequence[StoredTensor], shards: Sequence[Opened]) -> StoredTensor:
+def _join_rows(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> StoredTensor:
     tensors = _in_one_type(tensors, shards)
     first = tensors[0]
     for tensor, shard in zip(tensors, shards, strict=True):
         if not tensor.shape or _kind_of_row(tensor) != _kind_of_row(first):
             raise Error(
-                f"shards must have rows of one shape and type, but {shards[0].paths[0]} is "
-                f"{first} and {shard.paths[0]} is {tensor}."
+                f"shards must have rows of one shape and type, but {shards[0].path} is "
+                f"{first} and {shard.path} is {tensor}."
             )
     pieces = [tensor.codes for tensor in tensors]
     if any(

@@ -1,21 +1,21 @@
-"""The way in: a file, a folder or a pattern, opened as named tensors under the reading options."""
+"""What was opened, as named tensors, and the options that select among them."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files import shards
-from narrowcast.files.arrays import UNNAMED, fitted_shape
-from narrowcast.files.formats import Format
-from narrowcast.files.messages import Loss, Unread, about, dimensions, listed
+from narrowcast.files.arrays import UNNAMED, StoredArray, fitted_shape
+from narrowcast.files.formats import FileName, Format, Metadata
+from narrowcast.files.io.input import Input
+from narrowcast.files.messages import Loss, about, dimensions, listed
 from narrowcast.files.read_options import ReadOptions, matches, resolve_span
-from narrowcast.files.reader import open_file
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 
@@ -24,17 +24,58 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """One file, or several that are read as one."""
+
     path: Path
     format: Format
     tensors: Mapping[str, StoredTensor]
-    """Those that `--name` chose, or else all."""
+    """Those that the option `name` chose, or else all."""
     picked: Mapping[str, StoredTensor]
-    """Those of `tensors` that `--include` and `--exclude` let through."""
+    """Those of `tensors` that the options `include` and `exclude` let through."""
     paths: Sequence[Path] = ()
-    metadata: Mapping[str, str]
+    """Every file that is read, and that no output may therefore replace."""
+    metadata: Metadata = field(default_factory=dict)
     notes: Sequence[str] = ()
     """What the user must be told: rows that were salvaged, columns left behind, shard order."""
     default: str | None = None
+    """The tensor that is meant when one is wanted and none is named."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """The arrays that cannot be read, each with why, in words that follow its name."""
+
+    @classmethod
+    def of(
+        cls,
+        file: Input,
+        arrays: Mapping[str, StoredArray | StoredTensor],
+        notes: Sequence[str] = (),
+        *,
+        metadata: Metadata | None = None,
+        default: str | None = None,
+        unread: Mapping[str, str] | None = None,
+    ) -> Self:
+        """What a format found in a file."""
+        tensors = {
+            name: each if isinstance(each, StoredTensor) else StoredTensor(each)
+            for name, each in arrays.items()
+        }
+        return cls(
+            path=file.path,
+            format=FileName.of(file.path).format,
+            tensors=tensors,
+            picked=tensors,
+            paths=[file.path],
+            metadata=metadata or {},
+            notes=notes,
+            default=default,
+            unread=unread or {},
+        )
+
+    @property
+    def arrays(self) -> dict[str, StoredArray]:
+        return {name: tensor.codes for name, tensor in self.tensors.items()}
+
+    def holding(self, tensors: Mapping[str, StoredTensor]) -> Self:
+        return dataclasses.replace(self, tensors=tensors, picked=tensors)
 
     def narrowed(self) -> Source:
         """The source with only its one picked tensor, for a caller that cannot take several."""
@@ -44,17 +85,16 @@ class Source:
         assert name is not None
         others = [other for other in self.picked if other != name]
         if others and name != self.default:
-            raise Error(f"{self.path} holds {listed(self.picked)}. Pick one with --name.")
-        unread = [note for note in self.notes if isinstance(note, Unread)]
-        if unread and len(self.picked[name].shape) < 2:
+            raise Error(f"{self.path} holds {listed(self.picked)}. Pick one with {option('name')}.")
+        if self.unread and len(self.picked[name].shape) < 2:
             raise Error(
-                f"{self.path}: only {name!r} can be read, and as {self.picked[name]} it may be "
-                f"ids or labels. If you mean it, pick it with --name.\n{' '.join(unread)}"
+                f"{self.path}: only {name!r} can be read, and as {self.picked[name]} it may be ids "
+                f"or labels. If you mean it, give {option('name', name)}.\n{_unread_note(self)}"
             )
-        notes = [Loss(f"Left behind {listed(others)}: extract one with --name.")] if others else []
         # Alone, a checkpoint's tensor is no longer stored under that checkpoint's names.
-        only = {name: dataclasses.replace(self.picked[name], originals={})}
-        return dataclasses.replace(self, tensors=only, picked=only).noting(*notes)
+        only = self.holding({name: dataclasses.replace(self.picked[name], originals={})})
+        note = Loss(f"Left behind {listed(others)}: extract one with {option('name')}.")
+        return only.noting(note) if others else only
 
     def subject(self, name: str) -> str:
         """How a message refers to one of the tensors."""
@@ -71,22 +111,6 @@ class Source:
         return tensor
 
 
-def open_files(path: Path, options: ReadOptions) -> Source:
-    """A file, or a folder or pattern of shards. This checks the headers, and reads no more."""
-    is_many = path.is_dir() or shards.is_pattern(path)
-    opened = shards.open_shards(path, options) if is_many else open_file(path, options)
-    return Source(
-        path=path,
-        format=opened.format,
-        tensors=opened.tensors,
-        picked=opened.tensors,
-        paths=opened.paths,
-        metadata=opened.metadata,
-        notes=opened.notes,
-        default=opened.default,
-    )
-
-
 def select(source: Source, options: ReadOptions) -> Source:
     """Apply the options `name`, `include`, `exclude`, `rows` and `shape`."""
     with about(source.path):
@@ -94,13 +118,24 @@ def select(source: Source, options: ReadOptions) -> Source:
         is_cut = options.salvage and any(isinstance(note, Loss) for note in source.notes)
         picked = {
             name: _shaped(tensors[name], options, is_cut=is_cut)
-            for name in _picked(tensors, options)
+            for name in _picked(tensors, source.unread, options)
         }
-    is_named = options.names or options.include
-    notes = [str(note) if is_named and isinstance(note, Unread) else note for note in source.notes]
+    notes = list(source.notes)
+    # An array that cannot be read is no loss to a caller who did not want it.
+    unread = (
+        {} if options.names else {n: why for n, why in source.unread.items() if options.picks(n)}
+    )
+    if source.unread:
+        notes.append(Loss(_unread_note(source)) if unread else _unread_note(source))
     if options.wants_codes and any(tensors[name].scaling for name in picked):
         notes.append("The bias and scale act on the raw codes, without the stored scales.")
-    return dataclasses.replace(source, tensors={**tensors, **picked}, picked=picked, notes=notes)
+    tensors = {**tensors, **picked}
+    return dataclasses.replace(source, tensors=tensors, picked=picked, notes=notes, unread=unread)
+
+
+def _unread_note(source: Source) -> str:
+    reasons = "; ".join(f"{name!r} {why}" for name, why in list(source.unread.items())[:3])
+    return f"Left out {listed(source.unread)} of {source.path}, since {reasons}."
 
 
 def _named(source: Source, options: ReadOptions) -> Mapping[str, StoredTensor]:
@@ -108,17 +143,21 @@ def _named(source: Source, options: ReadOptions) -> Mapping[str, StoredTensor]:
     if not source.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
         return {options.names[0]: tensors[UNNAMED]}  # It has no name, so it takes the one given.
     for name in options.names:
+        if name in source.unread:
+            raise Error(f"{name!r} cannot be read, since it {source.unread[name]}.")
         if name not in tensors:
             raise Error(f"there is no {name!r}. It holds {listed(tensors) or 'no array'}.")
     return {name: tensors[name] for name in options.names or tensors}
 
 
-def _picked(tensors: Mapping[str, StoredTensor], options: ReadOptions) -> list[str]:
-    for option, patterns in (("--include", options.include), ("--exclude", options.exclude)):
+def _picked(
+    tensors: Mapping[str, StoredTensor], unread: Mapping[str, str], options: ReadOptions
+) -> list[str]:
+    for keyword, patterns in (("include", options.include), ("exclude", options.exclude)):
         for pattern in patterns:
-            if not any(matches(name, pattern) for name in tensors):
+            if not any(matches(name, pattern) for name in (*tensors, *unread)):
                 raise Error(
-                    f"{option} {pattern!r} matches none of {listed(tensors, 3)}. "
+                    f"{option(keyword, pattern)} matches none of {listed(tensors, 3)}. "
                     "A pattern must match a whole name, as '*norm*' does."
                 )
     return [name for name in tensors if options.picks(name)]
@@ -135,10 +174,10 @@ def _shaped(tensor: StoredTensor, options: ReadOptions, *, is_cut: bool) -> Stor
         shape = fitted_shape(options.shape, tensor.codes.size)
         codes = tensor.codes.seen_as(shape, tensor.dtype)
         if codes.size != tensor.codes.size or (tensor.scaling and shape != tensor.shape):
-            raise Error(f"--shape {dimensions(options.shape)} does not fit {tensor}.")
+            raise Error(f"the shape {dimensions(options.shape)} does not fit {tensor}.")
         tensor = dataclasses.replace(tensor, codes=codes)
     if options.rows is not None:
         if not tensor.shape:
-            raise Error("--rows cannot apply to a scalar. Pick other arrays with --name.")
-        tensor = tensor.cropped(resolve_span("--rows", options.rows, tensor.shape[0]))
+            raise Error(f"a scalar has no rows. Pick other arrays with {option('name')}.")
+        tensor = tensor.cropped(resolve_span("rows", options.rows, tensor.shape[0]))
     return tensor

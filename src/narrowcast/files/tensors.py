@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from narrowcast.advice import option
 from narrowcast.dtypes import BINARY, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
@@ -110,8 +111,8 @@ class StoredTensor:
         if scaling and side:
             if rows.start % side:
                 raise Error(
-                    f"each {side:,} rows share their scales, so --rows must start at a multiple "
-                    f"of {side:,}, but starts at {rows.start:,}."
+                    f"each {side:,} rows share their scales, so {option('rows')} must start at a "
+                    f"multiple of {side:,}, but starts at {rows.start:,}."
                 )
             blocks = range(rows.start // side, -(-rows.stop // side))
             scaling = scaling.map(lambda part: part.cropped(blocks) if part.shape else part)

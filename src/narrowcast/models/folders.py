@@ -16,8 +16,9 @@ from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.reader import open_files
 from narrowcast.files.shards import numeric_order
-from narrowcast.files.source import Source, open_files
+from narrowcast.files.source import Source
 from narrowcast.files.strict_json import parse_object
 from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot, gather_slots

@@ -48,5 +48,5 @@ def test_a_compiled_program_gives_the_same_bytes_back(tmp_path, compiler):
 
 def test_a_header_is_never_read(tmp_path):
     nc.save(tmp_path / "a.h", [1, 2])
-    with pytest.raises(nc.Error, match="does not read them"):
+    with pytest.raises(nc.Error, match="does not read it"):
         nc.load(tmp_path / "a.h")

@@ -53,7 +53,7 @@ def test_an_ann_benchmarks_file_gives_diskann_its_ground_truth(tmp_path):
     ids, distances = np.arange(40).reshape(4, 10), normal((4, 10))
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
         file.update(train=VALUES, neighbors=ids, distances=distances.astype(np.float64))
-    with pytest.raises(nc.Error, match=r"'distances', 'neighbors', 'train'. Pick one with --name"):
+    with pytest.raises(nc.Error, match=r"'distances', 'neighbors', 'train'. Pick one with name="):
         nc.convert(tmp_path / "a.hdf5", tmp_path / "base.fbin")
     nc.convert(tmp_path / "a.hdf5", tmp_path / "gt.bin", name=["neighbors", "distances"])
     assert (tmp_path / "gt.bin").read_bytes() == bin_bytes(ids.astype("u4")) + distances.tobytes()

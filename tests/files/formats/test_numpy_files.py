@@ -30,7 +30,7 @@ def test_bfloat16_needs_its_type_given_and_is_never_written(tmp_path):
     values = VALUES.astype(ml_dtypes.bfloat16)
     np.save(tmp_path / "void.npy", values)
     np.save(tmp_path / "bits.npy", values.view(np.uint16))
-    with pytest.raises(nc.Error, match="--from bfloat16"):
+    with pytest.raises(nc.Error, match="='bfloat16'"):
         nc.load(tmp_path / "void.npy")
     assert_same(nc.load(tmp_path / "void.npy", dtype="bf16"), values)
     assert_same(nc.load(tmp_path / "bits.npy", dtype="bf16"), values)

@@ -95,7 +95,7 @@ def test_a_column_of_tensors_is_the_vectors(tmp_path, shape):
 def test_ids_are_not_taken_for_vectors_that_cannot_be_read(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"id": [7, 8], "emb": ["[1, 2]", "[3, 4]"]}), path)
-    with pytest.raises(nc.Error, match=r"(?s)only 'id' can be read.*--name.*'emb'"):
+    with pytest.raises(nc.Error, match=r"(?s)only 'id' can be read.*name='id'.*'emb'"):
         nc.convert(path, tmp_path / "a.fbin")
     with pytest.warns(UserWarning, match="'emb'"):
         assert list(nc.load_all(path)) == ["id"]

@@ -62,9 +62,11 @@ def test_narrow_types_have_the_library_s_names_and_sizes(tmp_path, dtype, tag, n
         (with_header({"a": entry([2], 0, 2), "b": entry([2], 1, 3)}, b"123"), "gap or overlap"),
         (with_header({"a": entry([2], 1, 3)}, b"123"), "gap or overlap"),
         (with_header({"a": entry([3], 0, 2)}, b"12"), "does not take the 2 bytes"),
-        (with_header({"a": entry([2], 0, 2)}, b"1"), "(?s)describes 66 bytes.*has 65.*--salvage"),
+        (
+            with_header({"a": entry([2], 0, 2)}, b"1"),
+            "(?s)describes 66 bytes.*has 65.*salvage=True",
+        ),
         (with_header({"a": entry([-2], 0, 2)}, b"12"), "must have a dtype, a shape"),
-        (with_header({"a": entry([1], 0, 8, "C64")}, bytes(8)), "but is 'C64'"),
         (with_header({"a": entry([1] * 33, 0, 1)}, b"1"), "at most 32 axes"),
         (with_header({"a": entry([2**40, 2**40, 0], 0, 0)}), "at most 2.63"),
         (with_header({"__metadata__": {"a": 1}}), "must map text to text"),

@@ -59,10 +59,10 @@ def test_texmex_rows_longer_than_a_chunk_keep_one_prefix_each(tmp_path):
             r"(?s)128 x 1,065,353,216.*name it \.fvecs",
         ),
         ("a.fvecs", bin_bytes(DISTANCES), r"layout of a DiskANN file.*\.fbin"),
-        ("a.fbin", bin_bytes(VALUES.astype("f8")), "8-byte values: try --from float64"),
-        ("a.fbin", bin_bytes(VALUES.astype("u1")), "1-byte values: try --from uint8"),
+        ("a.fbin", bin_bytes(VALUES.astype("f8")), "8-byte values: try .*='float64'"),
+        ("a.fbin", bin_bytes(VALUES.astype("u1")), "1-byte values: try .*='uint8'"),
         ("a.bin", bin_bytes(DISTANCES), "(?s)neither it nor the suffix names a type.*4-byte"),
-        ("a.ibin", bin_bytes(IDS) + DISTANCES.tobytes(), "--name neighbors.*--from int64"),
+        ("a.ibin", bin_bytes(IDS) + DISTANCES.tobytes(), "(?s)name='neighbors'.*='int64'"),
         ("a.fbin", bin_bytes(DISTANCES) + b"x", "something was added"),
         ("a.fbin", b"<!DOCTYPE html><html>", "web page"),
         ("a.fbin", b"", "header takes 8 bytes"),
@@ -103,7 +103,7 @@ def test_every_texmex_prefix_is_checked(tmp_path):
 )
 def test_a_cut_download_is_refused_with_both_sizes_and_can_be_salvaged(tmp_path, name, data):
     cut = written(tmp_path / name, data[:-50])
-    with pytest.raises(nc.Error, match=f"(?s)the file has {len(data) - 50:,}.*--salvage"):
+    with pytest.raises(nc.Error, match=f"(?s)the file has {len(data) - 50:,}.*salvage=True"):
         nc.convert(cut, tmp_path / "out.npy")
     assert "cut short" in str(nc.convert(cut, tmp_path / "out.npy", salvage=True))
     assert_same(np.load(tmp_path / "out.npy"), DISTANCES[:58])

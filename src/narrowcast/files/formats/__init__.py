@@ -1,13 +1,4 @@
-"""The file formats. Each is a row of `FORMATS` and a module, imported when it is first needed.
-
-A module has `read(file, options) -> Contents`, and one of two ways to write:
-
-- `lay_out(draft, specs, metadata)` writes a header and returns each array's `Slot`, so that chunks
-  can be written in any order, by any thread or process.
-- `export(draft, arrays, metadata)` writes finished arrays from start to end. It serves formats in
-  which a value's place cannot be known ahead, and the row says `is_exported`. Its `check(specs)`
-  refuses, before any work is done, what it could not write.
-"""
+"""The file formats. Each is a row of `FORMATS` and a module, imported when it is first needed."""
 
 from __future__ import annotations
 
@@ -16,69 +7,113 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
-from narrowcast.dtypes import BINARY, DTYPES, DType
+from narrowcast.dtypes import BINARY, DTYPES, INT32, UINT32, DType
 from narrowcast.errors import Error
 
 if TYPE_CHECKING:
-    from narrowcast.files.arrays import Contents, Spec, StoredArray
+    from narrowcast.files.arrays import Spec, StoredArray
     from narrowcast.files.io.drafts import Draft, Slot
     from narrowcast.files.io.input import Input
     from narrowcast.files.read_options import ReadOptions
+    from narrowcast.files.source import Source
+
+Metadata = Mapping[str, str]
+
+
+class Read(Protocol):
+    def __call__(self, file: Input, options: ReadOptions) -> Source:
+        """Check the headers. The values are read later, through the tensors that this returns."""
+
+
+class LayOut(Protocol):
+    def __call__(
+        self, draft: Draft, specs: Mapping[str, Spec], metadata: Metadata
+    ) -> Mapping[str, Slot]:
+        """Write a header. Any thread or process may then fill the slots, in any order."""
+
+
+class Export(Protocol):
+    def __call__(self, draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
+        """Write finished arrays from start to end, where a value's place is not known ahead."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The functions of a format. Its module ends with one of these, named `BACKEND`."""
+
+    read: Read | None = None
+    lay_out: LayOut | None = None
+    export: Export | None = None
+    check: Callable[[Mapping[str, Spec]], None] = lambda specs: None
+    """Refuses, before any work is done, what `export` could not write."""
+    can_name: Callable[[Spec], bool] = lambda spec: spec.dtype is not BINARY
+    """Whether the file can say what the values are. If not, packed codes go in as bytes."""
 
 
 @dataclass(frozen=True)
 class Format:
     title: str
     module: str
-    # Each suffix, with the type that it names, if any.
     suffixes: Mapping[str, str | None]
+    """Each with the type that it names, if any."""
     holds: Callable[[DType], bool] = lambda dtype: True
+    options: tuple[str, ...] = ("salvage",)
+    """Those of `FORMAT_OPTIONS` that act on it. The others are refused."""
     has_names: bool = False
     has_room_for_scales: bool = False
     has_metadata: bool = False
-    # It knows no shape but rows and columns.
     is_table: bool = False
-    # The file itself names no type, so `--from` does.
+    """Whether it knows no shape but rows and columns."""
     takes_type: bool = False
-    is_exported: bool = False
+    """Whether the file's contents name no type, so that the caller may."""
+
+    @property
+    def backend(self) -> Backend:
+        backend: Backend = importlib.import_module(f"{__name__}.{self.module}").BACKEND
+        return backend
+
+    @property
+    def is_exported(self) -> bool:
+        return self.backend.export is not None
 
     def can_name(self, spec: Spec) -> bool:
-        """Whether the file can say what the values are. If not, packed codes go in as bytes."""
-        if self is SAFETENSORS:
-            return bool(self._function("can_name")(spec))
-        return spec.dtype is not BINARY
-
-    def read(self, file: Input, options: ReadOptions) -> Contents:
-        read: Callable[[Input, ReadOptions], Contents] = self._function("read")
-        return read(file, options)
-
-    def lay_out(
-        self, draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-    ) -> Mapping[str, Slot]:
-        return self._function("lay_out")(draft, specs, metadata)  # type: ignore[no-any-return]
-
-    def export(
-        self, draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]
-    ) -> None:
-        self._function("export")(draft, arrays, metadata)
+        return self.backend.can_name(spec)
 
     def check(self, specs: Mapping[str, Spec]) -> None:
-        self._function("check")(specs)
+        self.backend.check(specs)
 
-    def _function(self, name: str) -> Callable[..., Any]:
-        module = importlib.import_module(f"{__name__}.{self.module}")
-        return getattr(module, name)  # type: ignore[no-any-return]
+    def read(self, file: Input, options: ReadOptions) -> Source:
+        if self.backend.read is None:
+            raise Error(f"narrowcast writes the {self.title} format but does not read it.")
+        return self.backend.read(file, options)
+
+    def lay_out(
+        self, draft: Draft, specs: Mapping[str, Spec], metadata: Metadata
+    ) -> Mapping[str, Slot]:
+        if self.backend.lay_out is None:
+            raise Error(f"narrowcast reads the {self.title} format but does not write it.")
+        return self.backend.lay_out(draft, specs, metadata)
+
+    def export(self, draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
+        assert self.backend.export is not None
+        self.backend.export(draft, arrays, metadata)
 
 
 def _in_numpy(dtype: DType) -> bool:
     return dtype.in_numpy
 
 
+# The reading options that act on some formats only.
+FORMAT_OPTIONS = ("salvage", "header", "columns", "decimal", "delimiter")
+IDX_TYPES = {8: "uint8", 9: "int8", 11: "int16", 12: "int32", 13: "float32", 14: "float64"}
+# The two arrays that a DiskANN file can hold together.
+GROUND_TRUTH = ("neighbors", "distances")
 _BIN_TYPES = {
     ".fbin": "float32",
     ".u8bin": "uint8",
+    ".bbin": "uint8",
     ".i8bin": "int8",
     ".ibin": "int32",
     ".f16bin": "float16",
@@ -86,19 +121,23 @@ _BIN_TYPES = {
     ".u64bin": "uint64",
     ".dbin": "float64",
     ".bin": None,
+    ".gt": None,
 }
 _VECS_TYPES = {".fvecs": "float32", ".ivecs": "int32", ".bvecs": "uint8", ".hvecs": "float16"}
-_TEXT_SUFFIXES = dict.fromkeys((".csv", ".tsv", ".txt"))
-IDX_TYPES = {8: "uint8", 9: "int8", 11: "int16", 12: "int32", 13: "float32", 14: "float64"}
-# The two arrays that a DiskANN file can hold together.
-GROUND_TRUTH = ("neighbors", "distances")
 
 DISKANN = Format("DiskANN", "diskann", _BIN_TYPES, is_table=True, takes_type=True)
-TEXT = Format("text", "text", _TEXT_SUFFIXES, is_table=True, takes_type=True, is_exported=True)
+TEXT = Format(
+    "text",
+    "text",
+    dict.fromkeys((".csv", ".tsv", ".txt")),
+    options=FORMAT_OPTIONS,
+    is_table=True,
+    takes_type=True,
+)
 SAFETENSORS = Format(
     "safetensors",
     "safetensors",
-    {".safetensors": None},
+    dict.fromkeys((".safetensors", ".sft")),
     has_names=True,
     has_room_for_scales=True,
     has_metadata=True,
@@ -106,28 +145,21 @@ SAFETENSORS = Format(
 FORMATS = (
     DISKANN,
     Format(
-        "TEXMEX",
-        "texmex",
-        _VECS_TYPES,
-        lambda t: not t.is_packed,
-        is_table=True,
-        takes_type=True,
+        "TEXMEX", "texmex", _VECS_TYPES, lambda t: not t.is_packed, is_table=True, takes_type=True
     ),
     SAFETENSORS,
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
-    Format("NumPy archive", "npz", {".npz": None}, _in_numpy, has_names=True, is_exported=True),
+    Format("NumPy archive", "npz", {".npz": None}, _in_numpy, (), has_names=True),
     Format(
-        "HDF5", "hdf5", {".hdf5": None, ".h5": None}, _in_numpy, has_names=True, has_metadata=True
-    ),
-    Format(
-        "Parquet",
-        "parquet",
-        {".parquet": None},
+        "HDF5",
+        "hdf5",
+        dict.fromkeys((".hdf5", ".h5")),
         _in_numpy,
-        is_table=True,
+        options=(),
         has_names=True,
-        is_exported=True,
+        has_metadata=True,
     ),
+    Format("Parquet", "parquet", {".parquet": None}, _in_numpy, (), is_table=True, has_names=True),
     TEXT,
     Format("IDX", "idx", {".idx": None, "-ubyte": None}, lambda t: t.name in IDX_TYPES.values()),
     Format("raw", "raw", {".raw": None}, takes_type=True),
@@ -135,14 +167,17 @@ FORMATS = (
         "C header",
         "c_header",
         {".h": None},
+        options=(),
         has_names=True,
         has_room_for_scales=True,
         has_metadata=True,
-        is_exported=True,
     ),
 )
 
-_FILE_NAME = re.compile(r"(?P<core>.*?)(\.crop_nb_(?P<crop>\d+))?(?P<gzip>\.gz)?", re.DOTALL)
+# big-ann names a truth file for its count of neighbours, as in .gt100.
+_FILE_NAME = re.compile(
+    r"(?P<core>.*?)((?<=\.gt)\d+)?(\.crop_nb_(?P<crop>\d+))?(?P<gzip>\.gz)?", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -159,6 +194,11 @@ class FileName:
     dtype: DType | None
     cropped_rows: int | None
     is_gzipped: bool
+
+    @property
+    def id_dtype(self) -> DType:
+        """The type in which the neighbours of a truth file of this name are read."""
+        return INT32 if self.dtype is INT32 else UINT32
 
     @classmethod
     def of(cls, path: Path) -> FileName:

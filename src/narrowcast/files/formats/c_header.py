@@ -13,12 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT32, FLOAT64, DType
-from narrowcast.errors import Error
 from narrowcast.files import stored_scales
-from narrowcast.files.arrays import Contents, Spec, StoredArray
+from narrowcast.files.arrays import StoredArray
+from narrowcast.files.formats import Backend, Metadata
 from narrowcast.files.io.drafts import Draft
-from narrowcast.files.io.input import Input
-from narrowcast.files.read_options import ReadOptions
 
 _VALUES_A_LINE = 8
 _LONGEST_NAME = 200
@@ -49,15 +47,7 @@ _PRELUDE = """\
 """
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
-    raise Error("narrowcast writes C headers but does not read them.")
-
-
-def check(specs: Mapping[str, Spec]) -> None:
-    """Any array can be written."""
-
-
-def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     records, _ = stored_scales.from_metadata(metadata)
     own = {key: text for key, text in metadata.items() if key != stored_scales.KEY}
     prefix = _words(draft.name.removesuffix(".h")) or "array"
@@ -156,3 +146,6 @@ def _nonfinite(code: int, dtype: DType) -> str:
         return f"{sign}NARROWCAST_INFINITY"
     kind = "nan" + "s" * (not code & quiet_bit) + "f" * (dtype is FLOAT32)
     return f"{sign}NARROWCAST_NAN({kind}, {code % quiet_bit:#x})"
+
+
+BACKEND = Backend(export=export)

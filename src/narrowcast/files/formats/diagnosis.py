@@ -3,13 +3,12 @@
 import dataclasses
 import struct
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
 from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import ReadOptions
-
-SALVAGE_HINT = "If it was cut short, fetch it again, or keep the whole rows with --salvage."
 
 _SIGNATURES = {
     b"\x93NUMPY": "It looks like a NumPy file: name it .npy.",
@@ -25,6 +24,11 @@ _SIGNATURES = {
 }
 _VECS_BY_WIDTH = {4: ".fvecs or .ivecs", 1: ".bvecs", 2: ".hvecs"}
 _BIN_BY_WIDTH = {4: ".fbin or .ibin", 1: ".u8bin or .i8bin", 2: ".f16bin", 8: ".dbin or .u64bin"}
+
+
+def salvage_hint(what: str = "rows") -> str:
+    keep = f"keep the whole {what} with {option('salvage', True)}"
+    return f"If it was cut short, fetch it again, or {keep}."
 
 
 def signature_hint(file: Input) -> str:
@@ -68,7 +72,7 @@ def check_size(
         note = Loss(f"{file.path} is cut short: kept {rows:,} of its {spec.shape[0]:,} rows.")
         return dataclasses.replace(spec, shape=(rows, *spec.shape[1:])), [note]
     is_short = file.size < expected
-    raise size_error(file, offset, spec, f"{hint} {SALVAGE_HINT if is_short else ''}".strip())
+    raise size_error(file, offset, spec, f"{hint} {salvage_hint() if is_short else ''}".strip())
 
 
 def size_error(file: Input, offset: int, spec: Spec, hint: str) -> Error:
@@ -79,7 +83,7 @@ def size_error(file: Input, offset: int, spec: Spec, hint: str) -> Error:
 
 
 def enough_for_rows(file: Input, offset: int, row_bytes: int, options: ReadOptions) -> int | None:
-    """How many rows `--rows` needs, if a compressed file has more: the rest can stay packed."""
+    """How many rows are wanted, if a compressed file has more: the rest can stay packed."""
     rows = options.rows_needed
     if not file.is_lazy or rows is None:
         return None

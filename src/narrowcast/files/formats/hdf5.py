@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
-    Contents,
     DenseArray,
     Spec,
     StoredArray,
     checked_shape,
 )
-from narrowcast.files.formats import diagnosis
+from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import Unread, import_extra, listed
+from narrowcast.files.messages import import_extra, listed
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import CHUNK_BYTES, rows_of
@@ -142,25 +142,24 @@ class _SpooledBand:
         return values
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     h5py = import_extra("h5py", "hdf5")
-    arrays, left_out, attributes = {}, [], []
+    arrays, unread, attributes = {}, {}, []
     with _library_faults(file), _open(file) as root:
         for name, link in _links(root):
             item = None if isinstance(link, h5py.ExternalLink) else root.get(name)
             if isinstance(item, h5py.Dataset) and _holds_own_numbers(item, root):
                 arrays[name] = _stored_array(file, name, item, options)
             elif not isinstance(item, h5py.Group):
-                left_out.append(name)
+                unread[name] = "is not numbers, or is kept in another file"
             if item is not None and name in (options.names or [name]):
                 attributes += [f"{name}/{key}" for key in item.attrs]
         metadata = {key: value for key, value in root.attrs.items() if isinstance(value, str)}
         attributes += [key for key in root.attrs if key not in metadata]
-    note = f"Left out {listed(left_out)} of {file.path}: not numbers, or kept in another file."
-    notes: list[str] = [Unread(note)] if left_out else []
+    notes = []
     if attributes:
         notes.append(f"Left out the attributes {listed(attributes)}: only the root's text is kept.")
-    return Contents(arrays, metadata, notes)
+    return Source.of(file, arrays, notes, metadata=metadata, unread=unread)
 
 
 def _links(root: Any) -> list[tuple[str, Any]]:
@@ -224,9 +223,7 @@ def _library_faults(file: Input) -> Iterator[None]:
         file.check_unchanged()
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     h5py = import_extra("h5py", "hdf5")
     # The library does not survive a full disk, so find out first.
     draft.begin(b"", sum(spec.nbytes + 1024 for spec in specs.values()) + 4096)
@@ -249,3 +246,6 @@ def lay_out(
             slots[name] = Slot(draft, dataset.id.get_offset() or 0, spec)
     draft.begin(b"", draft.path.stat().st_size)
     return slots
+
+
+BACKEND = Backend(read, lay_out)

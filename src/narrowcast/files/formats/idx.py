@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, checked_shape
-from narrowcast.files.formats import IDX_TYPES, diagnosis
+from narrowcast.files.arrays import UNNAMED, DenseArray, Spec, checked_shape
+from narrowcast.files.formats import IDX_TYPES, Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     start = file.peek(0, 4)
     if len(start) < 4 or start[:2] != b"\0\0" or start[2] not in IDX_TYPES:
         raise Error(
@@ -28,7 +29,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
     offset = 4 + len(sizes)
     spec, notes = diagnosis.check_size(file, offset, spec, options)
     array = DenseArray(spec.shape, spec.dtype, file, offset, is_big_endian=spec.dtype.bits > 8)
-    return Contents({UNNAMED: array}, notes=notes)
+    return Source.of(file, {UNNAMED: array}, notes)
 
 
 class BigEndianSlot(Slot):
@@ -37,9 +38,7 @@ class BigEndianSlot(Slot):
         super().write(start, data, scratch)
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     ((name, spec),) = specs.items()
     if max(spec.shape, default=0) >= 2**32:
         raise Error(f"the sizes of an IDX file are under 2^32, but this is {spec}. Write .npy.")
@@ -47,3 +46,6 @@ def lay_out(
     header = struct.pack(f">2xBB{len(spec.shape)}I", code, len(spec.shape), *spec.shape)
     draft.begin(header, len(header) + spec.nbytes)
     return {name: BigEndianSlot(draft, len(header), spec)}
+
+
+BACKEND = Backend(read, lay_out)

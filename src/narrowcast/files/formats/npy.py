@@ -11,21 +11,22 @@ import numpy as np
 from numpy.lib import format as numpy_format
 from numpy.typing import NDArray
 
+from narrowcast.advice import option
 from narrowcast.dtypes import DTYPES, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     UNNAMED,
-    Contents,
     DenseArray,
     Spec,
     StoredArray,
     checked_shape,
 )
-from narrowcast.files.formats import diagnosis
+from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
 from narrowcast.walk.transfer import transfer
@@ -37,7 +38,11 @@ _BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, tokenize.Toke
 
 
 class NotNumbersError(Error):
-    """An array of text, objects, records or complex numbers."""
+    """An array of text, objects, records or complex numbers, or of a type that has no name."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the array {why}.")
+        self.why = why
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +73,7 @@ class ColumnMajorArray(StoredArray):
         return values.reshape((*self.shape[:-1], stop - first), order="F")
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     array = read_header(file, options)
     offset = array.offset
     file.check_not_far_past(offset + array.nbytes)
@@ -76,7 +81,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
         hint = "It is stored column by column, so no whole rows can be salvaged."
         raise diagnosis.size_error(file, offset, array, hint)
     spec, notes = diagnosis.check_size(file, offset, array, options)
-    return Contents({UNNAMED: replace(array, shape=spec.shape)}, notes=notes)
+    return Source.of(file, {UNNAMED: replace(array, shape=spec.shape)}, notes)
 
 
 def read_header(file: Input, options: ReadOptions) -> DenseArray | ColumnMajorArray:
@@ -105,12 +110,12 @@ def _number_type(described: np.dtype[Any], given: DType | None) -> DType:
         return DTYPES[described.name]
     if described.kind != "V" or described.names or described.itemsize > 2 or described.shape:
         what = "pickled objects, which are never read" if described.hasobject else described
-        raise NotNumbersError(f"the array must hold real numbers, but holds {what}.")
+        raise NotNumbersError(f"holds {what}, and not real numbers")
     if given is None or given.bits != 8 * described.itemsize:
         example = "bfloat16" if described.itemsize == 2 else "float8_e4m3fn"
-        raise Error(
-            f"the values are {described.itemsize}-byte, of a type that NumPy could not name. "
-            f"Say which, as in --from {example}."
+        raise NotNumbersError(
+            f"holds {described.itemsize}-byte values of a type that NumPy could not name: "
+            f"say which, as in {option('from_', example)}"
         )
     return given
 
@@ -122,8 +127,9 @@ def header_of(spec: Spec) -> bytes:
     return stream.getvalue()
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     (spec,) = specs.values()
     return draft.lay_out(header_of(spec), specs)
+
+
+BACKEND = Backend(read, lay_out)

@@ -12,14 +12,15 @@ from typing import Any, NoReturn
 
 from narrowcast.dtypes import UINT8
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, DenseArray, Spec, StoredArray
-from narrowcast.files.formats import diagnosis, npy
+from narrowcast.files.arrays import DenseArray, Spec, StoredArray
+from narrowcast.files.formats import Backend, Metadata, diagnosis, npy
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input, Unpacked
 from narrowcast.files.io.parallel import PerProcess
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import Unread, about
+from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 
 # The fixed part of a member's own header ends with the lengths of the two parts that follow.
@@ -83,7 +84,7 @@ class CompressedMember(StoredArray):
         raise Error("A compressed .npz cannot be read in parts. Convert it on one machine.")
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     try:
         with zipfile.ZipFile(file.for_library()) as archive:
             members = archive.infolist()
@@ -91,17 +92,20 @@ def read(file: Input, options: ReadOptions) -> Contents:
         is_zip = file.peek(0, 2) == b"PK"
         hint = "It may be cut short." if is_zip else diagnosis.signature_hint(file)
         raise Error(f"this is not a whole zip archive ({error}). {hint}") from None
-    arrays, notes = {}, []
+    arrays, unread = {}, dict[str, str]()
     for member in members:
         name = member.filename.removesuffix(".npy")
-        if name in arrays or member.header_offset < 0:
+        if (name in arrays and name != member.filename) or member.header_offset < 0:
             raise Error(f"the member {name!r} is repeated or misplaced, so the archive is damaged.")
+        if not member.filename.endswith(".npy") or name.startswith("__MACOSX/"):
+            unread |= {} if member.is_dir() else {member.filename: "is not a .npy file"}
+            continue
         try:
             with about(f"{file.path}, {name!r}"):
                 arrays[name] = _read_member(file, member, options)
         except npy.NotNumbersError as error:
-            notes.append(Unread(f"Left out {error}"))
-    return Contents(arrays, notes=notes)
+            unread[name] = error.why
+    return Source.of(file, arrays, unread=unread)
 
 
 def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> StoredArray:
@@ -138,10 +142,13 @@ def check(specs: Mapping[str, Spec]) -> None:
             raise Error(f"{name!r} is not safe as a name in a zip archive. Write .safetensors.")
 
 
-def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     with zipfile.ZipFile(draft.path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 member.write(npy.header_of(array))
                 for _, data in array.stream():
                     member.write(data.data)
+
+
+BACKEND = Backend(read, export=export, check=check)

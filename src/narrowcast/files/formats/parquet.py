@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from narrowcast.advice import option
 from narrowcast.dtypes import DTYPES, DType
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, NoRowsError, Spec, StoredArray, checked_shape
-from narrowcast.files.formats import diagnosis
+from narrowcast.files.arrays import NoRowsError, Spec, StoredArray, checked_shape
+from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import Unread, import_extra, listed
+from narrowcast.files.messages import import_extra, listed
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import rows_of
 
@@ -46,7 +48,7 @@ class Column(StoredArray):
         with _library_faults(self.file):
             # The footer tells of every column, so they share one reading of it.
             table = scratch.keep(self.file, lambda: _open(self.file))
-            scratch.keep(self, lambda: _Cursor(self, table)).read_into(chunk.position, out)
+            scratch.keep(self, lambda: _ColumnReader(self, table)).read_into(chunk.position, out)
 
     def batches(self, table: Any, first_group: int) -> Iterator[Bytes]:
         """The values from a row group to the end of the file."""
@@ -75,7 +77,7 @@ class Column(StoredArray):
         return _numbers(array).view(np.uint8)
 
 
-class _Cursor:
+class _ColumnReader:
     def __init__(self, column: Column, table: Any) -> None:
         self._column, self._table = column, table
         self._go_to(0)
@@ -102,7 +104,7 @@ class _Cursor:
             out, self._rest, skip = out[len(piece) :], self._rest[skip + len(piece) :], 0
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     with _library_faults(file):
         table = _open(file)
         fields = list(table.schema_arrow)
@@ -118,11 +120,15 @@ def read(file: Input, options: ReadOptions) -> Contents:
     if not rows and not arrays:
         raise NoRowsError("it has no rows, and no column of numbers.")
     vectors = [name for name, array in arrays.items() if len(array.shape) > 1]
-    left_out = [
-        name for name in found if name not in arrays or name not in (options.names or found)
-    ]
-    notes = [Unread(f"Left behind the columns {listed(left_out)}.")] if left_out else []
-    return Contents(arrays, notes=notes, default=vectors[0] if len(vectors) == 1 else None)
+    unread = {
+        field.name: f"holds {str(field.type)[:60]!r}, and not numbers or lists of numbers"
+        for field in fields
+        if field.name not in arrays
+    }
+    others = [name for name in arrays if name not in (options.names or arrays)]
+    notes = [f"Left behind the columns {listed(others)}."] if others else []
+    default = vectors[0] if len(vectors) == 1 else None
+    return Source.of(file, arrays, notes, default=default, unread=unread)
 
 
 def _column(file: Input, table: Any, field: Any, starts: list[int], rows: int) -> Column | None:
@@ -198,12 +204,13 @@ def check(specs: Mapping[str, Spec]) -> None:
     import_extra("pyarrow.parquet", "parquet")
     if len({spec.matrix[0] for spec in specs.values()}) != 1:
         found = ", ".join(f"{name!r} is {spec}" for name, spec in list(specs.items())[:4])
-        raise Error(f"the columns of a table have one length, but {found}. Pick one with --name.")
+        pick = f"Pick one with {option('name')}."
+        raise Error(f"the columns of a table have one length, but {found}. {pick}")
     if not all(spec.matrix[1] for spec in specs.values()):
         raise Error("a Parquet file cannot hold rows of no values. Write .npy.")
 
 
-def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     arrow = import_extra("pyarrow", "parquet")
     parquet = import_extra("pyarrow.parquet", "parquet")
     rows = next(iter(arrays.values())).matrix[0]
@@ -223,3 +230,6 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[st
     with parquet.ParquetWriter(draft.path, table(0, 0).schema, use_dictionary=False) as writer:
         for first in range(0, rows, step):
             writer.write_table(table(first, min(first + step, rows)))
+
+
+BACKEND = Backend(read, export=export, check=check)

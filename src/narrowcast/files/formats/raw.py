@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, Spec, fitted_shape
-from narrowcast.files.formats import diagnosis
+from narrowcast.files.arrays import UNNAMED, DenseArray, Spec, fitted_shape
+from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     if options.dtype is None or options.shape is None:
-        raise Error("a raw file needs its type and shape, as in --from float32 --shape -1,128.")
+        example = f"{option('from_', 'float32')} and {option('shape', '-1,128')}"
+        raise Error(f"a raw file needs its type and shape, as in {example}.")
     if -1 not in options.shape:
         file.check_not_far_past(Spec(tuple(options.shape), options.dtype).nbytes)
     spec = Spec(fitted_shape(options.shape, file.size * 8 // options.dtype.bits), options.dtype)
@@ -25,12 +28,13 @@ def read(file: Input, options: ReadOptions) -> Contents:
     elif spec.nbytes != file.size:
         raise Error(
             f"{spec} takes {spec.nbytes:,} bytes, but the file has {file.size:,}.\n"
-            f"Check --from and --shape. {diagnosis.SALVAGE_HINT}"
+            f"Check {option('from_')} and {option('shape')}. {diagnosis.salvage_hint()}"
         )
-    return Contents({UNNAMED: DenseArray(spec.shape, spec.dtype, file, 0)}, notes=notes)
+    return Source.of(file, {UNNAMED: DenseArray(spec.shape, spec.dtype, file, 0)}, notes)
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     return draft.lay_out(b"", specs)
+
+
+BACKEND = Backend(read, lay_out)

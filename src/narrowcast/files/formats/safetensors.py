@@ -5,19 +5,22 @@ A packed type that the format cannot name is stored as U8, as real checkpoints d
 """
 
 import json
+import math
 import struct
 from collections.abc import Mapping
 from typing import Any
 
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error
-from narrowcast.files.arrays import Contents, DenseArray, Spec, checked_shape
-from narrowcast.files.formats import diagnosis
+from narrowcast.files.arrays import DenseArray, Spec, checked_shape
+from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, about, listed
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.files.strict_json import is_list_of_counts, parse_object
+from narrowcast.layout import Shape
 
 MAX_HEADER_BYTES = 100_000_000
 _LENGTH = struct.Struct("<Q")
@@ -46,28 +49,34 @@ def can_name(spec: Spec) -> bool:
     return spec.dtype.name in _TAGS and row_bits % 8 == 0
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     header, start = _read_header(file)
     metadata = header.pop(_METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise Error(f"{_METADATA} must map text to text.")
-    arrays = {}
+    arrays, unread, spans = {}, {}, {}
     for name, fields in header.items():
         with about(f"the tensor {name!r}"):
-            arrays[name] = _read_array(file, start, fields)
-    end = _check_no_gaps(arrays, start)
+            tag, shape, span = _read_fields(fields)
+            spans[name] = span
+            if tag in _TYPES:
+                arrays[name] = DenseArray(shape, _TYPES[tag], file, start + span.start)
+            else:
+                unread[name] = f"has the type {tag[:20]!r}, which narrowcast lacks"
+    end = start + _check_no_gaps(spans)
     file.check_not_far_past(end)
     if file.size == end:
-        return Contents(arrays, metadata)
+        return Source.of(file, arrays, metadata=metadata, unread=unread)
     if file.size > end or not options.salvage:
-        hint = "If it was cut short, fetch it again, or keep the whole tensors with --salvage."
+        hint = diagnosis.salvage_hint("tensors")
         raise Error(
             f"the header describes {end:,} bytes, but the file has {file.size:,}.\n"
             + (hint if file.size < end else "Something was added at the end.")
         )
     kept = {name: a for name, a in arrays.items() if a.offset + a.nbytes <= file.size}
     lost = [name for name in arrays if name not in kept]
-    return Contents(kept, metadata, [Loss(f"{file.path} is cut short: lost {listed(lost)}.")])
+    note = Loss(f"{file.path} is cut short: lost {listed(lost)}.")
+    return Source.of(file, kept, [note], metadata=metadata, unread=unread)
 
 
 def _read_header(file: Input) -> tuple[dict[str, Any], int]:
@@ -83,37 +92,35 @@ def _read_header(file: Input) -> tuple[dict[str, Any], int]:
     return parse_object("the header", file.peek(_LENGTH.size, length)), start
 
 
-def _read_array(file: Input, start: int, fields: object) -> DenseArray:
+def _read_fields(fields: object) -> tuple[str, Shape, range]:
+    """A tensor's type tag, its shape, and where its bytes lie after the header."""
     match fields:
         case {"dtype": str(tag), "shape": sizes, "data_offsets": [begin, end] as offsets} if (
-            is_list_of_counts(sizes) and is_list_of_counts(offsets)
+            is_list_of_counts(sizes) and is_list_of_counts(offsets) and begin <= end
         ):
-            if tag not in _TYPES:
-                raise Error(f"its type must be one of {', '.join(_TYPES)}, but is {tag!r}.")
-            array = DenseArray(checked_shape(sizes), _TYPES[tag], file, start + begin)
+            shape = checked_shape(sizes)
         case _:
-            raise Error("it must have a dtype, a shape and two data_offsets.")
-    if array.size * array.dtype.bits != 8 * (end - begin):
-        raise Error(f"{array} does not take the {end - begin:,} bytes that it is given.")
-    return array
+            raise Error("it must have a dtype, a shape and two data_offsets, in order.")
+    if tag in _TYPES and math.prod(shape) * _TYPES[tag].bits != 8 * (end - begin):
+        spec = Spec(shape, _TYPES[tag])
+        raise Error(f"{spec} does not take the {end - begin:,} bytes that it is given.")
+    return tag, shape, range(begin, end)
 
 
-def _check_no_gaps(arrays: Mapping[str, DenseArray], start: int) -> int:
+def _check_no_gaps(spans: Mapping[str, range]) -> int:
     """Return where the data ends."""
-    end = start
-    for name, array in sorted(arrays.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
-        if array.offset != end:
+    end = 0
+    for name, span in sorted(spans.items(), key=lambda item: (item[1].start, item[1].stop)):
+        if span.start != end:
             raise Error(
                 f"tensors must follow one another with no gap or overlap, but {name!r} starts "
-                f"at {array.offset - start:,} and the one before ends at {end - start:,}."
+                f"at {span.start:,} and the one before ends at {end:,}."
             )
-        end += array.nbytes
+        end = span.stop
     return end
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     if _METADATA in specs:
         raise Error(f"a tensor cannot be called {_METADATA}.")
     # With the widest types first, every array is aligned to its type.
@@ -132,3 +139,6 @@ def lay_out(
     if len(padded) > MAX_HEADER_BYTES:
         raise Error(f"the header would pass safetensors' limit of {MAX_HEADER_BYTES:,} bytes.")
     return draft.lay_out(_LENGTH.pack(len(padded)) + padded, ordered)
+
+
+BACKEND = Backend(read, lay_out, can_name=can_name)

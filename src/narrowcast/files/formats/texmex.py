@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED, Contents, Spec, StoredArray
-from narrowcast.files.formats import FileName, diagnosis
+from narrowcast.files.arrays import UNNAMED, Spec, StoredArray
+from narrowcast.files.formats import Backend, FileName, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
 
@@ -62,18 +63,18 @@ class PrefixedArray(StoredArray):
         return rows[:, _PREFIX:]
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     dtype = options.dtype or FileName.of(file.path).dtype
     assert dtype is not None
     if dtype.is_packed:
-        raise Error(f"a TEXMEX file holds whole bytes, so --from cannot be {dtype}.")
+        raise Error(f"a TEXMEX file holds whole bytes, so it cannot be read as {dtype}.")
     columns = int.from_bytes(file.peek(0, _PREFIX), "little", signed=True)
     if not 0 < columns <= MAX_COLUMNS:
         found = f"the first says {columns:,}" if file.peek(0, 1) else "the file is empty"
         raise Error(f"a row has 1 to {MAX_COLUMNS:,} values, but {found}. {_other_format(file)}")
     row_bytes = _PREFIX + dtype.nbytes(columns)
     if needed := diagnosis.enough_for_rows(file, 0, row_bytes, options):
-        return Contents({UNNAMED: PrefixedArray((needed, columns), dtype, file)})
+        return Source.of(file, {UNNAMED: PrefixedArray((needed, columns), dtype, file)})
     rows = 1  # There is no count of rows, so a stream is unpacked for as long as rows go on.
     while file.is_lazy and file.peek(rows * row_bytes, _PREFIX) == file.peek(0, _PREFIX):
         rows *= 2
@@ -85,10 +86,10 @@ def read(file: Input, options: ReadOptions) -> Contents:
         raise Error(
             f"rows of {columns:,} {dtype} take {row_bytes:,} bytes each, so {rows + 1:,} take "
             f"{(rows + 1) * row_bytes:,}, but the file has {file.size:,}.\n"
-            + (_other_format(file) or diagnosis.SALVAGE_HINT)
+            + (_other_format(file) or diagnosis.salvage_hint())
         )
     notes = [Loss(f"{file.path} is cut short: kept its {rows:,} whole rows.")] if extra else []
-    return Contents({UNNAMED: array}, notes=notes)
+    return Source.of(file, {UNNAMED: array}, notes)
 
 
 def _check_ends(array: PrefixedArray) -> None:
@@ -125,9 +126,7 @@ class PrefixedSlot(Slot):
         self.draft.write(offset, rows.reshape(-1))
 
 
-def lay_out(
-    draft: Draft, specs: Mapping[str, Spec], metadata: Mapping[str, str]
-) -> Mapping[str, Slot]:
+def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     ((name, spec),) = specs.items()
     rows, columns = spec.matrix
     if not rows or not 0 < columns <= MAX_COLUMNS:
@@ -137,3 +136,6 @@ def lay_out(
         )
     draft.begin(b"", rows * _PREFIX + spec.nbytes)
     return {name: PrefixedSlot(draft, 0, spec, columns, spec.dtype.nbytes(columns))}
+
+
+BACKEND = Backend(read, lay_out)

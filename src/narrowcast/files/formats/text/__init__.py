@@ -4,7 +4,8 @@ The standard library defines what is read (`parsing`), and explains what is refu
 (`scanner`) takes over wherever the rows are plain. NumPy writes, or pyarrow if it is installed.
 """
 
+from narrowcast.files.formats import Backend
 from narrowcast.files.formats.text.reading import read
 from narrowcast.files.formats.text.writing import check, export
 
-__all__ = ["check", "export", "read"]
+BACKEND = Backend(read, export=export, check=check)

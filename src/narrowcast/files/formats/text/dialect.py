@@ -115,7 +115,7 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
         raise _no_numbers(file, lines, dialect, is_whole=not file.peek(stop, 1))
     _check_no_empty_row(lines[:first], dialect, options)
     try:
-        columns = resolve_span("--columns", wanted, len(rows[first]))
+        columns = resolve_span("columns", wanted, len(rows[first]))
     except Error as error:
         raise Error(f"{error} {dialect.hint}") from None
     if not columns:

@@ -7,7 +7,7 @@ import numpy as np
 
 from narrowcast.dtypes import FLOAT64, INT64, UINT64
 from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED, Contents, DenseArray, StoredArray
+from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.derived import CastArray
 from narrowcast.files.formats.text.dialect import EMPTY_ROW, MAX_LINE_BYTES, detect, end_of_line
 from narrowcast.files.formats.text.parsing import BadLineError, Parsed, Parser, TooNarrowError
@@ -17,13 +17,14 @@ from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, counted
 from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
 
 PIECE_BYTES = 2 << 20
 # Less text than this is parsed in less time than it takes to compile the scanner.
 FAST_BYTES = 256 << 10
 
 
-def read(file: Input, options: ReadOptions) -> Contents:
+def read(file: Input, options: ReadOptions) -> Source:
     dialect, notes = detect(file, options)
     is_float = bool(options.dtype and options.dtype.is_float)
     for dtype in (FLOAT64,) if is_float else (INT64, UINT64, FLOAT64):
@@ -34,7 +35,7 @@ def read(file: Input, options: ReadOptions) -> Contents:
     if options.dtype and options.dtype is not wide.dtype:
         reason = f"{file.path}: its type is given as {options.dtype}"
         array = CastArray(wide.shape, options.dtype, wide, reason, is_exact=not is_float)
-    return Contents({UNNAMED: array}, notes=[*notes, *more])
+    return Source.of(file, {UNNAMED: array}, [*notes, *more])
 
 
 def _spool(file: Input, parser: Parser, options: ReadOptions) -> tuple[DenseArray, list[str]]:

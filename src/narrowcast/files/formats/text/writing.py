@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
+from narrowcast.files.formats import Metadata
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.io.scratch import Scratch
@@ -33,7 +34,7 @@ def check(specs: Mapping[str, Spec]) -> None:
         raise Error(f"text cannot keep the shape of an array with no values, {spec}. Write .npy.")
 
 
-def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Mapping[str, str]) -> None:
+def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     (array,) = arrays.values()
     delimiter = _DELIMITERS.get(draft.name[-4:].lower(), ",")
     is_fast = array.size >= FAST_VALUES and importlib.util.find_spec("pyarrow")
