@@ -1,4 +1,5 @@
 import ast
+import collections
 import subprocess
 import sys
 from pathlib import Path
@@ -18,3 +19,10 @@ def test_a_cast_imports_nothing_slow():
     code = "import sys, narrowcast as nc; nc.cast([1.0], 'float16'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ml_dtypes", "rich", "dask", "pyarrow", "h5py"} & set(loaded)
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(path.read_bytes()) for path in Path(nc.__file__).parent.rglob("*.py"))
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    counts = collections.Counter(each.name.lstrip("_") for each in classes)
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
         random as random,
     )
     from narrowcast.commands.bench import bench as bench
+    from narrowcast.commands.compare import compare_files as compare_files
     from narrowcast.commands.conv import conv_files as conv_files
+    from narrowcast.commands.info import info as info
     from narrowcast.commands.loading import (
         convert as convert,
         load as load,
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
         quantize_file as quantize_file,
         save as save,
     )
+    from narrowcast.commands.random import random_file as random_file
+    from narrowcast.commands.survey import survey as survey
     from narrowcast.commands.testcase import testcase as testcase
     from narrowcast.comparison import Comparison as Comparison
     from narrowcast.convolution import Conv as Conv, conv as conv
@@ -53,7 +57,11 @@ else:
         "api.test_data": ["assert_close", "compare", "fill", "random"],
         "api.casts": ["cast"],
         "commands.bench": ["bench"],
+        "commands.compare": ["compare_files"],
         "commands.conv": ["conv_files"],
+        "commands.info": ["info"],
+        "commands.random": ["random_file"],
+        "commands.survey": ["survey"],
         "commands.testcase": ["testcase"],
         "commands.loading": ["convert", "load", "load_all", "quantize_file", "save"],
         "api.quantizing": ["dequantize", "quantize"],

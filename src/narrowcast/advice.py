@@ -5,7 +5,7 @@ through which the user came decides the spelling.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -23,6 +23,9 @@ class Spelling:
 
     def command(self, name: str) -> str:
         return f"nc.{_FUNCTIONS.get(name, name)}"
+
+    def call(self, name: str, options: Sequence[str]) -> str:
+        return f"{self.command(name)}({', '.join(['...', *options])})"
 
 
 _PYTHON = Spelling()
@@ -44,6 +47,16 @@ def command(name: str) -> str:
     'nc.quantize_file'
     """
     return _spelling.get().command(name)
+
+
+def call(name: str, **options: object) -> str:
+    """A command with those of its options that are not None, and without its files.
+
+    >>> call("convert", to="float16", scale=None)
+    "nc.convert(..., to='float16')"
+    """
+    given = [option(keyword, value) for keyword, value in options.items() if value is not None]
+    return _spelling.get().call(name, given)
 
 
 def current_spelling() -> Spelling:

@@ -135,3 +135,15 @@ def test_the_map_of_errors_shows_where_they_lie(shape):
     )
     assert np.array_equal(largest, cells.max(axis=(1, 3)), equal_nan=True)
     assert (counts[0], counts[50], counts.sum()) == (1, 2397, 2399)
+
+
+def test_a_dump_of_bare_codes_is_compared_with_the_codes_of_the_other_side(capsys):
+    quantized = nc.quantize(VALUES, "int8")
+    nc.save("case.safetensors", quantized)
+    codes = quantized.codes.copy()
+    line = "compare dump.raw case.safetensors --from int8 --shape 60,96 --json"
+    for mismatches in (0, 1):
+        codes.tofile("dump.raw")
+        status, found = run(capsys, line)
+        assert (status, found["tensors"]["data"]["mismatches"]) == (mismatches, mismatches)
+        codes[3, 4] ^= 1

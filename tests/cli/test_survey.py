@@ -8,7 +8,7 @@ import pytest
 
 import narrowcast as nc
 from narrowcast.commands.survey import excerpt as sample
-from narrowcast.commands.survey.recall import Search
+from narrowcast.commands.survey.recall import RecallProbe
 from tests.cli.running import run
 
 RNG = np.random.default_rng(0)
@@ -67,15 +67,15 @@ def nearest(vectors, query, metric):
 def test_recall_is_that_of_a_plain_search(metric, offset):
     vectors = np.float32(VECTORS * RNG.uniform(0.5, 2, (300, 1)) + offset)
     noisy = np.float32(vectors + RNG.normal(0, 0.2, vectors.shape))
-    search = Search(vectors, metric, seed=0)
+    search = RecallProbe(vectors, metric, seed=0)
     hits = [len(nearest(vectors, at, metric) & nearest(noisy, at, metric)) for at in search.queries]
     assert 0.3 < search.recall(noisy) == pytest.approx(np.mean(hits) / 10, abs=1e-3)
 
 
 def test_ties_neither_help_nor_harm_recall():
     repeated = VECTORS[:20].repeat(15, axis=0)
-    assert Search(repeated, "l2", seed=0).recall(repeated) == 1
-    assert Search(VECTORS, "l2", seed=0).recall(VECTORS * 0) == pytest.approx(10 / 299)
+    assert RecallProbe(repeated, "l2", seed=0).recall(repeated) == 1
+    assert RecallProbe(VECTORS, "l2", seed=0).recall(VECTORS * 0) == pytest.approx(10 / 299)
 
 
 def test_it_says_which_codes_an_index_can_search(capsys):

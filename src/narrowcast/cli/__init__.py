@@ -1,6 +1,6 @@
-"""The command line: options and printing, with no logic.
+"""The command line: it only parses and prints.
 
-Each command is the function `command` in the module of its name. Only the one that is asked for
+The module of each command's name declares its flags as `COMMAND`. Only the one that is asked for
 is imported, so that a short run starts quickly.
 """
 
@@ -15,8 +15,8 @@ from collections.abc import Callable, Sequence
 import narrowcast
 from narrowcast.advice import spelled_by
 from narrowcast.cli.flags import FlagSpelling
-from narrowcast.cli.parser import Parser
-from narrowcast.cli.printing import complain, explain, say
+from narrowcast.cli.parser import Command, Parser
+from narrowcast.cli.printing import as_json, complain, explain, progress_bar, say
 from narrowcast.errors import check_choice
 
 COMMANDS = (
@@ -30,11 +30,11 @@ COMMANDS = (
     "bench",
     "testcase",
 )
-REFUSED, INTERRUPTED = 2, 130
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return the exit status. A command may return 1 for a failed verdict."""
+    """Run a command, and return the exit status."""
     words = sys.argv[1:] if arguments is None else arguments
     if arguments is None:
         _take_over_process()
@@ -59,22 +59,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(name: str, *words: str) -> int:
     if name == "--version":
         say(f"narrowcast {narrowcast.__version__}")
-    elif name in ("-h", "--help"):
+        return 0
+    if name in ("-h", "--help"):
         say(f"usage: narrowcast COMMAND [--help] ...\n\n{narrowcast.__doc__}\n")
-        for each in COMMANDS:
-            say(f"  {each:10}{str(_command(each).__doc__).splitlines()[0]}")
-    else:
-        command = _command(check_choice("The command", name, COMMANDS))
-        try:
-            arguments = Parser(name, command).parse(words)
-        except SystemExit:  # It has printed its help.
-            return 0
-        return command(**arguments) or 0
-    return 0
+        say("\n".join(f"  {each:11}{declared(each).summary}" for each in COMMANDS))
+        return 0
+    command = declared(check_choice("The command", name, COMMANDS))
+    try:
+        keywords = Parser(name, command).parse(words)
+    except SystemExit:  # It has printed its help.
+        return 0
+    views: dict[str, Callable[[object], str]] = {"text": str, "json": as_json, **command.views}
+    view = views[keywords.pop("view", "text")]
+    with progress_bar() as progress:
+        if "progress" in command.parameters:
+            keywords["progress"] = progress
+        record = command.function(**keywords)
+    say(view(record).rstrip("\n"))
+    for failure in getattr(record, "failures", ()):
+        complain(failure)
+    return 0 if getattr(record, "ok", True) else FAILED
 
 
-def _command(name: str) -> Callable[..., int | None]:
-    command: Callable[..., int | None] = importlib.import_module(f"{__name__}.{name}").command
+def declared(name: str) -> Command:
+    command: Command = importlib.import_module(f"{__name__}.{name}").COMMAND
     return command
 
 

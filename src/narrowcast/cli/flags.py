@@ -1,6 +1,7 @@
 """The spelling of options on the command line."""
 
 import shlex
+from collections.abc import Sequence
 
 from narrowcast.advice import Spelling
 
@@ -23,3 +24,6 @@ class FlagSpelling(Spelling):
 
     def command(self, name: str) -> str:
         return f"narrowcast {name}"
+
+    def call(self, name: str, options: Sequence[str]) -> str:
+        return " ".join([name, *options])

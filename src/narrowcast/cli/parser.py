@@ -1,85 +1,106 @@
-"""A command's signature is its command line: this turns one into an `argparse` parser.
+"""From a command's declared arguments and flags to the keywords of its function.
 
-Typer does the same, but importing it takes longer than all the rest of a small conversion.
+It stands on argparse, since importing Typer takes longer than all the rest of a small conversion.
 """
 
 import argparse
 import inspect
-from collections.abc import Callable, Sequence
-from types import NoneType, UnionType
-from typing import Annotated, Any, NoReturn, Union, get_args, get_origin
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
+from narrowcast.cli.flags import flag
 from narrowcast.errors import Error
 
 
-class Argument:
-    """Annotates a parameter that is given by its place."""
+@dataclass(frozen=True)
+class Flag:
+    """The function's `keyword` as a `--flag`. One with no `metavar` is a switch."""
 
-    def __init__(self, *, metavar: str | None = None, help: str = "") -> None:
-        self.metavar, self.help = metavar, help
+    keyword: str
+    metavar: str
+    help: str
+    kind: Callable[[str], object] = str
+    repeats: bool = False
 
 
-class Option(Argument):
-    """Annotates one that is given by a flag, by default its own name. A `list` may be repeated."""
+class Argument(Flag):
+    """A keyword that is given by its place."""
 
-    def __init__(self, flag: str = "", *, metavar: str | None = None, help: str = "") -> None:
-        super().__init__(metavar=metavar, help=help)
-        self.flag = flag
+
+@dataclass(frozen=True)
+class Command:
+    """Only what was typed is passed to `function`, so the defaults are its own.
+
+    It returns a record that prints as its report. If the record has `ok`, that is the exit status.
+    """
+
+    function: Callable[..., object]
+    summary: str
+    options: Sequence[Flag]
+    views: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)
+    """Other ways to print the record, each chosen by a switch of its name, as JSON is."""
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, command: Callable[..., object]) -> None:
-        super().__init__(f"narrowcast {name}", description=command.__doc__, allow_abbrev=False)
-        self._takes_value: set[str] = set()
-        for parameter in inspect.signature(command, eval_str=True).parameters.values():
-            self._add(parameter)
+    def __init__(self, name: str, command: Command) -> None:
+        super().__init__(
+            f"narrowcast {name}",
+            description=command.summary,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        self._options, parameters = command.options, command.parameters
+        for each in command.options:
+            known = parameters.get(each.keyword)
+            self._add(each, is_required=known is not None and known.default is known.empty)
+        views = self.add_mutually_exclusive_group()
+        for view in ("json", *command.views):
+            help = f"Print the report as {view.upper()}."
+            views.add_argument(flag(view), dest="view", action="store_const", const=view, help=help)
 
     def parse(self, words: Sequence[str]) -> dict[str, Any]:
-        """The command's keyword arguments."""
+        """The keywords for the function, and `view` if one was chosen. Flags may stand anywhere."""
+        takes_value = {flag(each.keyword) for each in self._options if each.metavar}
         joined: list[str] = []
         for word in words:
-            # argparse would take the value in `--shape -1,128` for another option.
-            if joined and joined[-1] in self._takes_value and not word.startswith("--"):
+            # argparse would take the value in `--shape -1,128` for another flag.
+            if joined and joined[-1] in takes_value and not word.startswith("--"):
                 joined[-1] += f"={word}"
             else:
                 joined.append(word)
-        found, extra = self.parse_known_args(joined)
+        found, extra = self.parse_known_intermixed_args(joined)
         if unknown := [word for word in extra if word.startswith("-")]:
-            self._refuse_option(unknown[0].partition("=")[0])
+            self._refuse_flag(unknown[0].partition("=")[0])
         if extra:
             raise Error(
                 f"{self.prog} got too many arguments, such as {extra[0]!r}.\n"
                 "To join shards, give their folder or a quoted pattern, as in 'part_*.fbin'."
             )
-        return vars(found)
+        return {keyword: value for keyword, value in vars(found).items() if value not in (None, [])}
 
     def error(self, message: str) -> NoReturn:
         raise Error(f"{self.prog}: {message}.\nSee {self.prog} --help.")
 
-    def _refuse_option(self, flag: str) -> NoReturn:
+    def _refuse_flag(self, typed: str) -> NoReturn:
         import difflib
 
-        near = difflib.get_close_matches(flag, self._option_string_actions, 1)
-        self.error(f"there is no option {flag}" + (f", but there is {near[0]}" if near else ""))
+        near = difflib.get_close_matches(typed, self._option_string_actions, 1)
+        self.error(f"there is no option {typed}" + (f", but there is {near[0]}" if near else ""))
 
-    def _add(self, parameter: inspect.Parameter) -> None:
-        assert get_origin(parameter.annotation) is Annotated, parameter
-        kind, about = get_args(parameter.annotation)
-        if get_origin(kind) in (Union, UnionType):
-            (kind,) = set(get_args(kind)) - {NoneType}
-        is_list, is_required = get_origin(kind) is list, parameter.default is parameter.empty
-        settings: dict[str, Any] = {"help": about.help.replace("%", "%%")}
-        settings |= {} if is_required else {"default": parameter.default}
-        if kind is not bool:
-            settings |= {"type": get_args(kind)[0] if is_list else kind, "metavar": about.metavar}
-        if not isinstance(about, Option):
-            count = ("+" if is_required else "*") if is_list else None if is_required else "?"
-            self.add_argument(parameter.name, nargs=count, **settings)
-            return
-        flag = about.flag or f"--{parameter.name.replace('_', '-')}"
-        action = "store_true" if kind is bool else "append" if is_list else "store"
-        self.add_argument(
-            flag, dest=parameter.name, action=action, required=is_required, **settings
-        )
-        if kind is not bool:
-            self._takes_value.add(flag)
+    def _add(self, option: Flag, *, is_required: bool) -> None:
+        settings: dict[str, Any] = {"help": option.help.replace("%", "%%")}
+        if option.metavar:
+            settings |= {"type": option.kind, "metavar": option.metavar}
+        if isinstance(option, Argument):
+            one, several = (None, "+") if is_required else ("?", "*")
+            count = several if option.repeats else one
+            self.add_argument(option.keyword, nargs=count, default=None, **settings)
+        else:
+            action = "append" if option.repeats else "store" if option.metavar else "store_true"
+            settings |= {"dest": option.keyword, "action": action, "required": is_required}
+            self.add_argument(flag(option.keyword), **settings)

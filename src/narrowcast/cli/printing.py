@@ -5,10 +5,11 @@ import dataclasses
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from narrowcast.commands.tables import printable, table
+from narrowcast.commands.tables import printable
+from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 
 # Work that is over sooner gets no progress bar, and does not pay for importing one.
@@ -26,23 +27,17 @@ def complain(text: str) -> None:
     say(text, to_error=True)
 
 
-def say_table(heading: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
-    say(table(heading, rows, left=left))
-
-
-def say_json(record: object) -> None:
+def as_json(record: object) -> str:
     """Strict JSON, in which NaN and the infinities are the strings "nan", "inf" and "-inf"."""
     import json
 
-    print(json.dumps(_plain(record), indent=2, allow_nan=False))
-
-
-def report(record: object, *, as_json: bool) -> None:
-    (say_json if as_json else say)(record)
+    return json.dumps(_plain(record), indent=2, allow_nan=False)
 
 
 def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and type(value).__name__ != "DType":
+    if hasattr(value, "to_json"):
+        value = value.to_json()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, DType):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(value, "_asdict"):
         value = value._asdict()

@@ -1,66 +1,42 @@
-"""Two files compared: tensor by tensor where both have names, and chunk by chunk."""
+"""`compare_files`: how two files differ, tensor by tensor and chunk by chunk."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
-from narrowcast.commands.opening import open_source
+from narrowcast.commands.pairing import Pairing, pair_files
+from narrowcast.commands.plots.error_map import plot_errors
+from narrowcast.commands.plots.figure import plotting
+from narrowcast.commands.tables import printable, table
 from narrowcast.comparison import Comparison, Tolerance, compare_operands
-from narrowcast.drivers.threads import Driver, Pass, Result
-from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED
-from narrowcast.files.formats import FileName
-from narrowcast.files.io.scratch import Scratch
-from narrowcast.files.read_options import ReadOptions, matches
-from narrowcast.files.source import Source
-from narrowcast.files.tensors import StoredTensor
-from narrowcast.layout import Shape
+from narrowcast.comparison.result import show
+from narrowcast.drivers.threads import Driver
+from narrowcast.files.io.progress import Progress
+from narrowcast.files.messages import counted, dimensions
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
+from narrowcast.files.source import PathLike
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.chunking import Chunks
 from narrowcast.operand.operand import Operand
 
-
-class Pair(NamedTuple):
-    actual: StoredTensor
-    expected: StoredTensor
-
-    def pass_of(self, work: Callable[[Operand, Operand, Chunk], Result]) -> Pass[Result]:
-        bits, block = (side.dtype.bits for side in self), self.actual.block or self.expected.block
-        chunks = Chunks.of(self.actual.shape, *bits, block=block)
-        seek_points = min((side.codes.seek_points for side in self), key=len)
-        return Pass(functools.partial(self._read_for, work), chunks, seek_points)
-
-    def _read_for(
-        self, work: Callable[[Operand, Operand, Chunk], Result], chunk: Chunk, scratch: Scratch
-    ) -> Result:
-        return work(self.actual.read(chunk, scratch), self.expected.read(chunk, scratch), chunk)
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """Which tensors of two files belong together."""
-
-    pairs: Mapping[str, Pair]
-    other_shapes: Mapping[str, tuple[Shape, Shape]]
-    only_in_actual: Sequence[str]
-    only_in_expected: Sequence[str]
-    paths: Sequence[Path]
-    notes: Sequence[str]
+_COLUMNS = ("mismatches", "max_abs", "max_rel", "max_ulp", "rel_l2", "snr_db")
 
 
 @dataclass(frozen=True)
 class FileComparison:
+    """A `Comparison` for each tensor that both files have. It is true if `ok`."""
+
     pairing: Pairing
     tensors: Mapping[str, Comparison]
 
     @property
     def ok(self) -> bool:
-        pairing = self.pairing
-        is_partial = pairing.other_shapes or pairing.only_in_actual or pairing.only_in_expected
-        return not is_partial and all(self.tensors.values())
+        """Whether every tensor has a partner of its shape, and passes."""
+        return not any(self._unpaired()) and all(self.tensors.values())
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     @property
     def worst(self) -> str | None:
@@ -68,42 +44,60 @@ class FileComparison:
         ranks = {name: (not each.ok, each.rel_l2) for name, each in self.tensors.items()}
         return max(ranks, key=ranks.__getitem__, default=None)
 
-    def as_dict(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         names = ("other_shapes", "only_in_actual", "only_in_expected", "notes")
+        rest = {name: getattr(self.pairing, name) for name in names}
         tensors = {name: each.as_dict() for name, each in self.tensors.items()}
-        return {"ok": self.ok, "tensors": tensors} | {n: getattr(self.pairing, n) for n in names}
+        return {"ok": self.ok, "tensors": tensors, **rest}
+
+    def __str__(self) -> str:
+        lines, has_several = list(self.pairing.notes), len(self.tensors) > 1
+        if has_several:
+            rows = [_row(name, each) for name, each in self.tensors.items()]
+            lines += [table(("name", "", *_COLUMNS), rows, left=2), ""]
+        if (worst := self.worst) is not None:
+            lines.append(f"{printable(worst)}: " * has_several + str(self.tensors[worst]))
+        lines += (unpaired := list(map(printable, self._unpaired())))
+        if (count := len(self.tensors) + len(unpaired)) > 1:
+            passed = sum(map(bool, self.tensors.values()))
+            lines.append(f"{passed:,} of {counted(count, 'tensor')} pass.")
+        return "\n".join(lines)
+
+    def _unpaired(self) -> Iterator[str]:
+        pairing = self.pairing
+        for name, shapes in pairing.other_shapes.items():
+            first, second = map(dimensions, shapes)
+            yield f"{name} is {first} in {pairing.actual}, but {second} in {pairing.expected}."
+        yield from (f"{name} is only in {pairing.actual}." for name in pairing.only_in_actual)
+        yield from (f"{name} is only in {pairing.expected}." for name in pairing.only_in_expected)
 
 
-def pair_files(actual: str, expected: str, options: ReadOptions) -> Pairing:
-    """Open both. Where one has no names, the other must hold one tensor, or have a usual one."""
-    sources = _open_both([actual, expected], options)
-    if all(source.format.has_names or len(source.tensors) > 1 for source in sources):
-        first, second = (source.picked for source in sources)
-        if not (first or second):
-            raise Error(f"Neither {actual} nor {expected} has an array to compare.")
-    else:
-        sources = [source.narrowed() for source in sources]
-        names = [name for source in sources for name in source.picked if name != UNNAMED]
-        first, second = ({(*names, UNNAMED)[0]: source.one()} for source in sources)
-    pairs = {name: Pair(first[name], second[name]) for name in first if name in second}
-    pairs = {name: _in_one_shape(pair, sources) for name, pair in pairs.items()}
-    shapes = {name: (pair.actual.shape, pair.expected.shape) for name, pair in pairs.items()}
-    other_shapes = {name: both for name, both in shapes.items() if both[0] != both[1]}
-    return Pairing(
-        {name: pair for name, pair in pairs.items() if name not in other_shapes},
-        other_shapes,
-        [name for name in first if name not in second],
-        [name for name in second if name not in first],
-        [path for source in sources for path in source.paths],
-        list(dict.fromkeys(note for source in sources for note in source.notes)),
-    )
-
-
-def compare_pairs(pairing: Pairing, tolerance: Tolerance, driver: Driver) -> FileComparison:
-    work = functools.partial(_compare_chunk, tolerance)
-    results = driver.run("Comparing", [pair.pass_of(work) for pair in pairing.pairs.values()])
-    found = (Comparison.of_nothing(tolerance) if each is None else each for each in results)
-    return FileComparison(pairing, dict(zip(pairing.pairs, found, strict=True)))
+def compare_files(
+    actual: PathLike,
+    expected: PathLike,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    ulps: float | None = None,
+    plot: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> FileComparison:
+    """Say how two files differ, as `compare` does for arrays. Stored scales are applied."""
+    tolerance, driver = Tolerance.checked(rtol, atol, ulps), Driver(progress)
+    options = replace(ReadOptions.of(**reading), progress=progress)
+    pairing = pair_files(os.fspath(actual), os.fspath(expected), options)
+    with plotting(plot, size=(10, 5), overwrite=overwrite, inputs=pairing.paths) as figure:
+        work = functools.partial(_compare_chunk, tolerance)
+        results = driver.run("Comparing", [pair.pass_of(work) for pair in pairing.pairs.values()])
+        each = (Comparison.of_nothing(tolerance) if one is None else one for one in results)
+        found = FileComparison(pairing, dict(zip(pairing.pairs, each, strict=True)))
+        if figure and found.worst is None:
+            figure.suptitle("No tensor has the same name and shape in both files.")
+        elif figure and found.worst is not None:
+            plot_errors(figure, found.tensors, found.worst, pairing.pairs[found.worst], driver)
+    return found
 
 
 def _compare_chunk(
@@ -112,43 +106,6 @@ def _compare_chunk(
     return compare_operands(actual, expected, tolerance, chunk)
 
 
-def _open_both(paths: Sequence[str], options: ReadOptions) -> list[Source]:
-    """`--from` is for a file that names no type, if there is one. A pattern may match in either."""
-    names = [FileName.by_suffix(Path(path)) for path in paths]
-    is_typed = [name is None or bool(name.dtype) or not name.format.takes_type for name in names]
-    own = [
-        dataclasses.replace(options, dtype=None) if typed and not all(is_typed) else options
-        for typed in is_typed
-    ]
-    patterns = {*options.include, *options.exclude}
-    if not patterns:
-        return list(map(open_source, paths, own))
-    wholes = [
-        open_source(path, dataclasses.replace(each, include=(), exclude=(), rows=None))
-        for path, each in zip(paths, own, strict=True)
-    ]
-    for pattern in patterns:
-        if not any(matches(name, pattern) for whole in wholes for name in whole.tensors):
-            raise Error(f"{pattern!r} matches no whole name in either file, as '*norm*' might.")
-    return list(map(_filtered, wholes, own))
-
-
-def _filtered(whole: Source, options: ReadOptions) -> Source:
-    names = [name for name in whole.tensors if options.picks(name) or not whole.format.has_names]
-    if not names or options.rows is None:
-        return dataclasses.replace(whole, picked={name: whole.tensors[name] for name in names})
-    return open_source(
-        whole.path, dataclasses.replace(options, names=tuple(names), include=(), exclude=())
-    )
-
-
-def _in_one_shape(pair: Pair, sources: Sequence[Source]) -> Pair:
-    """A format that knows only rows and columns cannot say what they were made from."""
-    sides = list(pair)
-    for own, other in ((0, 1), (1, 0)):
-        tensor, wanted = sides[own], sides[other].codes
-        is_flat = sources[own].format.is_table and tensor.shape == wanted.matrix
-        if is_flat and not tensor.scaling:
-            codes = tensor.codes.seen_as(wanted.shape, tensor.dtype)
-            sides[own] = dataclasses.replace(tensor, codes=codes)
-    return Pair(*sides)
+def _row(name: str, comparison: Comparison) -> list[str]:
+    figures = (show(getattr(comparison, column), column) for column in _COLUMNS)
+    return [name, "ok" if comparison else "FAIL", *figures]

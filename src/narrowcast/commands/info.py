@@ -1,14 +1,24 @@
-"""What a file holds."""
+"""`info`: what a file holds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Unpack
 
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.moments import Statistics, statistics
+from narrowcast.commands.tables import printable, table
+from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
-from narrowcast.files.source import Source
+from narrowcast.files.io.progress import Progress
+from narrowcast.files.messages import counted, dimensions, readable_size
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
+from narrowcast.files.source import PathLike
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Block
+
+_LONGEST_METADATA = 200
+_FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 
 
 @dataclass(frozen=True)
@@ -34,10 +44,30 @@ class Info:
     metadata: Mapping[str, str]
     notes: Sequence[str]
 
+    def __str__(self) -> str:
+        size = readable_size(sum(each.nbytes for each in self.tensors))
+        figures = _FIGURES if any(each.statistics for each in self.tensors) else ()
+        heading = ("name", "shape", "type", "scales", "size", *figures)
+        metadata = (
+            printable(f"{key}: {text[:_LONGEST_METADATA]}{'...' * (len(text) > _LONGEST_METADATA)}")
+            for key, text in self.metadata.items()
+        )
+        title = f"{self.path}: {self.format}, {counted(len(self.tensors), 'tensor')}, {size}"
+        rows = table(heading, map(_row, self.tensors), left=4)
+        return "\n".join([printable(title), rows, *metadata, *self.notes])
 
-def describe(source: Source, driver: Driver | None = None) -> Info:
-    """With a `driver`, it also reads the values, for their statistics."""
-    found = statistics(source.picked, driver) if driver else {}
+
+def info(
+    path: PathLike,
+    *,
+    stats: bool = False,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Info:
+    """List the shapes, types and scales in a file. `stats` reads the values, for their range."""
+    options = replace(ReadOptions.of(**reading), progress=progress)
+    source = open_source(path, options, allows_unknown_scheme=True)
+    found = statistics(source.picked, Driver(progress)) if stats else {}
     tensors = [_describe(name, tensor, found.get(name)) for name, tensor in source.picked.items()]
     return Info(str(source.path), source.format.title, tensors, source.metadata, source.notes)
 
@@ -55,3 +85,21 @@ def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> Tens
         tensor.is_normalized,
         found,
     )
+
+
+def _row(tensor: TensorInfo) -> list[str]:
+    figures = [getattr(tensor.statistics, name) for name in _FIGURES] if tensor.statistics else []
+    return [
+        *(tensor.name, dimensions(tensor.shape), tensor.dtype),
+        *(_scales(tensor), readable_size(tensor.nbytes)),
+        *("-" if figure is None else show(figure) for figure in figures),
+    ]
+
+
+def _scales(tensor: TensorInfo) -> str:
+    words = [tensor.recipe, "normalized" * tensor.normalized]
+    if tensor.block is not None:
+        sides = " x ".join(str(side or "all") for side in tensor.block)
+        shared = f"one for each {sides}" if any(tensor.block) else "one"
+        words.insert(0, shared + " with zero point" * tensor.has_zero_point)
+    return ", ".join(filter(None, words)) or "none"

@@ -1,12 +1,13 @@
 """The plot of `compare`: a histogram of one tensor's errors, and a map of where they lie."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.commands.compare import FileComparison
+from narrowcast.commands.pairing import TensorPair
 from narrowcast.commands.plots.figure import BLUE, GREY, RED, literal
 from narrowcast.comparison import Comparison
 from narrowcast.drivers.threads import Driver
@@ -22,7 +23,7 @@ _MOST_CELLS = 200
 
 
 class Errors(NamedTuple):
-    """Those of chunks add up."""
+    """The errors of some chunks. Adding two of these joins their chunks."""
 
     counts: NDArray[np.int64]
     largest: NDArray[np.float64]
@@ -32,23 +33,23 @@ class Errors(NamedTuple):
         return Errors(self.counts + other.counts, np.maximum(self.largest, other.largest))
 
 
-def plot_errors(figure: Any, found: FileComparison, driver: Driver) -> None:
-    """Read the worst tensor again to draw it. With several, also draw how each one fares."""
-    name = found.worst
-    assert name is not None
-    comparison, pair = found.tensors[name], found.pairing.pairs[name]
+def plot_errors(
+    figure: Any, tensors: Mapping[str, Comparison], name: str, pair: TensorPair, driver: Driver
+) -> None:
+    """Read the tensor `name` again to draw it. With several, also draw how each one fares."""
+    comparison = tensors[name]
     matrix, limit = pair.actual.codes.matrix, _limit(comparison)
     work = functools.partial(gather_errors, matrix, limit)
     (errors,) = driver.run("Plotting", [pair.pass_of(work)])
 
-    panels = figure.subplot_mosaic("hm;hm;tt" if len(found.tensors) > 1 else "hm")
+    panels = figure.subplot_mosaic("hm;hm;tt" if len(tensors) > 1 else "hm")
     verdict = f"{comparison.mismatches:,} of {comparison.size:,} values fail"
     figure.suptitle(f"{literal(name)}: {verdict} ({comparison.tolerance})")
     if errors is not None:
         _draw_histogram(panels["h"], errors.counts, limit)
         _draw_map(panels["m"], errors.largest, matrix)
     if "t" in panels:
-        _draw_tensors(panels["t"], list(found.tensors.values()))
+        _draw_tensors(panels["t"], list(tensors.values()))
 
 
 def _limit(comparison: Comparison) -> float:
@@ -67,16 +68,18 @@ def gather_errors(
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.clip(first - second, -limit, limit)
     counts, _ = np.histogram(errors[is_finite] / limit, _BARS, (-1, 1))
-    sizes = np.where(is_finite, abs(errors), np.where(is_matched, 0, np.nan))
+    magnitudes = np.where(is_finite, abs(errors), np.where(is_matched, 0, np.nan))
 
     # A chunk is whole rows, or a part of one.
-    sizes = sizes.reshape(-1, min(matrix[1], chunk.size))
+    magnitudes = magnitudes.reshape(-1, min(matrix[1], chunk.size))
     largest, cells = np.zeros(np.minimum(matrix, _MOST_CELLS)), []
     for axis, start in enumerate(divmod(chunk.position, matrix[1])):
-        cell = (start + np.arange(sizes.shape[axis])) * largest.shape[axis] // matrix[axis]
-        sizes = np.maximum.reduceat(sizes, np.flatnonzero(np.diff(cell, prepend=-1)), axis)
+        cell = (start + np.arange(magnitudes.shape[axis])) * largest.shape[axis] // matrix[axis]
+        magnitudes = np.maximum.reduceat(
+            magnitudes, np.flatnonzero(np.diff(cell, prepend=-1)), axis
+        )
         cells.append(slice(cell[0], cell[-1] + 1))
-    largest[tuple(cells)] = sizes
+    largest[tuple(cells)] = magnitudes
     return Errors(counts, largest)
 
 

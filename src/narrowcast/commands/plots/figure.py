@@ -1,10 +1,12 @@
 """What every plot shares: the optional import, one look, and a file that appears whole."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import import_extra
@@ -28,7 +30,7 @@ _LOOK = {
 
 @contextlib.contextmanager
 def plotting(
-    path: str | Path | None,
+    path: str | os.PathLike[str] | None,
     *,
     size: tuple[float, float] = (8, 5),
     overwrite: bool = False,
@@ -39,11 +41,13 @@ def plotting(
     Do the long work inside the block, so that it never precedes a refusal to write the plot.
     """
     if path is None:
+        if overwrite:
+            raise Error(f"{option('overwrite')} has nothing to replace without {option('plot')}.")
         yield None
         return
     path = Path(path)
     if path.suffix.lower() not in _SUFFIXES:
-        raise Error(f"--plot writes {', '.join(_SUFFIXES)}, but is {path}.")
+        raise Error(f"{option('plot')} writes {', '.join(_SUFFIXES)}, but is {path}.")
     figures, styles = (import_extra(f"matplotlib.{name}", "plot") for name in ("figure", "style"))
     with (
         Output(path, overwrite=overwrite, inputs=inputs) as output,

@@ -1,10 +1,39 @@
 """`survey`: which format should I use?
 
-A seeded `sample` of the file is put through each of the `candidates` and back. What that costs is
+A seeded `excerpt` of the file is put through each of the `candidates` and back. What that costs is
 measured (`measuring`), and for vectors also what it does to a search (`recall`).
 """
 
-from narrowcast.commands.survey.measuring import Row, Survey, survey_source
-from narrowcast.commands.survey.recall import METRICS, NEIGHBOURS
+from dataclasses import replace
+from typing import Unpack
 
-__all__ = ["METRICS", "NEIGHBOURS", "Row", "Survey", "survey_source"]
+from narrowcast.commands.opening import open_source
+from narrowcast.commands.plots.figure import plotting
+from narrowcast.commands.survey.measuring import survey_source
+from narrowcast.commands.survey.plot import plot_survey
+from narrowcast.commands.survey.report import Survey
+from narrowcast.files.io.progress import Progress
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
+from narrowcast.files.source import PathLike
+
+
+def survey(
+    path: PathLike,
+    *,
+    metric: str | None = None,
+    seed: int = 0,
+    plot: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Survey:
+    """Measure what each format would cost on a file's values, in size and in quality.
+
+    One matrix is taken as vectors, and its recall is measured under `metric`, by default l2.
+    """
+    source = open_source(path, replace(ReadOptions.of(**reading), progress=progress))
+    with plotting(plot, size=(9, 5.5), overwrite=overwrite, inputs=source.paths) as figure:
+        found = survey_source(source, metric, seed, progress)
+        if figure:
+            plot_survey(figure, found)
+    return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from narrowcast import dtypes
+from narrowcast.advice import call
 from narrowcast.codec.tally import Tally
 from narrowcast.dtypes import BINARY, DType
 from narrowcast.files.tensors import StoredTensor
@@ -38,9 +39,8 @@ class Candidate(NamedTuple):
 
     @property
     def command(self) -> str:
-        options = {"to": self.to, "axis": self.axis, "block": self.block}
-        given = (f"--{name} {value}" for name, value in options.items() if value is not None)
-        return " ".join(["convert" if self.is_cast else "quantize", *given])
+        name = "convert" if self.is_cast else "quantize"
+        return call(name, to=self.to, axis=self.axis, block=self.block)
 
     def search_on_codes(self, metric: str, least: float) -> str | None:
         """The metric by which an index, which never reads scales, can search the codes."""

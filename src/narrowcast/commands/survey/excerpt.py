@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from narrowcast.commands.steps.moments import statistics
 from narrowcast.drivers.threads import Driver
-from narrowcast.dtypes import FLOAT32, FLOAT64
+from narrowcast.dtypes import work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import EVERYWHERE
 from narrowcast.files.io.scratch import Scratch
@@ -38,7 +38,7 @@ _MOST_DECODED = 8
 _LARGEST_BLOCK = 128
 
 
-class Sample(NamedTuple):
+class Excerpt(NamedTuple):
     name: str
     size: int
     """That of the whole tensor."""
@@ -76,17 +76,17 @@ def worth_surveying(source: Source) -> dict[str, StoredTensor]:
 
 def draw_samples(
     source: Source, tensors: Mapping[str, StoredTensor], most_values: int, seed: int
-) -> list[Sample]:
+) -> list[Excerpt]:
     """Each tensor gets an equal share, and what a small one leaves goes to the larger ones."""
     chance = random.Random(seed)
     names = _choose_tensors(tensors, chance)
-    samples: dict[str, Sample] = {}
+    samples: dict[str, Excerpt] = {}
     for name in sorted(names, key=lambda name: tensors[name].codes.size):
         with about(source.subject(name)):
             values = _read(tensors[name], most_values // (len(names) - len(samples)), chance)
         is_nonfinite = ~np.isfinite(values)
         values[is_nonfinite] = 0
-        samples[name] = Sample(name, tensors[name].codes.size, values, int(is_nonfinite.sum()))
+        samples[name] = Excerpt(name, tensors[name].codes.size, values, int(is_nonfinite.sum()))
         most_values = max(most_values - values.size, _SHORTEST_RUN * (len(names) - len(samples)))
     return [samples[name] for name in names]
 
@@ -102,8 +102,8 @@ def _choose_tensors(tensors: Mapping[str, StoredTensor], chance: random.Random) 
 
 
 def with_ends(
-    samples: Sequence[Sample], tensors: Mapping[str, StoredTensor], driver: Driver
-) -> list[Sample]:
+    samples: Sequence[Excerpt], tensors: Mapping[str, StoredTensor], driver: Driver
+) -> list[Excerpt]:
     """One scale hangs on the one largest value, which a sample misses. Find it if that is quick."""
     partial = {each.name: tensors[each.name] for each in samples if each.values.size < each.size}
     is_quick = sum(each.codes.size for each in partial.values()) <= MOST_SCANNED
@@ -129,7 +129,7 @@ def _read(tensor: StoredTensor, most_values: int, chance: random.Random) -> NDAr
     chunks = [Chunk.of(tensor.shape)]
     if tensor.codes.size > most_values:
         chunks = _choose_runs(tensor, most_values, chance)
-    dtype, scratch = FLOAT32 if FLOAT32.holds(tensor.real_dtype) else FLOAT64, Scratch()
+    dtype, scratch = work_dtype(tensor.real_dtype), Scratch()
     parts = []
     for chunk in chunks:
         parts.append(copy(tensor.read(chunk, scratch), Form.dense(dtype, chunk.shape)).to_numpy())

@@ -4,17 +4,18 @@ import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from narrowcast.advice import option
 from narrowcast.codec.philox import seed_key
 from narrowcast.codec.tally import Tally
-from narrowcast.commands.survey import excerpt as sampling
+from narrowcast.commands.survey import excerpt
 from narrowcast.commands.survey.candidates import Candidate, candidates
-from narrowcast.commands.survey.excerpt import Sample
-from narrowcast.commands.survey.recall import METRICS, NEIGHBOURS, Search
+from narrowcast.commands.survey.excerpt import Excerpt
+from narrowcast.commands.survey.recall import METRICS, NEIGHBOURS, RecallProbe
+from narrowcast.commands.survey.report import Survey, SurveyRow
 from narrowcast.commands.survey.wording import caveats, describe, describe_samples
 from narrowcast.comparison import Tolerance, compare_operands
 from narrowcast.comparison.statistics import measure
@@ -35,42 +36,6 @@ _MOST_SEARCHED = 1 << 22
 _ANY_ERROR = Tolerance(atol=math.inf)
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    command: str
-    bits: float
-    """For each value, with the scales."""
-    nbytes: int
-    """Of all the file's tensors, with those that were not surveyed as they are."""
-    snr_db: float | None
-    """None for `binary`, which keeps no sizes. So is `max_abs`."""
-    max_abs: float | None
-    clipped: float
-    """The share of all values, as is `flushed`."""
-    flushed: float
-    recall: float | None
-    search_on_codes: str | None
-    """The metric by which an index can search the raw codes, if any."""
-    worst_tensors: Mapping[str, float]
-    """The signal-to-noise ratios of the tensors that suffer most, if there are several."""
-    is_best: bool = False
-    """Whether it is better than all that are no larger."""
-
-
-@dataclass(frozen=True)
-class Survey:
-    path: str
-    subject: str
-    sample: str
-    nbytes: int
-    bits: float
-    """For each value that was surveyed, as it is stored now."""
-    metric: str | None
-    rows: Sequence[Row]
-    notes: Sequence[str]
-
-
 class _Trial(NamedTuple):
     """One sample in one format."""
 
@@ -84,11 +49,11 @@ def survey_source(
     source: Source, metric: str | None = None, seed: int = 0, progress: Progress | None = None
 ) -> Survey:
     """`metric` is l2 by default, if the file is one matrix of vectors."""
-    tensors = sampling.worth_surveying(source)
+    tensors = excerpt.worth_surveying(source)
     metric, most_values = _search_options(source, tensors, metric)
-    samples = sampling.draw_samples(source, tensors, most_values, seed_key(seed))
-    samples = sampling.with_ends(samples, tensors, Driver(progress))
-    search = Search(samples[0].values, metric, seed) if metric else None
+    samples = excerpt.draw_samples(source, tensors, most_values, seed_key(seed))
+    samples = excerpt.with_ends(samples, tensors, Driver(progress))
+    search = RecallProbe(samples[0].values, metric, seed) if metric else None
     tried = candidates(
         [*tensors.values()], is_vectors=bool(search), whole_range=_whole_range(samples)
     )
@@ -125,26 +90,27 @@ def _search_options(
     is_searchable = is_matrix and 1 < shape[1] <= _MOST_SEARCHED // (2 * _FEWEST_VECTORS)
     if (
         asked is not None
-        and check_choice("--metric", asked, METRICS) != "none"
+        and check_choice(option("metric"), asked, METRICS) != "none"
         and not is_searchable
     ):
         raise Error(
-            f"--metric needs one matrix of at least {_FEWEST_VECTORS} vectors, but {source.path} "
-            f"holds {describe(tensors)}. Pick one with --name, or leave --metric out."
+            f"{option('metric')} needs one matrix of at least {_FEWEST_VECTORS} vectors, but "
+            f"{source.path} holds {describe(tensors)}. Pick one with {option('name')}, "
+            f"or leave {option('metric')} out."
         )
     if asked == "none" or not is_searchable or (isinstance(source, Model) and not asked):
-        return None, sampling.MOST_VALUES
-    return asked or "l2", min(sampling.MOST_VECTORS * shape[1], _MOST_SEARCHED)
+        return None, excerpt.MOST_VALUES
+    return asked or "l2", min(excerpt.MOST_VECTORS * shape[1], _MOST_SEARCHED)
 
 
-def _whole_range(samples: Sequence[Sample]) -> tuple[float, float] | None:
+def _whole_range(samples: Sequence[Excerpt]) -> tuple[float, float] | None:
     if not all((np.rint(each.values) == each.values).all() for each in samples):
         return None
     ends = [end for each in samples for end in each.range]
     return min(ends), max(ends)
 
 
-def _try(candidate: Candidate, sample: Sample, search: Search | None) -> _Trial:
+def _try(candidate: Candidate, sample: Excerpt, search: RecallProbe | None) -> _Trial:
     decoded = np.empty_like(sample.values)
     actual, expected = Operand.of(decoded), Operand.of(sample.values)
     tally = candidate.round_trip(expected, actual, sample.ends)
@@ -152,7 +118,7 @@ def _try(candidate: Candidate, sample: Sample, search: Search | None) -> _Trial:
     return _Trial(error.rmse, error.max_abs, tally, search.recall(decoded) if search else None)
 
 
-def _root_mean_square(sample: Sample) -> float:
+def _root_mean_square(sample: Excerpt) -> float:
     found = measure(Operand.of(sample.values), sample.values.flat[0]).statistics()
     return math.hypot(found.mean or 0, found.std or 0)
 
@@ -163,7 +129,7 @@ class _Sizes:
             (each.shape, each.real_dtype) for each in tensors.values()
         )
         self.values = sum(each.codes.size for each in tensors.values())
-        stored = tensors if sampling.usual_array(source) in tensors else source.tensors
+        stored = tensors if excerpt.usual_array(source) in tensors else source.tensors
         self.before = sum(each.spec.nbytes for each in stored.values())
         self.kept = self.before - sum(each.spec.nbytes for each in tensors.values())
 
@@ -173,12 +139,12 @@ class _Sizes:
 
 def _row(
     candidate: Candidate,
-    samples: Sequence[Sample],
+    samples: Sequence[Excerpt],
     signals: Sequence[float],
     trials: Sequence[_Trial],
     sizes: _Sizes,
     metric: str | None,
-) -> Row:
+) -> SurveyRow:
     """Each sample stands for its whole tensor, so that large tensors count for more."""
     weights = np.array([each.size for each in samples]) / sum(each.size for each in samples)
     noises = [each.rmse for each in trials]
@@ -188,14 +154,14 @@ def _row(
     by_tensor = sorted(
         zip(map(_decibels, signals, noises), (each.name for each in samples), strict=True)
     )
-    nbytes, has_sizes = sizes.of(candidate), candidate.codes is not BINARY
-    return Row(
+    nbytes, has_magnitudes = sizes.of(candidate), candidate.codes is not BINARY
+    return SurveyRow(
         candidate.name,
         candidate.command,
         bits=8 * nbytes / sizes.values,
         nbytes=nbytes + sizes.kept,
-        snr_db=_decibels(signal, noise) if has_sizes else None,
-        max_abs=max(each.max_abs for each in trials) if has_sizes else None,
+        snr_db=_decibels(signal, noise) if has_magnitudes else None,
+        max_abs=max(each.max_abs for each in trials) if has_magnitudes else None,
         clipped=clipped,
         flushed=flushed,
         recall=trials[0].recall,
@@ -210,13 +176,13 @@ def _decibels(signal: float, noise: float) -> float:
     return 20 * (math.log10(signal) - math.log10(noise))
 
 
-def _ranked(rows: Sequence[Row]) -> list[Row]:
+def _ranked(rows: Sequence[SurveyRow]) -> list[SurveyRow]:
     """Largest first, with the best marked. Recall decides if there is one, and else the noise."""
 
-    def quality(row: Row) -> tuple[float, float]:
+    def quality(row: SurveyRow) -> tuple[float, float]:
         return row.recall or 0, -math.inf if row.snr_db is None else row.snr_db
 
-    ranked, best = list[Row](), None
+    ranked, best = list[SurveyRow](), None
     for row in sorted(sorted(rows, key=quality, reverse=True), key=lambda row: round(row.bits, 2)):
         is_best = best is None or quality(row) > best
         best = quality(row) if is_best else best

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from narrowcast.commands.plots.figure import BLUE, GREY, literal
-from narrowcast.commands.survey.measuring import Row, Survey
 from narrowcast.commands.survey.recall import NEIGHBOURS
+from narrowcast.commands.survey.report import Survey, SurveyRow
 
 _DARK_GREY = "#555555"
 # Where a label may stand from its point: to a side, and up or down, in points.
@@ -64,7 +64,7 @@ def _places(*, on_left: bool) -> list[tuple[int, int]]:
     return sorted(_PLACES, key=lambda place: math.hypot(*place) + 8 * ((place[0] < 0) != on_left))
 
 
-def _label(axes: Any, points: Sequence[tuple[Row, float]]) -> None:
+def _label(axes: Any, points: Sequence[tuple[SurveyRow, float]]) -> None:
     """Give each point the nearest place for its name that is still free."""
     from matplotlib.transforms import Bbox
 

@@ -14,7 +14,7 @@ NEIGHBOURS = 10
 QUERIES = 200
 
 
-class Search:
+class RecallProbe:
     """Some of the vectors are the queries, and each looks for its neighbours among the others."""
 
     def __init__(self, vectors: NDArray[Any], metric: str, seed: int) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from narrowcast.commands.survey.excerpt import Sample
-from narrowcast.commands.survey.recall import Search
+from narrowcast.commands.survey.excerpt import Excerpt
+from narrowcast.commands.survey.recall import RecallProbe
 from narrowcast.files.arrays import UNNAMED
 from narrowcast.files.messages import counted, dimensions
 from narrowcast.files.tensors import StoredTensor
@@ -19,7 +19,10 @@ def describe(tensors: Mapping[str, StoredTensor]) -> str:
 
 
 def describe_samples(
-    samples: Sequence[Sample], tensors: Mapping[str, StoredTensor], search: Search | None, seed: int
+    samples: Sequence[Excerpt],
+    tensors: Mapping[str, StoredTensor],
+    search: RecallProbe | None,
+    seed: int,
 ) -> str:
     read, values = (
         sum(each.values.size for each in samples),
@@ -34,7 +37,7 @@ def describe_samples(
     return what + (f", with {len(search.queries)} of them as queries" if search else "")
 
 
-def caveats(samples: Sequence[Sample]) -> Iterator[str]:
+def caveats(samples: Sequence[Excerpt]) -> Iterator[str]:
     if nonfinite := sum(each.nonfinite for each in samples):
         yield f"{nonfinite:,} of the values read are not finite, and count as zeros."
     if any(each.ends is None for each in samples):

@@ -1,0 +1,33 @@
+"""The arguments and flags that several commands share."""
+
+from narrowcast.cli.parser import Argument, Flag
+from narrowcast.codec.rounding import ROUNDINGS
+
+IN = Argument("source", "IN", "A file, a folder, or a quoted pattern of shards.")
+OUT = Argument("target", "OUT", "Its suffix gives the format.")
+FILE = Argument("path", "FILE", IN.help)
+
+OVERWRITE = Flag("overwrite", "", "Replace the output if it exists.")
+ROUNDING = Flag("rounding", "RULE", f"One of {', '.join(ROUNDINGS)}.")
+SEED = Flag("seed", "N", "The seed of the random numbers.", int)
+
+STREAMING = (
+    Flag("normalize", "", "First scale each row to length 1."),
+    Flag("allow_underflow", "", "Go on even if most values round to zero."),
+    OVERWRITE,
+    Flag("cluster", "ADDRESS", "A Dask scheduler, whose workers do the work."),
+)
+
+READING = (
+    Flag("from_", "TYPE", "The input's type, if the file does not name it."),
+    Flag("shape", "SIZES", "The input's shape, as in -1,128."),
+    Flag("name", "NAME", "Read only this array. May be repeated.", repeats=True),
+    Flag("include", "PATTERN", "Work only on tensors that match.", repeats=True),
+    Flag("exclude", "PATTERN", "Leave tensors that match as they are.", repeats=True),
+    Flag("rows", "A:B", "Read only rows A up to B, counted from 0."),
+    Flag("salvage", "", "Keep the whole rows of a cut file."),
+    Flag("header", "N", "Text: the number of lines before the data.", int),
+    Flag("columns", "A:B", "Text: read only columns A up to B."),
+    Flag("decimal", "MARK", "Text: the decimal mark, . or ,"),
+    Flag("delimiter", "MARK", "Text: one of , ; | : tab space."),
+)
