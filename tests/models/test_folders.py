@@ -65,7 +65,7 @@ def test_a_folder_appears_whole_or_not_at_all(model, tmp_path):
 
 def test_overwriting_a_folder_replaces_an_earlier_output_and_nothing_else(model, tmp_path):
     nc.convert(model, tmp_path / "out", to="float16")
-    with pytest.raises(nc.Error, match="--overwrite"):
+    with pytest.raises(nc.Error, match="overwrite=True"):
         nc.convert(model, tmp_path / "out", to="float64")
     nc.convert(model, tmp_path / "out", to="float64", overwrite=True)
     assert nc.load(tmp_path / "out", "a.weight").dtype == np.float64

@@ -1,4 +1,4 @@
-"""The streaming driver on Dask. Workers share a file system, and each writes its own chunks.
+"""The driver that runs on Dask. Workers share a file system, and each writes its own chunks.
 
 A task only reads the input and writes fixed places in the unfinished output, so Dask can repeat
 one whose worker died. The client publishes the output once every task has synced its part.
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import narrowcast
+from narrowcast.advice import current_spelling, spelled_by
 from narrowcast.drivers.threads import Driver, Pass, Result, Task, work_through
 from narrowcast.errors import Error
 from narrowcast.files.io.progress import Progress
@@ -46,7 +47,7 @@ class ClusterDriver(Driver):
         advance: Callable[[int], None],
     ) -> Generator[tuple[int, Result], None, None]:
         # Pickled here, so that what cannot be sent is refused in our own words.
-        orders = [pickle.dumps((each, merge)) for each in passes]
+        orders = [pickle.dumps((each, merge, current_spelling())) for each in passes]
 
         def submit(task: Task) -> tuple[Task, Any]:
             arguments = narrowcast.__version__, orders[task.pass_number], task.chunk_numbers
@@ -62,7 +63,9 @@ class ClusterDriver(Driver):
                 if not running:
                     return
                 task, future = running[0]
-                result, count = self._wait_for(future)
+                if isinstance(outcome := self._wait_for(future), OSError):
+                    raise outcome
+                result, count = outcome
                 running.popleft()
                 advance(count)
                 yield task.pass_number, result
@@ -133,14 +136,18 @@ def _cluster_faults() -> Iterator[None]:
         ) from None
 
 
-def _perform(version: str, order: bytes, chunk_numbers: range) -> tuple[Any, int]:
-    """On a worker: one task's merged result, and the count of its values."""
+def _perform(version: str, order: bytes, chunk_numbers: range) -> tuple[Any, int] | OSError:
+    """On a worker: one task's merged result, and the count of its values.
+
+    An OSError is returned. Raised, a disk's timeout or reset would look like one of Dask's own.
+    """
     if version != narrowcast.__version__:
         raise Error(f"A worker has narrowcast {narrowcast.__version__}. Install {version} there.")
-    each, merge = pickle.loads(order)
+    each, merge, spelling = pickle.loads(order)
     sizes: list[int] = []
     try:
-        result = work_through(each, chunk_numbers, merge, Scratch(), sizes.append)
+        with spelled_by(spelling):
+            result = work_through(each, chunk_numbers, merge, Scratch(), sizes.append)
         for path in each.writes:
             sync(path)
     except (FileNotFoundError, PermissionError) as error:
@@ -152,4 +159,6 @@ def _perform(version: str, order: bytes, chunk_numbers: range) -> tuple[Any, int
             f"The worker on {socket.gethostname()} cannot reach {place} ({error.strerror}).\n"
             "Workers must share a file system with this machine, under the same paths."
         ) from None
+    except OSError as error:
+        return error
     return result, sum(sizes)

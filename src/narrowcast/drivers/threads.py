@@ -31,12 +31,12 @@ _FEW_VALUES = 1 << 14
 
 @dataclass(frozen=True)
 class Pass(Generic[Result]):
-    """`work` for each of a tensor's chunks. For a cluster it must pickle, and bear repeating."""
+    """`work` for each of a tensor's chunks. On a cluster it is pickled, and may run twice."""
 
     work: Callable[[Chunk, Scratch], Result]
     chunks: Chunks
     seek_points: Sequence[int] = EVERYWHERE
-    """Those of the array that is read: where a thread had best take over from another."""
+    """The positions in the input at which it is cheap to start reading, and so a task."""
     writes: Sequence[Path] = ()
 
 

@@ -1,13 +1,15 @@
 """The scales of a format that has no room for them, in `OUT.scales.safetensors` beside it.
 
-A fingerprint of the data file ties the two together. It samples a large file, so that opening one
-stays instant: that notices a file written anew, which is how scales go stale.
+A fingerprint of the data file ties the two together. It depends on the bytes alone, so it survives
+a copy or a git checkout. A large file is only sampled, so that opening it stays instant.
 """
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import Spec, StoredArray
@@ -48,7 +50,7 @@ class Sidecar:
         """The file's own, if it has one. It may lie beside a link or beside what that leads to."""
         places = (data, data.with_name(data.name.removesuffix(".gz")), data.resolve())
         for path in (place.with_name(place.name + SUFFIX) for place in places):
-            if len(bytes(Path(path.name))) < 256 and path.exists():
+            if os.path.lexists(path):
                 with about(path):
                     contents = SAFETENSORS.read(InputFile(path), ReadOptions())
                     records, whole = stored_scales.from_metadata(contents.metadata)
@@ -65,7 +67,7 @@ class Sidecar:
             raise Error(
                 f"{file.path} has changed since {self.path.name} was written, so those scales "
                 "may not be its own.\nQuantize again, or remove the scales to read the raw codes. "
-                "If it was cut short, keep the whole rows with --salvage."
+                f"If it was cut short, keep the whole rows with {option('salvage', True)}."
             )
 
     def attach(self, name: str, codes: StoredArray) -> StoredTensor:

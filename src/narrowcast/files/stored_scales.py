@@ -1,6 +1,6 @@
-"""Our own quantized files: how a tensor becomes plain arrays and a line of metadata, and back.
+"""How a quantized tensor is stored as plain arrays and a line of metadata, and read back.
 
-Files are forever, so this is a public format: docs/file-formats.md defines it, and a test pins
+Users keep these files, so this is a public format: docs/file-formats.md defines it, and a test pins
 its bytes. A reader refuses a later `VERSION`, and ignores keys that it does not know.
 """
 

@@ -1,4 +1,4 @@
-"""The way out: a slot for each tensor, in a file that appears only once all have been filled."""
+"""Writing a file: each tensor gets a slot, and the file appears once all have been filled."""
 
 import contextlib
 import dataclasses

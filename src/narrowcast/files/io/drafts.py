@@ -26,7 +26,7 @@ from narrowcast.operand.operand import Operand
 class Draft:
     path: Path
     name: str = ""
-    """What it will be called. One with no name is read again soon, so it is left in the cache."""
+    """Its final name. A temporary file has none, and stays in the page cache to be read again."""
 
     def begin(self, header: bytes, size: int) -> None:
         """Write the header and claim `size` bytes in all, so that a full disk shows at once."""

@@ -1,33 +1,33 @@
-"""Safe output: files appear whole and on the disk, or not at all.
-
-Everything is written in a hidden folder beside the target, under names that look like no format,
-and renamed into place at the end. A failure removes that folder. A kill cannot, so the next run
-for the same target does, once a lock shows that its owner is gone.
-"""
+"""Safe output: files appear whole and on the disk, or not at all, and replace nothing unasked."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import io
 import os
 import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
-from types import TracebackType
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.input import InputFile
+from narrowcast.files.io.partial import PartialFolder
+from narrowcast.files.io.signals import SignalGate
 from narrowcast.files.io.system import sync
 from narrowcast.files.messages import listed
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
-_LONGEST_NAME = 200
+_LONGEST_NAME = 255
 
 
 class Output:
-    """One file with its companions, or one folder. It appears when the `with` block succeeds."""
+    """One file with its companions, or one folder. It appears when the `with` block succeeds.
+
+    `inputs` are the files and folders that the run reads. None of them is ever replaced, and
+    nothing appears if one of the files has changed meanwhile.
+    """
 
     def __init__(
         self,
@@ -37,32 +37,30 @@ class Output:
         inputs: Iterable[Path] = (),
         is_folder: bool = False,
     ) -> None:
-        self._given = destination
-        self.destination = destination.resolve()
+        self._given, self.destination = destination, _real(destination)
         self._overwrite, self._is_folder = overwrite, is_folder
         self._inputs = tuple(inputs)
-        stem = os.fsdecode(os.fsencode(self.destination.name)[:_LONGEST_NAME])
-        self._workshop = self.destination.parent / f".{stem}.partial"
-        self._drafts: dict[str, Draft | None] = {}
-        self._cleanup = contextlib.ExitStack()
+        self._drafts: dict[str, Draft] = {}
+        self._retired: list[str] = []
 
     def __enter__(self) -> Output:
-        self._check_target()
+        self._check_place()
+        self._input_files = [InputFile(path) for path in self._inputs if path.is_file()]
+        self._partial, self._signals = PartialFolder(self.destination), SignalGate()
         with contextlib.ExitStack() as cleanup:
-            self._clear_abandoned_workshop()
+            cleanup.enter_context(self._signals.installed())
             try:
-                self._workshop.mkdir()
+                cleanup.enter_context(self._partial.held())
             except OSError as error:
                 error.filename = str(self._given)
                 raise
-            cleanup.callback(shutil.rmtree, self._workshop, ignore_errors=True)
-            _try_lock(cleanup.enter_context(io.FileIO(self._workshop / "lock", "x")))
+            self._check_free(self._given)
+            cleanup.callback(self._signals.shut)
+            self._signals.open()
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._cleanup:
             if error is None:
                 self._publish()
@@ -70,142 +68,129 @@ class Output:
                 error.filename = str(self._given)
 
     def draft(self, name: str | None = None) -> Draft:
-        """A file that will become the target, or `name` beside it, or `name` in the folder."""
+        """A file that will become the destination, or `name` in that folder.
+
+        Beside a file, `name` is a companion, and must start with the destination's name.
+        """
+        if name and not self._is_folder and not _is_short_enough(self.destination.with_name(name)):
+            raise Error(f"{self._given} needs {name} beside it, a name too long. Shorten it.")
         draft = Draft(self.temporary().path, name or self._given.name)
         self._drafts[name or self.destination.name] = draft
         return draft
 
     def temporary(self) -> Draft:
         """A file that is never published."""
-        path = self._workshop / f"{os.urandom(8).hex()}.part"
+        path = self._partial.folder / f"{os.urandom(8).hex()}.part"
         path.touch(exist_ok=False)
         return Draft(path)
 
     def retire(self, name: str) -> None:
-        """Remove the file `name` beside the target, if there is one, when the target appears."""
-        self._drafts[name] = None
+        """Remove the companion `name`, if there is one, when the destination appears."""
+        self._retired.append(name)
 
     def check_replaceable(self) -> None:
         """Refuse now, and not only at the end, if publishing the drafts would lose something."""
-        self._check_target()
-        if self._is_folder and self.destination.exists():
-            self._check_nothing_else_in_folder()
-        for name in () if self._is_folder else self._drafts.keys() - {self.destination.name}:
-            self._check_file(self.destination.with_name(name))
-
-    def _check_target(self) -> None:
-        if not self.destination.parent.is_dir():
-            raise Error(f"{self._given}: the folder {self._given.parent} does not exist.")
-        if not self._is_folder:
-            self._check_file(self._given)
-        elif any(path.resolve().is_relative_to(self.destination) for path in self._inputs):
-            raise Error(f"{self._given} holds the input. Write to another folder.")
-        elif self.destination.exists() and not self.destination.is_dir():
-            raise Error(f"{self._given} is a file, but this output is a folder.")
-        elif self.destination.exists() and not self._overwrite and any(self.destination.iterdir()):
-            raise Error(f"{self._given} exists. Replace it with --overwrite.")
-
-    def _check_file(self, path: Path) -> None:
-        if not path.exists():
-            return
-        if any(path.samefile(source) for source in self._inputs):
-            raise Error(f"{path} is also the input. Write to another file.")
-        if not path.is_file():
-            raise Error(f"{path} is not a plain file. Name a file to write.")
-        if not self._overwrite:
-            raise Error(f"{path} exists. Replace it with --overwrite.")
-
-    def _check_nothing_else_in_folder(self) -> None:
-        """Replacing a folder must not take with it anything but an earlier output."""
-        names = (
-            path.relative_to(self.destination).as_posix()
-            for path in self.destination.rglob("*")
-            if not path.is_dir()
-        )
-        is_model = (self.destination / "config.json").exists()
-        weights = (".safetensors", ".safetensors.index.json") if is_model else ()
-        lost = sorted(
-            name
-            for name in names
-            if name not in self._drafts and ("/" in name or not name.endswith(weights))
-        )
-        if lost:
+        self._check_place()
+        self._check_free(self._given)
+        for name in filter(self._is_there, self._companions):
+            self._check_free(self.destination.with_name(name))
+        if self._is_folder and (lost := self._others_in_folder()):
             raise Error(
                 f"{self._given} holds {listed(lost)}, which replacing it would delete. "
                 "Move them, or write to another folder."
             )
 
-    def _clear_abandoned_workshop(self) -> None:
-        if not self._workshop.exists():
+    @property
+    def _companions(self) -> list[str]:
+        names = () if self._is_folder else (*self._drafts, *self._retired)
+        return [name for name in names if name != self.destination.name]
+
+    def _is_there(self, name: str) -> bool:
+        return os.path.lexists(self.destination.with_name(name))
+
+    def _check_place(self) -> None:
+        given, real = self._given, self.destination
+        if str(given) == "-":
+            raise Error("narrowcast does not write to standard output. Name a file.")
+        if not real.parent.is_dir():
+            folder = real.parent if given.is_symlink() else given.parent
+            raise Error(f"{given}: the folder {folder} does not exist.")
+        if real.is_symlink():
+            raise Error(f"{given} is a link that leads back to itself.")
+        for path in self._inputs if self._is_folder else ():
+            if path.is_dir() and _lies_within(real, path):
+                raise Error(f"{given} is the input or lies within it. Write to a folder beside it.")
+            if real.exists() and _lies_within(_real(path), real):
+                raise Error(f"{given} holds the input. Write to another folder.")
+
+    def _check_free(self, path: Path) -> None:
+        if not path.exists():
             return
-        with (
-            contextlib.suppress(FileNotFoundError),
-            io.FileIO(self._workshop / "lock", "r+") as lock,
-        ):
-            if not _try_lock(lock):
-                raise Error(f"{self._given} is being written by another process.")
-        shutil.rmtree(self._workshop)
+        if any(path.samefile(source) for source in self._inputs):
+            raise Error(f"{path} is also the input. Write to another file.")
+        if self._is_folder and not path.is_dir():
+            raise Error(f"{path} is a file, but this output is a folder.")
+        if not self._is_folder and not path.is_file():
+            raise Error(f"{path} is not a plain file. Name a file to write.")
+        if not self._overwrite and (not self._is_folder or any(path.iterdir())):
+            raise Error(f"{path} exists. Replace it with {option('overwrite', True)}.")
+
+    def _others_in_folder(self) -> list[str]:
+        """All that the destination holds and this run does not write, links to folders included."""
+        paths = (p for p in self.destination.rglob("*") if p.is_symlink() or not p.is_dir())
+        names = {path.relative_to(self.destination).as_posix() for path in paths}
+        return sorted(names - self._drafts.keys())
 
     def _publish(self) -> None:
-        for draft in filter(None, self._drafts.values()):
+        for draft in self._drafts.values():
             sync(draft.path)
+        for file in self._input_files:
+            file.check_unchanged()
         self.check_replaceable()
-        if self._is_folder:
-            self._publish_folder()
-        else:
-            self._publish_files()
+        self._signals.shut()
+        try:
+            self._put_in_place()
+        except PermissionError as error:
+            if os.name == "posix":
+                raise
+            raise Error(
+                f"{self._given} cannot be replaced while it is read-only, open or mapped, as by an "
+                "array from nc.load. Close it or delete the array, or write to another name."
+            ) from error
         sync(self.destination.parent)
 
-    def _publish_files(self) -> None:
-        """Companions go first, so the target never appears without them."""
-        main = self._drafts.pop(self.destination.name)
-        assert main is not None
-        if self.destination.exists():
-            shutil.copymode(self.destination, main.path)
-        with contextlib.ExitStack() as undo:
-            for name, draft in self._drafts.items():
-                self._swap(draft.path if draft else None, self.destination.with_name(name), undo)
-            main.path.replace(self.destination)
-            undo.pop_all()
-
-    def _publish_folder(self) -> None:
-        folder = self._workshop / "folder"
-        folder.mkdir()
-        for name, draft in self._drafts.items():
-            assert draft is not None
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            draft.path.rename(folder / name)
-        for parent in {(folder / name).parent for name in self._drafts}:
-            sync(parent)
-        with contextlib.ExitStack() as undo:
-            self._swap(folder, self.destination, undo)
-            undo.pop_all()
-
-    def _swap(self, new: Path | None, path: Path, undo: contextlib.ExitStack) -> None:
-        """Put `new` in the place of `path`. The old one waits in plain sight, in case of a kill."""
-        if path.exists():
-            old = path.with_name(f"{path.name[:_LONGEST_NAME]}.old-{os.urandom(4).hex()}")
-            path.rename(old)
-            undo.callback(old.rename, path)
-            self._cleanup.callback(_discard, old, self._workshop)
-        if new is not None:
-            new.rename(path)
-            undo.callback(path.rename, new)
+    def _put_in_place(self) -> None:
+        name, companions = self.destination.name, self._companions
+        leaving = list(filter(self._is_there, [name, *companions]))
+        if not self._is_folder and name in leaving and os.name == "posix":
+            shutil.copymode(self.destination, self._drafts[name].path)
+        if not self._is_folder and {*leaving, *self._drafts} == {name}:
+            self._drafts[name].path.replace(self.destination)
+            return
+        home = self._partial.new / name if self._is_folder else self._partial.new
+        home.mkdir(parents=True)
+        for each, draft in self._drafts.items():
+            (home / each).parent.mkdir(parents=True, exist_ok=True)
+            draft.path.rename(home / each)
+        for folder in {(home / each).parent for each in self._drafts}:
+            sync(folder)
+        arriving = [each for each in companions if each in self._drafts]
+        self._partial.swap_in([*arriving, name], leaving)
 
 
-def _discard(path: Path, workshop: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        path.rename(workshop / path.name)
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` calls a loop of links a RuntimeError.
 
 
-def _try_lock(file: io.FileIO) -> bool:
-    """Lock `file` until it is closed. False if another holds it; True where locks do not exist."""
-    if sys.platform == "win32":
-        return True
-    import fcntl
+def _lies_within(path: Path, folder: Path) -> bool:
+    """By identity, since a bind mount or another letter case gives a folder a second name."""
+    return any(each.exists() and each.samefile(folder) for each in (path, *path.parents))
 
+
+def _is_short_enough(path: Path) -> bool:
+    """The file system is asked, since some count bytes and others characters."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        path.lstat()
     except OSError as error:
-        return not isinstance(error, BlockingIOError)
+        return error.errno != errno.ENAMETOOLONG and len(path.name) <= _LONGEST_NAME
     return True

@@ -1,10 +1,10 @@
-"""How long work tells of its progress."""
+"""Progress reports."""
 
 import threading
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Is told, from any thread, what is being done, and how much of how much."""
+"""Called from any thread with a label, the amount done and the total."""
 
 
 class Meter:

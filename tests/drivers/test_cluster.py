@@ -1,3 +1,5 @@
+import errno
+import functools
 import os
 import socket
 
@@ -6,8 +8,12 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
+from narrowcast.advice import option, spelled_by
 from narrowcast.cli import main
+from narrowcast.cli.flags import FlagSpelling
 from narrowcast.drivers import cluster as driver
+from narrowcast.drivers.threads import Pass
+from narrowcast.operand.chunking import Chunks
 from tests.files.by_hand import names_in, normal, written
 
 VALUES = normal((400, 32))
@@ -61,6 +67,29 @@ def test_a_worker_s_refusal_is_that_of_a_local_run_and_leaves_nothing(client, ba
     with pytest.raises(nc.Error, match=r"cannot hold .* at index \(0, 0\) exactly"):
         nc.convert(base, "out.i8bin", cluster=client)
     assert names_in(tmp_path) == [base]
+
+
+def fail(code, chunk, scratch):
+    raise OSError(code, os.strerror(code), "mounted/base.fbin")
+
+
+def advise(chunk, scratch):
+    return option("overwrite", True)
+
+
+@pytest.mark.parametrize("code", [errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOSPC])
+def test_a_worker_s_disk_error_is_not_taken_for_one_of_dask_s(client, code):
+    failing = Pass(functools.partial(fail, code), Chunks.of((4,), 8))
+    with pytest.raises(OSError, match="mounted/base") as caught:
+        driver.ClusterDriver(client).run("", [failing])
+    assert caught.value.errno == code
+
+
+def test_workers_spell_options_as_the_caller_does(client):
+    passes = [Pass(advise, Chunks.of((4,), 8))]
+    assert driver.ClusterDriver(client).run("", passes) == ["overwrite=True"]
+    with spelled_by(FlagSpelling()):
+        assert driver.ClusterDriver(client).run("", passes) == ["--overwrite"]
 
 
 def test_a_killed_worker_costs_no_data(client, base):

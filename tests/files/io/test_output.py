@@ -46,12 +46,13 @@ def run(script, *arguments):
 def test_an_existing_output_is_replaced_only_when_asked_and_keeps_no_old_tail(base, tmp_path):
     out = written(tmp_path / "out.fbin", b"x" * 500_000)
     out.chmod(0o600)
-    with pytest.raises(nc.Error, match=r"exists. Replace it with --overwrite"):
+    mode = out.stat().st_mode
+    with pytest.raises(nc.Error, match=r"exists. Replace it with overwrite=True"):
         nc.convert(base, out)
     assert out.read_bytes() == b"x" * 500_000
     nc.convert(base, out, overwrite=True)
     assert out.read_bytes() == base.read_bytes()
-    assert out.stat().st_mode & 0o777 == 0o600
+    assert out.stat().st_mode == mode
     assert names_in(tmp_path) == ["base.fbin", "out.fbin"]
 
 
@@ -65,10 +66,14 @@ def test_the_input_is_never_its_own_output(base, tmp_path, link):
     assert base.read_bytes() == before
 
 
-def test_a_mapped_array_can_be_saved_over_its_own_file(base):
+def test_a_mapped_array_survives_being_saved_over_its_own_file(base):
     mapped = nc.load(base)
-    nc.save(base, mapped[::-1], overwrite=True)
-    assert_same(nc.load(base), normal((400, 100))[::-1])
+    if os.name == "posix":
+        nc.save(base, mapped[::-1], overwrite=True)
+        assert_same(nc.load(base), normal((400, 100))[::-1])
+    else:
+        with pytest.raises(nc.Error, match="open or mapped"):
+            nc.save(base, mapped[::-1], overwrite=True)
     assert_same(mapped, normal((400, 100)))
 
 
@@ -102,7 +107,6 @@ def test_a_kill_leaves_nothing_that_looks_finished_and_the_next_run_tidies_up(ba
     assert names_in(tmp_path) == ["base.fbin", "out.dbin"]
 
 
-@posix_only
 def test_two_runs_cannot_write_one_output_at_once(base, tmp_path):
     with Output(tmp_path / "out.fbin") as first:
         first.draft().begin(b"first", 5)
