@@ -1,9 +1,10 @@
 import dataclasses
+import functools
 import os
 
 import pytest
 
-from narrowcast.jit import settings
+from narrowcast.jit import host, settings
 from narrowcast.jit.targets import TARGETS, runnable_targets
 
 # ONNX Runtime, an oracle, reads this on import.
@@ -42,9 +43,10 @@ def target(request, monkeypatch):
 
 
 @pytest.fixture
-def set_threads():
-    """`narrowcast.set_num_threads`, undone after the test."""
+def set_threads(monkeypatch):
+    """`narrowcast.set_num_threads`, undone after the test. The count is used on any machine."""
     before = settings.get_num_threads()
+    monkeypatch.setattr(host, "usable_cpus", functools.cache(lambda: settings.MAX_THREADS))
     yield settings.set_num_threads
     settings.set_num_threads(before)
 

@@ -48,7 +48,7 @@ def test_integers_compare_exactly_to_64_bits():
 
 
 @pytest.mark.parametrize(
-    "dtype", ["float16", "bfloat16", "float8_e4m3fn", "float4_e2m1fn", "float8_e8m0fnu", "int8"]
+    "dtype", ["float16", "bfloat16", "float8_e4m3fn", "float4_e2m1fn", "float8_e8m0fnu"]
 )
 def test_by_default_only_the_nearest_value_of_the_coarser_type_passes(dtype):
     ladder = np.unique(oracle.as_float64(oracle.every_value(dtype)))
@@ -92,9 +92,33 @@ def test_the_coarser_side_is_found_for_each_element():
     assert (found.mismatches, found.worst_index) == (1, (2,))
 
 
+@pytest.mark.parametrize("whole", ["bool", "int4", "uint8", "int32", "int64"])
+@pytest.mark.parametrize("real", ["float64", "float32", "float8_e4m3fn"])
+def test_by_default_whole_numbers_are_exact_on_either_side(whole, real):
+    wholes, reals = nc.cast(np.uint8([0, 1, 0, 1]), whole), nc.cast([0.375, 1.25, 0, 1], real)
+    assert nc.compare(reals, wholes).mismatches == nc.compare(wholes, reals).mismatches == 2
+    assert nc.compare(wholes, reals, ulps=0.5).ok
+
+
+def test_a_whole_number_may_still_have_been_rounded_into_the_other_side():
+    assert nc.compare(np.float16([2048, 2048]), np.int32([2049, 2050])).mismatches == 1
+    steps = nc.quantize(np.float32([4, 4.5, 0.5]), "int8", scale=0.5)
+    assert nc.compare(steps, np.int32([4, 4, 0])).mismatches == 2
+    assert (
+        nc.compare(nc.quantize(np.float32([5, 5]), "int8", scale=4), np.int32([5, 7])).mismatches
+        == 1
+    )
+
+
+def test_signs_are_whole_numbers_too():
+    signs = nc.Tensor.zeros((2,), "binary")
+    assert nc.compare(signs, np.int8([-1, 0])).mismatches == 1
+    assert nc.compare(signs, np.float32([-1, -0.5])).mismatches == 1
+
+
 def test_a_list_of_integers_is_not_a_coarse_format():
     assert not nc.compare(np.float32([1.4]), [1]).ok
-    assert not nc.compare([1], np.float32([1.4])).ok
+    assert not nc.compare([1], np.float32([1.4]), ulps=1).ok
     assert nc.compare(np.float32([0.1, 2]), [0.1, 2]).ok
 
 

@@ -2,8 +2,19 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
+
+PAGE_NOACCESS, PROT_NONE = 1, 0
+
+
+def forbid(address, size):
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, PAGE_NOACCESS, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, PROT_NONE) == 0
 
 
 def fenced(values, *, at_end=True):
@@ -12,8 +23,7 @@ def fenced(values, *, at_end=True):
     room = -(-values.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for fence in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + fence)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        forbid(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page))
     start = page + (room - values.nbytes if at_end else 0)
     copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     copy[...] = values

@@ -1,20 +1,20 @@
 """Comparing two arrays, or a chunk of each."""
 
-import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from narrowcast.comparison import kernel
-from narrowcast.comparison.kernel import Word
+from narrowcast.comparison.kernel import ThreadFindings
 from narrowcast.comparison.pairs import has_remainder
 from narrowcast.comparison.result import Comparison, Findings, Worst
 from narrowcast.comparison.sums import Totals, sum_words, summing_walk
 from narrowcast.comparison.tolerance import Tolerance
-from narrowcast.dtypes import FLOAT64, INT64, UINT64
+from narrowcast.dtypes import UINT64
 from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
+from narrowcast.jit.records import as_words, unpacker, word_count
 from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Form
@@ -25,6 +25,7 @@ from narrowcast.tensor.inputs import is_untyped
 from narrowcast.walk.space import Access
 
 _ONE_ROUNDING = Tolerance()
+_FINDINGS_WORDS = word_count(ThreadFindings)
 
 
 def as_sides(actual: Any, expected: Any) -> tuple[Operand, Operand]:
@@ -53,23 +54,23 @@ def check_same_shape(actual: Shape, expected: Shape) -> None:
         raise Error(f"The shapes must be equal, but actual has {actual} and expected {expected}.")
 
 
-class Plan:
+class ComparisonPlan:
     def __init__(self, actual: Form, expected: Form, whole: Shape, tolerance: Tolerance) -> None:
         self._whole, self._size, self._tolerance = whole, actual.size, tolerance
-        self._limits = np.array(tolerance.limits(), np.float64)
-        codes = "".join(map(word_code, (actual, expected)))
-        self._are_integers, self._record = "d" not in codes, struct.Struct(f"=3q5dq2dq{codes}")
+        self._limits = as_words(tolerance.limits())
+        codes = {"worst_actual": word_code(actual), "worst_expected": word_code(expected)}
+        self._unpack = unpacker(ThreadFindings, **codes)
+        self._are_integers = "d" not in codes.values()
         is_long = self._are_integers and has_remainder(actual.dtype, expected.dtype)
         self._terms = kernel.terms(with_remainder=is_long)
-        self._words = len(Word) + sum_words(self._terms)
+        self._words = _FINDINGS_WORDS + sum_words(self._terms)
         operands = {
             "actual": Access(actual),
             "expected": Access(expected),
-            "index": Access.of_index(
-                actual.shape, whole, origin=1
-            ),  # One kernel serves any origin.
-            "limits": Access(Form(FLOAT64, (), ())),
-            "record": Access(Form(INT64, (), ()), each_thread=8 * self._words),
+            # An origin that is not aligned gives the one kernel that serves them all.
+            "index": Access.of_index(actual.shape, whole, origin=1),
+            "limits": Access.of_record(),
+            "record": Access.of_record(self._words),
         }
         self._walk = summing_walk(kernel.compare_tile, actual.shape, operands)
 
@@ -82,23 +83,19 @@ class Plan:
         return comparison
 
     def _read(self, record: Any, size: int) -> Comparison:
-        words = self._record.unpack_from(record)
-        max_abs, max_abs_tail = words[Word.MAX_ABS : Word.MAX_REL]
-        severity, worst_size, worst_tail, position, *values = words[Word.SEVERITY :]
+        found = self._unpack(record)
+        max_abs, error = found.max_abs, found.worst_error
         if self._are_integers:
-            max_abs, worst_size = (
-                int(max_abs) + int(max_abs_tail),
-                int(worst_size) + int(worst_tail),
-            )
-        counts = words[: Word.MAX_ABS]
-        extremes = words[Word.MAX_REL : Word.SEVERITY]
-        worst = Worst(severity, worst_size, -position, self._whole, *values)
-        findings = Findings._make((size, *counts, max_abs, *extremes, worst))
-        totals = Totals(self._terms, record[len(Word) :])
-        return Comparison(findings, totals, self._tolerance)
+            max_abs = int(max_abs) + int(found.max_abs_tail)
+            error = int(error) + int(found.worst_tail)
+        place = -found.worst_position, self._whole
+        worst = Worst(found.severity, error, *place, found.worst_actual, found.worst_expected)
+        counts = size, found.beyond_tolerance, found.unmatched, found.nonfinite
+        findings = Findings(*counts, max_abs, found.max_rel, found.max_ulp, found.max_excess, worst)
+        return Comparison(findings, Totals(self._terms, record[_FINDINGS_WORDS:]), self._tolerance)
 
 
-plan_comparison = plan_cache(Plan)
+plan_comparison = plan_cache(ComparisonPlan)
 
 
 def word_code(form: Form) -> str:
@@ -107,7 +104,7 @@ def word_code(form: Form) -> str:
 
 
 def _as_numbers(given: Operand, other: Operand) -> Operand:
-    """A list of Python integers is not a coarse format, which 1.4 could have been rounded to."""
+    """Beside floats, a list of Python integers counts as floats, so an ulp is never a whole 1."""
     if given.dtype.is_float or word_code(other.form) != "d":
         return given
     whole = given.to_numpy()

@@ -34,12 +34,12 @@ def is_long(type: Type) -> bool:
     return type in (I64, U64)
 
 
-def as_word(value: Vector) -> Vector:
+def value_bits(value: Vector) -> Vector:
     """The bits of a value as float64, int64 or uint64."""
     return value.to(F64 if value.type.is_float else I64).view(I64)
 
 
-def from_word(word: Vector, type: Type) -> Vector:
+def from_bits(word: Vector, type: Type) -> Vector:
     return (word.view(F64) if type.is_float else word).to(type)
 
 

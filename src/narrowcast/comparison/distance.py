@@ -19,6 +19,10 @@ class Side(NamedTuple):
     port: Port
     real: Vector
 
+    @property
+    def is_whole(self) -> bool:
+        return not (self.port.dtype.is_float or self.port.scaling)
+
 
 class Distance(NamedTuple):
     """`places` times `unit`. Where it can, it stays in U32, which has twice the lanes of F64."""
@@ -36,7 +40,7 @@ class Distance(NamedTuple):
 
 
 def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Distance:
-    """`size` is that of their difference. Which side is coarser may vary by element."""
+    """`size` is |first - second|. Which side is coarser may vary by element."""
     orders = [(first, second), (second, first)]
     if not (first.port.scaling or second.port.scaling):
         coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
@@ -45,6 +49,14 @@ def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Dis
     if len(distances) == 1:
         return distances[0]
     return Distance(minimum(*(each.in_float64() for each in distances)))
+
+
+def distance_from_whole(span: Span, first: Side, second: Side, size: Vector) -> Distance:
+    """Where a side holds whole numbers, which are exact: the distance in ulps of the other."""
+    if first.is_whole and second.is_whole:
+        return Distance(size)
+    rounded, whole = (second, first) if first.is_whole else (first, second)
+    return _on_grid(span, rounded, whole, size)
 
 
 def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Distance:
@@ -61,7 +73,7 @@ def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Distance:
 
 
 def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
-    """Our code, and the other value as the encoder has it just before rounding to such a code."""
+    """This side's code, and the other side's value under this side's scales, before rounding."""
     assert own.scaling is not None
     work = work_type(*(part.dtype for part in (*own.parts, *other.port.parts)))
     code, scale = span.value(own).to(work).broadcast(span.lanes), span.scale(own.scaling, work)
@@ -89,7 +101,7 @@ def _between_floats(first: Vector, second: Vector, dtype: DType) -> Distance:
     if dtype.min_exponent == holder.min_exponent:
         places = _places_between(first, second, work, 0)
         return Distance(places if work == F32 else places.to(F64), per_place)
-    # The holder goes on to finer places where the format's stay the same, so those are apart.
+    # Below its least normal value the format is evenly spaced, so that stretch is counted apart.
     normal = math.ldexp(1, dtype.min_exponent)
     near, other_near = (clamp(value, -normal, normal).to(F64) for value in (first, second))
     subnormal_places = abs(near - other_near) * (1 / dtype.smallest_subnormal)

@@ -6,12 +6,14 @@ is also searched for its index, which keeps indices out of the main loops.
 
 import enum
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from narrowcast.comparison.difference import as_word
+from narrowcast.comparison.difference import value_bits
 from narrowcast.comparison.extremes import Largest, LargestSize, Size
 from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.screen import Bounds, can_screen, screen
 from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
+from narrowcast.comparison.tolerance import Limits
 from narrowcast.jit import (
     F32,
     F64,
@@ -27,6 +29,7 @@ from narrowcast.jit import (
     when,
 )
 from narrowcast.jit.lanes import any_lane, count_lanes, fold
+from narrowcast.jit.records import Float, Word, in_place, word_count
 from narrowcast.layout import MAX_SIZE
 from narrowcast.walk.tile import Port, Tile, body
 
@@ -34,23 +37,27 @@ ERROR, ACTUAL, EXPECTED, REMAINDER = range(4)
 _TERMS = ((ERROR,), (ERROR, ERROR), (ACTUAL, ACTUAL), (EXPECTED, EXPECTED), (ACTUAL, EXPECTED))
 
 
-class Word(enum.IntEnum):
-    """A thread's record, which starts as zeros. Its sums follow."""
+class ThreadFindings(NamedTuple):
+    """What one thread has found, starting from zeros. The words of its sums follow it.
 
-    BEYOND_TOLERANCE = 0
-    UNMATCHED = 1
-    NONFINITE = 2
-    MAX_ABS = 3
-    MAX_ABS_TAIL = 4
-    MAX_REL = 5
-    MAX_ULP = 6
-    MAX_EXCESS = 7
-    SEVERITY = 8
-    WORST_SIZE = 9
-    WORST_TAIL = 10
-    WORST_POSITION = 11
-    WORST_ACTUAL = 12
-    WORST_EXPECTED = 13
+    A tail is what float64 leaves out of a difference of 64-bit integers.
+    """
+
+    beyond_tolerance: Word
+    unmatched: Word
+    nonfinite: Word
+    max_abs: Float
+    max_abs_tail: Float
+    max_rel: Float
+    max_ulp: Float
+    max_excess: Float
+    severity: Word
+    worst_error: Float
+    worst_tail: Float
+    worst_position: Word
+    worst_actual: Word
+    """The bits of a float64, an int64 or a uint64, as `word_code` says."""
+    worst_expected: Word
 
 
 class Severity(enum.IntEnum):
@@ -68,39 +75,41 @@ def terms(*, with_remainder: bool) -> Sequence[Term]:
 def compare_tile(
     tile: Tile, *, actual: Port, expected: Port, index: Port, limits: Port, record: Port
 ) -> None:
-    words = tile.pointer(record).view(I64)
-    judge = Judge(actual, expected, tile.pointer(limits).view(F64))
+    found = in_place(ThreadFindings, tile.pointer(record))
+    judge = Judge(actual, expected, tile.record(Limits, limits))
     may_matter, has_nonfinite = Variable(constant(1, MASK)), Variable(constant(0, MASK))
     sides = [Variable(constant(0, F64)) for _ in judge.ports]
     if can_screen(judge):
-        with when(words[Word.SEVERITY] == Severity.PASSES):
+        with when(found.severity == Severity.PASSES):
             bounds = screen(tile, judge)
-            may_matter.value = _may_matter(bounds, words.view(F64))
+            may_matter.value = _may_matter(bounds, found)
             sides[0].value, sides[1].value = bounds.sides
     with when(may_matter.value):
-        findings = _Findings(tile, judge)
-        findings.flush(words)
-        _find_worst(tile, index, judge, findings.worst(), words)
+        findings = _TileFindings(tile, judge)
+        findings.flush(found)
+        _find_worst(tile, index, judge, findings.worst(), found)
         has_nonfinite.value = findings.nonfinite.value != 0
         sides[0].value, sides[1].value = (side.result() for side in findings.sides)
-    _add_up(tile, judge, [side.value for side in sides], has_nonfinite.value, words)
+    largest = [found.max_abs, *(side.value for side in sides)]
+    sums = tile.pointer(record).view(I64) + word_count(ThreadFindings)
+    _add_up(tile, judge, largest, has_nonfinite.value, sums)
 
 
-def _may_matter(bounds: Bounds, known: Pointer) -> Vector:
+def _may_matter(bounds: Bounds, found: Any) -> Vector:
     """Whether the tile might change the record, other than its sums."""
-    may_be_larger = bounds.error > known[Word.MAX_ABS]
-    may_be_larger |= bounds.relative > known[Word.MAX_REL]
-    return bounds.may_fail | may_be_larger | (bounds.ulps > known[Word.MAX_ULP])
+    may_be_larger = bounds.error > found.max_abs
+    may_be_larger |= bounds.relative > found.max_rel
+    may_matter: Vector = bounds.may_fail | may_be_larger | (bounds.ulps > found.max_ulp)
+    return may_matter
 
 
 def _add_up(
-    tile: Tile, judge: Judge, sides: Sequence[Vector], has_nonfinite: Vector, words: Pointer
+    tile: Tile, judge: Judge, largest: Sequence[Vector], has_nonfinite: Vector, words: Pointer
 ) -> None:
-    error = words.view(F64)[Word.MAX_ABS]
     sums = Sums(
-        words + len(Word),
+        words,
         terms(with_remainder=judge.has_remainder),
-        largest=[error, *sides, *[error] * judge.has_remainder],
+        largest=[*largest, *[largest[ERROR]] * judge.has_remainder],
         is_wide=judge.is_wide,
         exact=(ACTUAL, EXPECTED) if judge.is_narrow else (),
     )
@@ -113,7 +122,7 @@ def _add_up(
     sums.flush(tile)
 
 
-class _Findings:
+class _TileFindings:
     """One tile's counts and extremes."""
 
     def __init__(self, tile: Tile, judge: Judge) -> None:
@@ -142,16 +151,16 @@ class _Findings:
             excess = excess if gap.error.times is None else excess * gap.error.times
             self._excess.see(select(pair.fails, excess, 0))
 
-    def flush(self, words: Pointer) -> None:
-        words[Word.BEYOND_TOLERANCE] += self._failures.value
-        words[Word.UNMATCHED] += self._unmatched.value
-        words[Word.NONFINITE] += self.nonfinite.value
-        floats, size = words.view(F64), self._size.result()
-        with when(_is_above(size, [floats[Word.MAX_ABS], floats[Word.MAX_ABS_TAIL]])):
-            floats[Word.MAX_ABS], floats[Word.MAX_ABS_TAIL] = size
-        floats[Word.MAX_REL] = maximum(self._relative.result(), floats[Word.MAX_REL])
-        floats[Word.MAX_ULP] = maximum(self._ulps.result(), floats[Word.MAX_ULP])
-        floats[Word.MAX_EXCESS] = maximum(self._excess.result(), floats[Word.MAX_EXCESS])
+    def flush(self, found: Any) -> None:
+        found.beyond_tolerance += self._failures.value
+        found.unmatched += self._unmatched.value
+        found.nonfinite += self.nonfinite.value
+        size = self._size.result()
+        with when(_is_above(size, [found.max_abs, found.max_abs_tail])):
+            found.max_abs, found.max_abs_tail = size
+        found.max_rel = maximum(self._relative.result(), found.max_rel)
+        found.max_ulp = maximum(self._ulps.result(), found.max_ulp)
+        found.max_excess = maximum(self._excess.result(), found.max_excess)
 
     def worst(self) -> list[Vector]:
         """The severity of the tile's worst element, then the head and tail of its size."""
@@ -161,16 +170,14 @@ class _Findings:
         return [severity, *(select(has_unmatched, 0, select(has_failed, *pair)) for pair in pairs)]
 
 
-def _find_worst(
-    tile: Tile, index: Port, judge: Judge, worst: Sequence[Vector], words: Pointer
-) -> None:
+def _find_worst(tile: Tile, index: Port, judge: Judge, worst: Sequence[Vector], found: Any) -> None:
     """Of equally bad elements, the first in row-major order is the worst."""
-    floats, (severity, head, tail) = words.view(F64), worst
-    known = [words[Word.SEVERITY], floats[Word.WORST_SIZE], floats[Word.WORST_TAIL]]
+    severity, head, tail = worst
+    known = [found.severity, found.worst_error, found.worst_tail]
     with when(_is_above(worst, known)):
-        words[Word.SEVERITY], floats[Word.WORST_SIZE], floats[Word.WORST_TAIL] = worst
-        words[Word.WORST_POSITION] = MAX_SIZE
-    may_be_earlier = tile.pointer(index).address() < words[Word.WORST_POSITION]
+        found.severity, found.worst_error, found.worst_tail = worst
+        found.worst_position = MAX_SIZE
+    may_be_earlier = tile.pointer(index).address() < found.worst_position
     with when(may_be_earlier & ~_is_above(known, worst)):
         for span in tile.spans():
             pair = Pair(span, judge, severity == Severity.UNMATCHED)
@@ -179,15 +186,17 @@ def _find_worst(
                 is_severe = ~pair.is_nonfinite & (pair.fails | (severity == Severity.PASSES))
                 is_worst &= select(severity == Severity.UNMATCHED, pair.is_unmatched, is_severe)
                 positions = span.positions(index).indices
-                _keep_first(select(is_worst, positions, MAX_SIZE), pair.reals, words)
+                _keep_first(select(is_worst, positions, MAX_SIZE), pair.reals, found)
 
 
-def _keep_first(positions: Vector, values: Sequence[Vector], words: Pointer) -> None:
+def _keep_first(positions: Vector, values: Sequence[Vector], found: Any) -> None:
     first = fold(positions, minimum)
-    with when(first.to(I64) < words[Word.WORST_POSITION]):
-        words[Word.WORST_POSITION] = first.to(I64)
-        for at, value in zip((Word.WORST_ACTUAL, Word.WORST_EXPECTED), values, strict=True):
-            words[at] = fold(select(positions == first, as_word(value), 0), Vector.__or__)
+    with when(first.to(I64) < found.worst_position):
+        found.worst_position = first.to(I64)
+        found.worst_actual, found.worst_expected = (
+            fold(select(positions == first, value_bits(value), 0), Vector.__or__)
+            for value in values
+        )
 
 
 def _is_above(first: Sequence[Vector], second: Sequence[Vector]) -> Vector:

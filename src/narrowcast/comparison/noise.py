@@ -10,7 +10,6 @@ from narrowcast.comparison.extremes import Largest
 from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.result import decibels, noise_share
 from narrowcast.comparison.sums import Factor, Sums, Totals, sum_words, summing_walk
-from narrowcast.dtypes import INT64
 from narrowcast.jit import I64, plan_cache
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
@@ -23,7 +22,7 @@ _NOISE, _SIGNAL = _TERMS = ((0, 0), (1, 1))
 
 
 class Noise(NamedTuple):
-    """Those of chunks add up."""
+    """The sums of squares of the error and of the signal. Those of chunks add up."""
 
     totals: Totals
 
@@ -47,7 +46,7 @@ def measure_noise(actual: Operand, expected: Operand) -> Noise:
 
 @plan_cache
 def _plan(actual: Form, expected: Form) -> Walk:
-    record = Access(Form(INT64, (), ()), each_thread=8 * sum_words(_TERMS))
+    record = Access.of_record(sum_words(_TERMS))
     operands = {"actual": Access(actual), "expected": Access(expected), "record": record}
     return summing_walk(_add_squares, actual.shape, operands)
 

@@ -1,9 +1,10 @@
 """A span of both operands of a comparison, and the verdict on each of its elements."""
 
 from narrowcast.comparison.difference import Difference, real_value
-from narrowcast.comparison.distance import Side, distance_in_ulps
+from narrowcast.comparison.distance import Side, distance_from_whole, distance_in_ulps
+from narrowcast.comparison.tolerance import Limits
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.jit import F32, F64, Pointer, Variable, Vector, constant, select, when
+from narrowcast.jit import F32, F64, Variable, Vector, constant, select, when
 from narrowcast.jit.lanes import any_lane
 from narrowcast.walk.tile import Port, Span, work_type
 
@@ -14,12 +15,11 @@ def has_remainder(*dtypes: DType) -> bool:
 
 
 class Judge:
-    """The two operands, and what may lie between them."""
+    """The two operands, and how far they may differ."""
 
-    def __init__(self, actual: Port, expected: Port, limits: Pointer | None = None) -> None:
+    def __init__(self, actual: Port, expected: Port, limits: Limits | None = None) -> None:
         self.ports = actual, expected
-        numbers = (limits[at] if limits else constant(0, F64) for at in range(4))
-        self.rtol, self.atol, self.atol_tail, self.ulps = numbers
+        self.limits = limits or Limits(*(constant(0, F64) for _ in Limits._fields))
         formats = [part.dtype for port in self.ports for part in port.parts]
         is_scaled = bool(actual.scaling or expected.scaling)
         self.has_remainder = not is_scaled and has_remainder(*formats)
@@ -54,13 +54,17 @@ class Pair:
         self.ulps = distance_in_ulps(span, first, second, gap.size.head)
 
         self.size, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
-        self.relative_share = self.reference * judge.rtol
-        allowed = self.relative_share + gap.shrunk(judge.atol)
+        self.relative_share = self.reference * judge.limits.rtol
+        allowed = self.relative_share + gap.shrunk(judge.limits.atol)
         if gap.size.tail is None:
             is_beyond = self.size > allowed
         else:
-            is_beyond = self.size - allowed > judge.atol_tail - gap.size.tail
-        self.fails = is_beyond & self.ulps.exceeds(judge.ulps)
+            is_beyond = self.size - allowed > judge.limits.atol_tail - gap.size.tail
+        is_far = self.ulps.exceeds(judge.limits.ulps)
+        if first.is_whole or second.is_whole:
+            rounding = distance_from_whole(span, first, second, gap.size.head)
+            is_far |= rounding.exceeds(judge.limits.rounding_ulps)
+        self.fails = is_beyond & is_far
 
     @property
     def is_unmatched(self) -> Vector:

@@ -21,10 +21,10 @@ _STATISTICS = (
 
 
 class Worst(NamedTuple):
-    """An element. Of two, the greater is the worse, or else the earlier."""
+    """An element. The fields are in such an order that `max` picks the worse, then the earlier."""
 
     severity: int
-    size: float
+    error: float
     negated_position: int
     whole: Shape
     actual: float
@@ -41,13 +41,21 @@ class Findings(NamedTuple):
     max_rel: float
     max_ulp: float
     max_excess: float
-    """The most by which a failing element passes its share of rtol."""
+    """The most by which a failing element exceeds its share of rtol."""
     worst: Worst
 
     def merged(self, other: Findings) -> Findings:
-        counts = Findings._fields.index("max_abs")
-        pairs: list[Any] = list(zip(self, other, strict=True))
-        return Findings._make([*map(sum, pairs[:counts]), *map(max, pairs[counts:])])
+        return Findings(
+            self.size + other.size,
+            self.beyond_tolerance + other.beyond_tolerance,
+            self.unmatched + other.unmatched,
+            self.nonfinite + other.nonfinite,
+            max(self.max_abs, other.max_abs),
+            max(self.max_rel, other.max_rel),
+            max(self.max_ulp, other.max_ulp),
+            max(self.max_excess, other.max_excess),
+            max(self.worst, other.worst),
+        )
 
 
 class Comparison:
@@ -64,7 +72,7 @@ class Comparison:
 
     @classmethod
     def of_nothing(cls, tolerance: Tolerance) -> Comparison:
-        """That of two empty tensors."""
+        """The comparison of two empty tensors."""
         summed = terms(with_remainder=False)
         findings = Findings(0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, Worst(0, 0, 0, (), 0, 0))
         return cls(findings, Totals(summed, np.zeros(sum_words(summed), np.int64)), tolerance)
@@ -165,7 +173,7 @@ class Comparison:
             return self.tolerance.atol or 0
         if self.tolerance.rtol:
             return math.nextafter(self._findings.max_excess, math.inf)  # It was rounded.
-        return self._findings.worst.size
+        return self._findings.worst.error
 
     def as_dict(self) -> dict[str, Any]:
         names = ("ok", "size", "mismatches", "unmatched", "worst_index", *_STATISTICS)
@@ -183,7 +191,7 @@ class Comparison:
 
     def _worst_lines(self) -> list[str]:
         worst, index = self._findings.worst, self.worst_index
-        if index is None or not (worst.size or worst.severity):
+        if index is None or not (worst.error or worst.severity):
             return []
         place = spell_index(index)
         lines = [f"worst at index {place}: actual {worst.actual!r}, expected {worst.expected!r}"]

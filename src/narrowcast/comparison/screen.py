@@ -36,7 +36,8 @@ def can_screen(judge: Judge) -> bool:
 
 def screen(tile: Tile, judge: Judge) -> Bounds:
     rtol, atol = (
-        (minimum(limit, 2.0**100) / _MARGIN).to(F32) for limit in (judge.rtol, judge.atol)
+        (minimum(limit, 2.0**100) / _MARGIN).to(F32)
+        for limit in (judge.limits.rtol, judge.limits.atol)
     )
     error, relative, ulps, *sides = (Largest() for _ in range(5))
     doubts = Variable(constant(0, I32, tile.lanes))
@@ -50,7 +51,7 @@ def screen(tile: Tile, judge: Judge) -> Bounds:
         ulps.see(*distance)
         for side, value in zip(sides, reals, strict=True):
             side.see(abs(value).view(U32))  # As integers, NaN is above infinity.
-        may_fail = ~(size < abs(expected) * rtol + atol) & distance.exceeds(judge.ulps)
+        may_fail = ~(size < abs(expected) * rtol + atol) & distance.exceeds(judge.limits.ulps)
         doubts.value |= select(may_fail, constant(-1, I32), 0)
     sizes = [side.result().to(U32).view(F32).to(F64) for side in sides]
     is_finite = (sizes[0] < math.inf) & (sizes[1] < math.inf)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 import math
-import struct
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,19 +12,18 @@ from narrowcast.codec.rounding import split_integer
 from narrowcast.comparison.comparing import word_code
 from narrowcast.comparison.difference import (
     Difference,
-    as_word,
-    from_word,
+    from_bits,
     is_long,
     real_type,
     real_value,
+    value_bits,
 )
 from narrowcast.comparison.extremes import Extreme
 from narrowcast.comparison.sums import EXACT, Factor, Sums, Totals, sum_words, summing_walk
-from narrowcast.dtypes import FLOAT64, INT64
+from narrowcast.dtypes import FLOAT64
 from narrowcast.jit import (
     F64,
     I64,
-    Pointer,
     Variable,
     Vector,
     constant,
@@ -36,6 +33,7 @@ from narrowcast.jit import (
     select,
 )
 from narrowcast.jit.lanes import count_lanes
+from narrowcast.jit.records import Word, as_word, in_place, unpacker, word_count
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.walk.space import Access
@@ -48,12 +46,19 @@ _VALUE, _OFFSET, _TAIL = range(3)
 _TERMS = ((_VALUE,), (_OFFSET,), (_OFFSET, _OFFSET), (_TAIL,))
 
 
-class _Word(enum.IntEnum):
-    FINITE = 0
-    ZEROS = 1
-    NANS = 2
-    LEAST = 3
-    GREATEST = 4
+class _ThreadCounts(NamedTuple):
+    """What one thread has seen, starting from zeros. The words of its sums follow it."""
+
+    finite: Word
+    zeros: Word
+    nans: Word
+    least: Word
+    """The bits of a float64, an int64 or a uint64, as `word_code` says."""
+    greatest: Word
+
+
+_COUNTS_WORDS = word_count(_ThreadCounts)
+_THREAD_WORDS = _COUNTS_WORDS + sum_words(_TERMS)
 
 
 @dataclass(frozen=True)
@@ -122,33 +127,32 @@ def measure(values: Operand, pivot: float) -> Moments:
     That is any of its values. Squares are summed around it, so 1e9 + noise keeps its deviation.
     """
     walk, code = _plan(values.form), word_code(values.form)
-    records = np.zeros((walk.threads, len(_Word) + sum_words(_TERMS)), np.int64)
-    walk.run(*values.addresses, np.array(pivot, code), records)
-    parts = []
+    records = np.zeros((walk.threads, _THREAD_WORDS), np.int64)
+    walk.run(*values.addresses, as_word(float(pivot) if code == "d" else int(pivot)), records)
+    parts, unpack = [], unpacker(_ThreadCounts, least=code, greatest=code)
     for thread, record in enumerate(records):
-        finite, zeros, nans, *ends = struct.unpack_from(f"=3q2{code}", record.data)
-        least, greatest = ends if finite else (math.inf, -math.inf)
-        size, totals = 0 if thread else values.form.size, Totals(_TERMS, record[len(_Word) :])
-        parts.append(Moments(size, finite, zeros, nans, least, greatest, totals))
+        seen = unpack(record)
+        least, greatest = (seen.least, seen.greatest) if seen.finite else (math.inf, -math.inf)
+        size, totals = 0 if thread else values.form.size, Totals(_TERMS, record[_COUNTS_WORDS:])
+        parts.append(Moments(size, seen.finite, seen.zeros, seen.nans, least, greatest, totals))
     return sum(parts[1:], parts[0])
 
 
 @plan_cache
 def _plan(form: Form) -> Walk:
-    word = Form(INT64, (), ())
-    record = Access(word, each_thread=8 * (len(_Word) + sum_words(_TERMS)))
-    operands = {"values": Access(form), "pivot": Access(word), "record": record}
+    record = Access.of_record(_THREAD_WORDS)
+    operands = {"values": Access(form), "pivot": Access.of_word(), "record": record}
     return summing_walk(_measure, form.shape, operands, is_wide=real_dtype(form) is FLOAT64)
 
 
 @body
 def _measure(tile: Tile, *, values: Port, pivot: Port, record: Port, is_wide: bool) -> None:
     words = tile.pointer(record).view(I64)
-    centre = from_word(tile.pointer(pivot).view(I64)[0], real_type(values))
-    ends = _count_and_bound(tile, values, centre, words)
+    centre = from_bits(tile.word(pivot).to(I64), real_type(values))
+    ends = _count_and_bound(tile, values, centre, in_place(_ThreadCounts, words))
     size = maximum(*(abs(end.to(F64)) for end in ends))
     offset = maximum(*(Difference(end, centre).size.head for end in ends))
-    sums = Sums(words + len(_Word), _TERMS, largest=[size, offset, size], is_wide=is_wide)
+    sums = Sums(words + _COUNTS_WORDS, _TERMS, largest=[size, offset, size], is_wide=is_wide)
     for span in tile.spans():
         value = real_value(span, values)
         is_finite = value.is_finite() & span.is_live
@@ -159,25 +163,21 @@ def _measure(tile: Tile, *, values: Port, pivot: Port, record: Port, is_wide: bo
     sums.flush(tile)
 
 
-def _count_and_bound(tile: Tile, values: Port, centre: Vector, words: Pointer) -> list[Vector]:
-    """Add a tile to the record, and return the least and the greatest finite value so far."""
-    picks = {_Word.LEAST: minimum, _Word.GREATEST: maximum}
-    is_first = words[_Word.FINITE] == 0
-    ends = {
-        at: Extreme(select(is_first, centre, from_word(words[at], centre.type)), pick)
-        for at, pick in picks.items()
-    }
-    counts = {at: Variable(words[at]) for at in (_Word.FINITE, _Word.ZEROS, _Word.NANS)}
+def _count_and_bound(tile: Tile, values: Port, centre: Vector, seen: Any) -> list[Vector]:
+    """Add a tile to what is `seen`, and return the least and the greatest finite value so far."""
+    ends = [
+        Extreme(select(seen.finite == 0, centre, from_bits(bits, centre.type)), pick)
+        for bits, pick in ((seen.least, minimum), (seen.greatest, maximum))
+    ]
+    counts = [Variable(count) for count in (seen.finite, seen.zeros, seen.nans)]
     for span in tile.spans():
         value = real_value(span, values)
         events = value.is_finite(), value == 0, value.is_nan()
-        for count, event in zip(counts.values(), events, strict=True):
+        for count, event in zip(counts, events, strict=True):
             count.value += count_lanes(event & span.is_live)
-        for end in ends.values():
+        for end in ends:
             end.see(select(value.is_finite() & span.is_live, value, centre))
-    for at, count in counts.items():
-        words[at] = count.value
-    for at, end in ends.items():
-        # Adding zero makes -0 into 0, so that it is no matter which of the two came first.
-        words[at] = as_word(end.result() + 0)
-    return [end.result() for end in ends.values()]
+    seen.finite, seen.zeros, seen.nans = (count.value for count in counts)
+    # Adding zero makes -0 into 0, so the result does not depend on which of the two came first.
+    seen.least, seen.greatest = (value_bits(end.result() + 0) for end in ends)
+    return [end.result() for end in ends]

@@ -3,14 +3,29 @@
 import math
 from typing import Any, NamedTuple
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
+from narrowcast.jit.records import Float
 from narrowcast.tensor.inputs import as_number
+
+
+class Limits(NamedTuple):
+    """A `Tolerance`, as the kernel takes it."""
+
+    rtol: Float = 0
+    atol: Float = 0
+    atol_tail: Float = 0
+    """What float64 leaves out of a whole `atol`."""
+    ulps: Float = 0
+    rounding_ulps: Float = 0
+    """A second limit on ulps, in which a side of whole numbers has none to give."""
 
 
 class Tolerance(NamedTuple):
     """|actual - expected| <= atol + rtol * |expected|, or at most `ulps` apart.
 
-    With none of them given, the two may differ by one rounding to nearest: half an ulp.
+    With none of them given, the two may differ by one rounding to nearest: half an ulp. Whole
+    numbers without scales are exact, so only the other side can have been rounded.
     """
 
     rtol: float | None = None
@@ -25,12 +40,13 @@ class Tolerance(NamedTuple):
     def is_default(self) -> bool:
         return self.rtol is self.atol is self.ulps is None
 
-    def limits(self) -> tuple[float, float, float, float]:
-        """For the kernel: rtol, atol, what a float leaves out of an integer atol, and ulps."""
+    def limits(self) -> Limits:
         atol = self.atol or 0
-        left_out = atol - int(float(atol)) if isinstance(atol, int) else 0
+        atol_tail = atol - int(float(atol)) if isinstance(atol, int) else 0
+        if self.is_default:
+            return Limits(ulps=0.5, rounding_ulps=0.5)
         # With no ulps allowed only atol and rtol decide, which see the least difference.
-        return self.rtol or 0, float(atol), left_out, 0.5 if self.is_default else self.ulps or -1
+        return Limits(self.rtol or 0, atol, atol_tail, self.ulps or -1, math.inf)
 
     def __str__(self) -> str:
         given = [f"{name}={value}" for name, value in self._asdict().items() if value is not None]
@@ -43,5 +59,6 @@ def _amount(name: str, given: Any) -> float | None:
     if not (amount := as_number(name, given)) >= 0:
         raise Error(f"{name} must be a number that is not negative, but is {given!r}.")
     if name == "rtol" and amount == math.inf:
-        raise Error("rtol must be finite. To let any two finite values pass, give atol=inf.")
+        advice = f"To let any two finite values pass, give {option('atol', math.inf)}."
+        raise Error(f"rtol must be finite. {advice}")
     return amount

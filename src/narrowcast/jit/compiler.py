@@ -5,8 +5,6 @@ A kernel takes 10 to 200 ms to build and compile, and under 1 ms to load from th
 
 import functools
 import inspect
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -14,6 +12,7 @@ from llvmlite import binding, ir
 
 from narrowcast.jit import cache, loader
 from narrowcast.jit.emitter import builder, emitting
+from narrowcast.jit.host import LLVM_LOCK
 from narrowcast.jit.memory import Pointer
 from narrowcast.jit.settings import current_target
 from narrowcast.jit.targets import Target
@@ -21,12 +20,8 @@ from narrowcast.jit.vector import I64, Type, Value, Vector, unify
 
 Definition = Callable[..., Value | None]
 
-# LLVM is not thread-safe, and a child must not inherit it in the middle of a step.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+KERNELS: list["Kernel"] = []
+"""Every kernel that has been declared, so that a test can build each one for every CPU."""
 
 
 class Kernel:
@@ -40,12 +35,17 @@ class Kernel:
     def __init__(self, define: Definition, parameters: tuple[Any, ...], as_written: bool) -> None:
         self._define, self._parameters, self.as_written = define, parameters, as_written
         self._addresses: dict[Hashable, int] = {}
+        KERNELS.append(self)
+
+    def __repr__(self) -> str:
+        definition = inspect.unwrap(self._define)
+        return f"{definition.__module__}.{definition.__qualname__}"
 
     def address(self, **options: Hashable) -> int:
         target = current_target()
         variant = (target, *sorted(options.items()))
         if variant not in self._addresses:
-            with _lock:
+            with LLVM_LOCK:
                 if variant not in self._addresses:
                     self._addresses[variant] = self._load(target, options)
         return self._addresses[variant]

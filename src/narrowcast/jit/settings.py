@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import ParamSpec, SupportsIndex, TypeVar, cast
 
 from narrowcast.errors import Error, check_choice
+from narrowcast.jit import host
 from narrowcast.jit.targets import Target, runnable_targets
 
 Arguments = ParamSpec("Arguments")
@@ -53,6 +54,7 @@ def set_num_threads(n: SupportsIndex) -> None:
     """Set the most threads that one call uses. Results do not depend on it."""
     global _threads
     _threads = _check_threads("The thread count", n)
+    host.usable_cpus.cache_clear()  # The caller may just have moved the process to other CPUs.
     _forget_plans()
 
 
@@ -68,8 +70,7 @@ def _default_threads() -> int:
     # OpenMP takes a list, one count for each level of nesting, and ignores what it cannot read.
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     asked = int(openmp) if openmp.isdecimal() else 0
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(asked or usable or 1, MAX_THREADS)
+    return min(asked or host.usable_cpus(), MAX_THREADS)
 
 
 def plan_cache(make_plan: Callable[Arguments, Plan]) -> Callable[Arguments, Plan]:

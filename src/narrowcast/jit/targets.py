@@ -1,13 +1,11 @@
 """The CPUs that kernels are built for. A CPU is a row; kernels read its fields, never its name."""
 
 import functools
-import platform
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from llvmlite import binding
-
 from narrowcast.errors import Error
+from narrowcast.jit import host
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,7 @@ class Target:
 
     @property
     def triple(self) -> str:
-        _, _, system = binding.get_process_triple().partition("-")
-        return f"{self.architecture}-{system}"
+        return f"{self.architecture}-{host.platform()[1]}"
 
 
 _AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -78,21 +75,13 @@ TARGETS = (
 @functools.cache
 def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run, best first."""
-    machine = platform.machine().lower()
-    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    features = _host_features()
-    runnable = {
+    architecture, _ = host.platform()
+    rows = [row for row in TARGETS if row.architecture == architecture]
+    if not rows:
+        raise Error(f"narrowcast runs on x86-64 and AArch64, but this Python is {architecture}.")
+    features = host.features()
+    return {
         row.name: replace(row, extras=tuple(filter(features.__contains__, row.extras)))
-        for row in TARGETS
-        if row.architecture == architecture and features.issuperset(row.needs)
+        for row in rows
+        if features.issuperset(row.needs)
     }
-    if not runnable:
-        raise Error(f"narrowcast runs on x86-64 and AArch64, but this machine is {machine}.")
-    return runnable
-
-
-def _host_features() -> set[str]:
-    try:
-        return {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
-    except RuntimeError:  # LLVM cannot list the features of every ARM system.
-        return set()

@@ -12,7 +12,7 @@ import numpy as np
 
 from narrowcast.dtypes import UINT64
 from narrowcast.jit import get_num_threads, plan_cache
-from narrowcast.jit.pipeline import Pipeline, Window
+from narrowcast.jit.pipeline import BufferView, Pipeline
 from narrowcast.layout import Shape, dense_strides
 from narrowcast.operand.form import Block, Form, grid_shape
 from narrowcast.quantization.block_extremes import key_grid, plan_extremes
@@ -74,13 +74,15 @@ class Slabs:
         assert destination.scaling is not None
         axes = [axis for axis in reversed(self._source.order) if cuts[axis].repeats > 1]
 
-        def window(buffer: int, bits: Sequence[int] = (), sides: Block | None = None) -> Window:
+        def window(buffer: int, bits: Sequence[int] = (), sides: Block | None = None) -> BufferView:
             """Follow the slabs through a buffer with these strides, or stand still with none."""
             spans = [
                 (cut.start // side * step // 8, cut.size // side * step // 8) if side else (0, 0)
                 for cut, step, side in zip(cuts, bits, sides or [1] * len(cuts), strict=False)
             ] or [(0, 0)] * len(cuts)
-            return Window(buffer, sum(start for start, _ in spans), 0, [spans[a][1] for a in axes])
+            return BufferView(
+                buffer, sum(start for start, _ in spans), 0, [spans[a][1] for a in axes]
+            )
 
         buffers = itertools.count(1)
         reads, writes = (
@@ -96,7 +98,7 @@ class Slabs:
 
         inputs, index, encoded = [("source", source)], None, [*reads, *writes]
         if self._rules.rounding == "stochastic":
-            is_aligned = all(step % 4 == 0 for step in (position.offset, *position.strides))
+            is_aligned = all(step % 4 == 0 for step in (position.offset, *position.strides[:]))
             inputs.append(("key", Form(UINT64, (), ())))
             index = Access.of_index(
                 shape, self._whole, not is_aligned or self._whole != self._source.shape

@@ -12,10 +12,11 @@ from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.errors import Error
 from narrowcast.jit import F64, I16, I32, I64, U64, Type
+from narrowcast.jit.records import as_word
 from narrowcast.operand.form import Form, grid_shape
 from narrowcast.sampling import distributions as dists, samplers
 from narrowcast.sampling.distributions import DistributionLike
-from narrowcast.sampling.fill_kernel import WIDEST, Header, Steps
+from narrowcast.sampling.fill_kernel import WIDEST, FillParameters, Steps
 from narrowcast.walk.tile import work_type
 
 # So many that an element with one chance in a thousand is never left without a value.
@@ -44,11 +45,6 @@ class Mixture(NamedTuple):
         return cls(inner.base, is_nonzero=True)
 
 
-class Recipe(NamedTuple):
-    steps: Steps
-    words: NDArray[np.uint64]
-
-
 class _Choice(NamedTuple):
     sampler: samplers.Sampler
     parameters: Sequence[float] = ()
@@ -57,7 +53,9 @@ class _Choice(NamedTuple):
     has_infinity: bool = False
 
 
-def make_recipe(mixture: Mixture, form: Form, size: int, rounding: Rounding, origin: int) -> Recipe:
+def choose_steps(
+    mixture: Mixture, form: Form, size: int, rounding: Rounding, origin: int
+) -> tuple[Steps, FillParameters]:
     """For a tensor of `size` elements in the format of `form`. A `Cycle` starts at `origin`."""
     if mixture.density < 1 and not form.dtype.has_zero:
         raise Error(f"Sparse needs a type that has a zero, but {form.dtype} has none.")
@@ -70,17 +68,12 @@ def make_recipe(mixture: Mixture, form: Form, size: int, rounding: Rounding, ori
         is_sparse=mixture.density < 1,
         keeps_infinity=choice.has_infinity and form.dtype.has_infinity,
     )
-    numbers = [MOST_ATTEMPTS, samplers.threshold(mixture.density), *(choice.bounds or (0, 0))]
-    numbers += [*choice.parameters, *[0] * samplers.PARAMETERS]
-    words = np.array(list(map(_word, numbers[: Header.WORDS + samplers.PARAMETERS])), np.uint64)
-    if choice.table is not None:
-        overhang = np.resize(choice.table[:WIDEST], WIDEST)
-        words = np.concatenate([words, choice.table.view(np.uint64), overhang.view(np.uint64)])
-    return Recipe(steps, words)
-
-
-def _word(number: float) -> int:
-    return number % 2**64 if isinstance(number, int) else int(np.float64(number).view(np.uint64))
+    least, greatest = choice.bounds or (0, 0)
+    numbers, table = tuple(map(as_word, [*choice.parameters, 0, 0, 0, 0][:4])), choice.table
+    if table is not None:  # A vector that starts near the end reads on into the next period.
+        table = np.concatenate([table, np.resize(table[:WIDEST], WIDEST)])
+    density, address = samplers.threshold(mixture.density), 0 if table is None else table
+    return steps, FillParameters(MOST_ATTEMPTS, density, least, greatest, numbers, address)
 
 
 def _choose(mixture: Mixture, form: Form, size: int, origin: int) -> _Choice:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 from narrowcast import dtypes
 from narrowcast.codec.philox import WORDS_A_BLOCK, Seed, seed_key
 from narrowcast.codec.rounding import ROUNDINGS, Rounding
-from narrowcast.dtypes import BINARY, UINT8, UINT64
+from narrowcast.dtypes import BINARY
 from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
+from narrowcast.jit.records import as_words
 from narrowcast.layout import Shape, ShapeLike, as_shape
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Form, grid_shape
 from narrowcast.operand.operand import Operand
-from narrowcast.sampling.dispatch import Mixture, Recipe, make_recipe
+from narrowcast.sampling.dispatch import Mixture, choose_steps
 from narrowcast.sampling.distributions import (
     Cycle,
     Distribution,
     DistributionLike,
     as_distribution,
 )
-from narrowcast.sampling.fill_kernel import WIDEST, Header, Steps, sample
+from narrowcast.sampling.fill_kernel import WIDEST, FillParameters, Steps, sample
 from narrowcast.tensor.inputs import as_number
 from narrowcast.walk.space import Access
 from narrowcast.walk.walk import Walk
@@ -37,17 +38,16 @@ _LONGEST_KEPT_CYCLE = 1024
 _CALLS_A_BATCH = 1 << 16
 _MOST_NUMPY_AXES = 64
 
-_KEY, _WORDS = Access(Form(UINT8, (), ()), "index"), Access(Form(UINT64, (), ()))
 
-
-class Plan(NamedTuple):
-    walk: Walk
-    recipe: Recipe
+class FillPlan:
+    def __init__(self, walk: Walk, steps: Steps, parameters: FillParameters) -> None:
+        self.steps, self.parameters = steps, parameters
+        self._run, self._words = walk.run, as_words(parameters)
 
     def run(self, buffers: Sequence[Any], position: int, key: int) -> bool:
         """Fill the destination at `buffers`, and return whether every element found a value."""
         signed_key = key - (key >> 63 << 64)
-        return not self.walk.run(*buffers, position, signed_key, self.recipe.words)
+        return not self._run(*buffers, position, signed_key, self._words)
 
 
 class Filler:
@@ -93,12 +93,16 @@ class Filler:
         if self.is_sequential and not chunk.size:
             return
         plan = self.plan(destination.form, chunk)
-        if destination.scaling and chunk.size and not _passes_trial(plan.recipe, destination):
+        if (
+            destination.scaling
+            and chunk.size
+            and not _passes_trial(plan.steps, plan.parameters, destination)
+        ):
             raise self._unmet(destination.form)
         if not plan.run(destination.addresses, chunk.position, self._key):
             raise self._unmet(destination.form)
 
-    def plan(self, form: Form, chunk: Chunk | None = None) -> Plan:
+    def plan(self, form: Form, chunk: Chunk | None = None) -> FillPlan:
         chunk = chunk or Chunk.of(form.shape)
         mixture, base, position = self._mixture, self._mixture.base, chunk.position
         arguments = form, chunk.whole, position % WORDS_A_BLOCK, self._rounding
@@ -138,14 +142,14 @@ def array_form(shape: ShapeLike, dtype: object) -> Form:
 
 def _make_plan(
     mixture: Mixture, form: Form, whole: Shape, phase: int, rounding: Rounding, origin: int = 0
-) -> Plan | None:
+) -> FillPlan | None:
     """None if the format, having no scales, cannot meet the distribution."""
-    recipe = make_recipe(mixture, form, math.prod(whole), rounding, origin)
+    steps, parameters = choose_steps(mixture, form, math.prod(whole), rounding, origin)
     if not form.scaling and form.size:
         trial = Operand.empty(Form.dense(form.dtype, (min(form.size, _TRIAL_ELEMENTS),)))
-        if not _passes_trial(recipe, trial):
+        if not _passes_trial(steps, parameters, trial):
             return None
-    return Plan(_walk(recipe.steps, form, whole, phase), recipe)
+    return FillPlan(_walk(steps, form, whole, phase), steps, parameters)
 
 
 _kept_plan = plan_cache(_make_plan)
@@ -153,25 +157,28 @@ _kept_plan = plan_cache(_make_plan)
 
 @plan_cache
 def _walk(steps: Steps, form: Form, whole: Shape, phase: int) -> Walk:
-    index = Access.of_index(form.shape, whole, phase)
-    operands = {"destination": Access(form, "write"), "index": index, "key": _KEY, "words": _WORDS}
+    operands = {
+        "destination": Access(form, "write"),
+        "index": Access.of_index(form.shape, whole, phase),
+        "key": Access.of_word(),
+        "parameters": Access.of_record(),
+    }
     cost = steps.sampler.nanoseconds
     # Philox is one long chain of multiplications, so it gains from running several side by side.
     return Walk(sample, form.shape, operands, {"steps": steps}, nanoseconds=cost, widest=WIDEST)
 
 
-def _passes_trial(recipe: Recipe, like: Operand) -> bool:
+def _passes_trial(steps: Steps, parameters: FillParameters, like: Operand) -> bool:
     """Whether a few elements of scratch, or one under each scale, all find a value soon."""
-    if not (recipe.steps.is_nonzero or recipe.steps.is_bounded):
+    if not (steps.is_nonzero or steps.is_bounded):
         return True
     if like.scaling:
         grid = grid_shape(like.shape, like.scaling.block)
         scaling = like.scaling._replace(block=(1,) * len(grid))
         like = Operand.empty(Form.dense(like.dtype, grid)).scaled(scaling)
-    words = recipe.words.copy()
-    words[Header.MOST_ATTEMPTS] = _TRIAL_ATTEMPTS
-    walk = _walk(recipe.steps, like.form, like.shape, 0)
-    return Plan(walk, recipe._replace(words=words)).run(like.addresses, position=0, key=0)
+    walk = _walk(steps, like.form, like.shape, 0)
+    plan = FillPlan(walk, steps, parameters._replace(most_attempts=_TRIAL_ATTEMPTS))
+    return plan.run(like.addresses, position=0, key=0)
 
 
 def _collect(function: Callable[[], Any], count: int, first: int) -> Any:

@@ -18,8 +18,6 @@ from narrowcast.jit.lanes import interleave
 from narrowcast.sampling import ranks
 from narrowcast.sampling.normal import normal_pair, small_integer_to_float
 
-PARAMETERS = 4
-
 
 class Draw(NamedTuple):
     """One attempt at a vector of elements. Those that are rejected get another."""
@@ -182,7 +180,7 @@ class ConstantSampler(Sampler):
 
 @dataclass(frozen=True)
 class TableSampler(Sampler):
-    """Parameters: the period, and the index of the table's start. It runs on for a vector more."""
+    """Parameters: the period, and the index of the table's start. A vector of padding follows."""
 
     work: Type
 

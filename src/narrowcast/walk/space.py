@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from narrowcast.dtypes import UINT8
+from narrowcast.dtypes import INT64, UINT8
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Block, Form
 
@@ -28,6 +28,16 @@ class Access(NamedTuple):
         """
         strides = Form.dense(UINT8, whole).strides
         return cls(Form(UINT8, shape, strides, phase=origin % 4), "index")
+
+    @classmethod
+    def of_record(cls, words_each_thread: int = 0) -> "Access":
+        """A record that every tile sees whole: one for all, or one for each thread to update."""
+        return cls(Form(INT64, (), ()), each_thread=8 * words_each_thread)
+
+    @classmethod
+    def of_word(cls) -> "Access":
+        """A number that changes from run to run, given in place of an address."""
+        return cls(Form(UINT8, (), ()), "index")
 
     @property
     def is_output(self) -> bool:
@@ -55,27 +65,27 @@ class Region(NamedTuple):
     offsets: Shape
 
 
-def regions(shape: Shape, uses: Sequence[Access]) -> Iterator[Region]:
+def regions(shape: Shape, accesses: Sequence[Access]) -> Iterator[Region]:
     """Cover `shape`. An axis with blocks becomes two, and a short last block its own region."""
     # The first output's memory order leads, since scattered writes cost more than reads.
-    leader = next((at for at, use in enumerate(uses) if use.is_output), 0)
-    cuts = [_cut_axis(shape, axis, uses) for axis in range(len(shape))]
+    leader = next((at for at, access in enumerate(accesses) if access.is_output), 0)
+    cuts = [_cut_axis(shape, axis, accesses) for axis in range(len(shape))]
     for pieces in itertools.product(*cuts):
         axes = [axis for piece in pieces for axis in piece.axes][::-1]  # Ties go to the last.
-        offsets = tuple(sum(piece.offsets[at] for piece in pieces) for at in range(len(uses)))
+        offsets = tuple(sum(piece.offsets[at] for piece in pieces) for at in range(len(accesses)))
         if all(axis.size for axis in axes):
             merged = _merge(sorted(axes, key=lambda axis: _closeness(axis, leader)))
-            filler = [Axis(1, tuple(use.form.width for use in uses))] * (not merged)
-            filler += [Axis(1, (0,) * len(uses))] * (len(merged) < 2)
+            filler = [Axis(1, tuple(access.form.width for access in accesses))] * (not merged)
+            filler += [Axis(1, (0,) * len(accesses))] * (len(merged) < 2)
             yield Region(merged + filler, offsets)
 
 
-def _cut_axis(shape: Shape, axis: int, uses: Sequence[Access]) -> list[Region]:
+def _cut_axis(shape: Shape, axis: int, accesses: Sequence[Access]) -> list[Region]:
     size = shape[axis]
-    strides = tuple(_stride(use.form, axis - len(shape)) for use in uses)
-    sides = [(use.block[axis] or size) if use.block else 1 for use in uses]
+    strides = tuple(_stride(access.form, axis - len(shape)) for access in accesses)
+    sides = [(access.block[axis] or size) if access.block else 1 for access in accesses]
     proper = {side for side in sides if 1 < side < size}
-    start = (0,) * len(uses)
+    start = (0,) * len(accesses)
     if not proper:
         return [Region([Axis(size, strides)], start)]
     (block,) = proper  # `share_blocks` brings operands to one size.

@@ -33,12 +33,19 @@ from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import lane_numbers
 from narrowcast.jit.memory import CACHE_LINE, first_lanes
 from narrowcast.jit.processor import finish_streaming
+from narrowcast.jit.records import Address, NativeTable, Record, Word, read
 from narrowcast.operand.form import Scaling
 
-# For each buffer, the walker gives a body its address, row stride and step, in bytes.
-ENTRY_WORDS = 3
 # How far ahead an input is asked for. A long body would otherwise leave too few loads in flight.
 PREFETCH_BYTES = 1024
+
+
+class TileRows(NamedTuple):
+    """Where the walker has put one buffer's rows of a tile. Distances are in bytes."""
+
+    start: Address
+    row_stride: Word
+    step: Word
 
 
 class Port(NamedTuple):
@@ -53,7 +60,7 @@ class Port(NamedTuple):
     is_consecutive: bool = False
     """Of an index: rows count up by 1."""
     is_aligned: bool = False
-    """And they do so from a multiple of 4."""
+    """Of an index: rows count up by 1 from a multiple of 4."""
     scaling: Scaling[Port] | None = None
 
     @property
@@ -73,19 +80,25 @@ class Tile:
         self.lanes, self.row_count, self.columns = lanes, rows, columns
         self.constants = [port for port in ports if port.is_constant]
         # Read once: for all LLVM knows, any store might change the table.
-        self._entries = {
-            port.slot: (entries.pointer(at), entries[at + 1], entries[at + 2])
-            for port in ports
-            for at in [port.slot * ENTRY_WORDS]
-        }
+        self._buffers = {port.slot: NativeTable(TileRows, entries)[port.slot] for port in ports}
 
     def pointer(self, port: Port, row: Vector | int = 0) -> Pointer:
         """The first code of a row."""
-        start, row_stride, _ = self._entries[port.slot]
-        return (start + row * row_stride).view(code_type(port.dtype))
+        buffer = self._buffers[port.slot]
+        start: Pointer = buffer.start + row * buffer.row_stride
+        return start.view(code_type(port.dtype))
 
     def step(self, port: Port) -> Vector:
-        return self._entries[port.slot][2]
+        step: Vector = self._buffers[port.slot].step
+        return step
+
+    def record(self, kind: type[Record], port: Port) -> Record:
+        """Read an operand made by `Access.of_record`."""
+        return read(kind, self.pointer(port))
+
+    def word(self, port: Port) -> Vector:
+        """The U64 that was given for an operand made by `Access.of_word`."""
+        return self.pointer(port).address().to(U64)
 
     def rows(self) -> Iterator[Row]:
         for number in loop(self.row_count):
@@ -175,7 +188,7 @@ class Span:
         return scale.to(work)
 
     def positions(self, index: Port) -> Positions:
-        """The row-major indices, from an operand made by `Use.of_index`."""
+        """The row-major indices, from an operand made by `Access.of_index`."""
         step = 1 if index.is_consecutive else self._row.tile.step(index).to(U64)
         first = self._row.pointer(index).address().to(U64) + self._column.to(U64) * step
         indices = first + lane_numbers(U64, self.lanes) * step
@@ -194,7 +207,7 @@ def body(define: Callable[..., Vector | None]) -> Kernel:
         assert isinstance(lanes, int)
         operands = [option for option in options.values() if isinstance(option, Port)]
         ports = [part for operand in operands for part in operand.parts]
-        status = define(Tile(entries.view(I64), rows, columns, lanes, ports), **options)
+        status = define(Tile(entries, rows, columns, lanes, ports), **options)
         if any(port.is_streamed for port in ports):
             finish_streaming()
         return status

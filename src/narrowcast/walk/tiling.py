@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from narrowcast.jit import Job, current_target, get_num_threads
-from narrowcast.jit.job import NANOSECONDS_A_THREAD
+from narrowcast.jit import Job, current_target
+from narrowcast.jit.job import threads_for
 from narrowcast.jit.memory import CACHE_LINE, STREAM_ALIGNMENT
 from narrowcast.walk.movers import VECTOR_STEPS, Move, move, transpose_side
 from narrowcast.walk.packed_mover import move_packed
 from narrowcast.walk.space import Access, Axis, Region
 from narrowcast.walk.tile import Port
-from narrowcast.walk.walker import SCRATCH_BYTES, Course, Track, walker_job
+from narrowcast.walk.walker import SCRATCH_BYTES, BufferPlan, WalkPlan, walk_tiles
 
 # Elements in a task. Fewer balance the threads better; more spread the cost of starting one.
 TASK_ELEMENTS = 1 << 16
@@ -33,11 +33,11 @@ LONG_ROW = 8192
 
 class Tiling:
     def __init__(
-        self, region: Region, uses: Sequence[Access], nanoseconds: float, largest_tile: int
+        self, region: Region, accesses: Sequence[Access], nanoseconds: float, largest_tile: int
     ) -> None:
-        self._uses, self._offsets = uses, region.offsets
+        self._accesses, self._offsets = accesses, region.offsets
         self._columns, *outer = region.axes
-        self._staged = [slot for slot in range(len(uses)) if self._needs_staging(slot)]
+        self._staged = [slot for slot in range(len(accesses)) if self._needs_staging(slot)]
         self._rows = self._choose_rows(outer)
         outer.remove(self._rows)
         if self._columns.size < SHORT_ROW and self._rows.size >= SHORT_ROW:
@@ -46,12 +46,12 @@ class Tiling:
 
         size = math.prod(axis.size for axis in region.axes)
         self._nanoseconds = size * (nanoseconds + MOVE_NANOSECONDS * len(self._staged))
-        threads = max(1, min(get_num_threads(), int(self._nanoseconds // NANOSECONDS_A_THREAD)))
+        threads = threads_for(self._nanoseconds)
         self._tasks = threads * -(-size // (threads * TASK_ELEMENTS))
         elements = min(-(-size // self._tasks), largest_tile)
         self._tile_rows, self._tile_columns = self._choose_tile(elements)
         self._joins_rows = self._tile_columns == self._columns.size and all(
-            map(self._carries_on_across_rows, range(len(uses)))
+            map(self._carries_on_across_rows, range(len(accesses)))
         )
 
     @property
@@ -60,20 +60,20 @@ class Tiling:
         return self._tile_columns * (self._tile_rows if self._joins_rows else 1)
 
     def port(self, slot: int) -> Port:
-        use, step = self._uses[slot], self._columns.strides[slot]
-        if use.role == "index":
-            is_aligned = step == 8 and not use.form.phase and self._rows_start_on(slot, 4)
-            return Port(slot, use.form.dtype, is_consecutive=step == 8, is_aligned=is_aligned)
+        access, step = self._accesses[slot], self._columns.strides[slot]
+        if access.role == "index":
+            is_aligned = step == 8 and not access.form.phase and self._rows_start_on(slot, 4)
+            return Port(slot, access.form.dtype, is_consecutive=step == 8, is_aligned=is_aligned)
         is_direct = slot not in self._staged
         # The end of a ragged row is stored the plain way, which stalls a line that is streaming.
         has_few_ends = self.row_length % GRAIN == 0 or self.row_length >= LONG_ROW
         can_stream = is_direct and has_few_ends and self._rows_start_on(slot, STREAM_ALIGNMENT)
         return Port(
             slot,
-            use.form.dtype,
+            access.form.dtype,
             is_constant=is_direct and step == 0,
-            is_streamed=use.role == "stream" and can_stream,
-            is_prefetched=use.role == "read" and is_direct and step != 0 and not use.block,
+            is_streamed=access.role == "stream" and can_stream,
+            is_prefetched=access.role == "read" and is_direct and step != 0 and not access.block,
         )
 
     def job(self, body: int) -> Job:
@@ -84,10 +84,12 @@ class Tiling:
             *self._outer,
         ]
         sizes = [axis.size for axis in axes]
-        course = Course(
+        plan = WalkPlan(
             body=body,
-            buffer_count=len(self._uses),
+            buffer_count=len(self._accesses),
+            buffers=[self._buffer_plan(slot, axes) for slot in range(len(self._accesses))],
             rank=len(axes),
+            sizes=sizes,
             columns=columns.size,
             rows=rows.size,
             tile_columns=self._tile_columns,
@@ -96,23 +98,23 @@ class Tiling:
             tasks=min(self._tasks, math.prod(sizes)),
             joins_rows=self._joins_rows,
         )
-        tracks = [
-            (self._track(slot), [axis.strides[slot] for axis in axes])
-            for slot in range(len(self._uses))
-        ]
-        return walker_job(course, sizes, tracks, self._nanoseconds)
+        return Job(walk_tiles.address(), plan, plan.tasks, self._nanoseconds)
 
     def _needs_staging(self, slot: int) -> bool:
-        use, step = self._uses[slot], self._columns.strides[slot]
+        access, step = self._accesses[slot], self._columns.strides[slot]
         is_plain = (
-            step in (0, use.form.width) and not use.form.is_packed and not use.form.is_swapped
+            step in (0, access.form.width)
+            and not access.form.is_packed
+            and not access.form.is_swapped
         )
-        return not is_plain and use.role != "index"
+        return not is_plain and access.role != "index"
 
     def _stage_to_join_rows(self) -> None:
         """Also stage whatever keeps short rows apart, if that makes the tile one long row."""
-        apart = [slot for slot in range(len(self._uses)) if not self._carries_on_across_rows(slot)]
-        if all(self._uses[slot].role in ("read", "write") for slot in apart):
+        apart = [
+            slot for slot in range(len(self._accesses)) if not self._carries_on_across_rows(slot)
+        ]
+        if all(self._accesses[slot].role in ("read", "write") for slot in apart):
             self._staged = sorted({*self._staged, *apart})
 
     def _choose_rows(self, outer: list[Axis]) -> Axis:
@@ -124,7 +126,7 @@ class Tiling:
         return outer[0]
 
     def _is_transposed(self, slot: int, rows: Axis) -> bool:
-        form, is_read = self._uses[slot].form, self._uses[slot].role == "read"
+        form, is_read = self._accesses[slot].form, self._accesses[slot].role == "read"
         side = transpose_side(form.width, current_target().vector_bytes)
         is_wide = min(rows.size, self._columns.size) >= side
         return is_read and is_wide and not form.is_packed and rows.strides[slot] == form.width
@@ -132,7 +134,7 @@ class Tiling:
     def _choose_tile(self, elements: int) -> tuple[int, int]:
         """The rows and columns of a tile of about `elements`, or as many as scratch holds."""
         rows, columns = self._rows.size, self._columns.size
-        staged_bytes = sum(self._uses[slot].form.dtype.itemsize for slot in self._staged)
+        staged_bytes = sum(self._accesses[slot].form.dtype.itemsize for slot in self._staged)
         if any(self._is_transposed(slot, self._rows) for slot in self._staged):
             elements = max(min(elements, TRANSPOSED_BYTES // staged_bytes), 16 * GRAIN)
             tile_columns = min(columns, max(elements // min(rows, TRANSPOSED_ROWS) & -GRAIN, GRAIN))
@@ -146,7 +148,7 @@ class Tiling:
 
     def _carries_on_across_rows(self, slot: int) -> bool:
         if slot in self._staged:
-            return self._uses[slot].role != "update"
+            return self._accesses[slot].role != "update"
         return self._rows.strides[slot] == self._columns.size * self._columns.strides[slot]
 
     def _rows_start_on(self, slot: int, alignment: int) -> bool:
@@ -154,28 +156,33 @@ class Tiling:
         jumps = [self._offsets[slot], *(axis.strides[slot] for axis in (self._rows, *self._outer))]
         return all(jump % (8 * alignment) == 0 for jump in jumps)
 
-    def _track(self, slot: int) -> Track[int]:
-        use, is_staged = self._uses[slot], slot in self._staged
+    def _buffer_plan(self, slot: int, axes: Sequence[Axis]) -> BufferPlan:
+        access, is_staged = self._accesses[slot], slot in self._staged
         tile_size = -(-self._tile_rows * self._tile_columns // CACHE_LINE) * CACHE_LINE
-        before = [self._uses[other].form.dtype.itemsize for other in self._staged if other < slot]
-        return Track(
-            load=self._mover(slot, is_store=False) if is_staged and not use.is_output else 0,
-            store=self._mover(slot, is_store=True) if is_staged and use.role != "read" else 0,
-            each_thread=use.each_thread,
-            offset=self._offsets[slot] + (use.form.phase if use.form.is_packed else 0),
+        before = [
+            self._accesses[other].form.dtype.itemsize for other in self._staged if other < slot
+        ]
+        return BufferPlan(
+            load=self._mover(slot, is_store=False) if is_staged and not access.is_output else 0,
+            store=self._mover(slot, is_store=True) if is_staged and access.role != "read" else 0,
+            each_thread=access.each_thread,
+            offset=self._offsets[slot] + (access.form.phase if access.form.is_packed else 0),
             row_stride=self._rows.strides[slot],
             step=self._columns.strides[slot],
+            strides=[axis.strides[slot] for axis in axes],
             scratch_offset=tile_size * sum(before),
-            scratch_width=use.form.dtype.itemsize * is_staged,
-            is_one_row=use.role == "update" and self._rows.strides[slot] == 0,
+            scratch_width=access.form.dtype.itemsize * is_staged,
+            is_one_row=access.role == "update" and self._rows.strides[slot] == 0,
         )
 
     def _mover(self, slot: int, *, is_store: bool) -> int:
-        form = self._uses[slot].form
+        form = self._accesses[slot].form
         if form.is_packed:
             return move_packed.address(bits=form.width, is_store=is_store)
         is_repeated = (
-            self._uses[slot].role == "read" and not self._rows.strides[slot] and self._rows.size > 1
+            self._accesses[slot].role == "read"
+            and not self._rows.strides[slot]
+            and self._rows.size > 1
         )
         how = Move(form.width, form.is_swapped, is_store, "any", is_repeated)
         step, is_uneven = divmod(self._columns.strides[slot], form.width)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.advice import option
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import ROUNDINGS, Rounding
 from narrowcast.codec.tally import Reason, RefusedValueError, Tally
-from narrowcast.dtypes import FLOAT32, INT8, INT64, DType, work_dtype
+from narrowcast.dtypes import FLOAT32, INT8, DType, work_dtype
 from narrowcast.errors import check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.jit.memory import STREAM_ALIGNMENT
@@ -44,15 +45,14 @@ class SideInputs(NamedTuple):
 DECODING = Rules(overflow="saturate", keeps_infinity=True)
 """The rules under which no finite code decodes to infinity."""
 
-_PLAIN, _NO_EXTRAS, _NO_TALLY = Rules(), SideInputs(), Tally()
-_REPORT = Access(Form(INT64, (), ()))
+_PLAIN, _NO_SIDE_INPUTS, _NO_TALLY = Rules(), SideInputs(), Tally()
 
 
 def transfer(
     source: Operand,
     destination: Operand,
     rules: Rules = _PLAIN,
-    side_inputs: SideInputs = _NO_EXTRAS,
+    side_inputs: SideInputs = _NO_SIDE_INPUTS,
     chunk: Chunk | None = None,
     *,
     is_fresh: bool = False,
@@ -102,7 +102,7 @@ def check_transfer(
     source: Operand,
     destination: Operand,
     rules: Rules,
-    side_inputs: SideInputs = _NO_EXTRAS,
+    side_inputs: SideInputs = _NO_SIDE_INPUTS,
     chunk: Chunk | None = None,
 ) -> None:
     """Raise what `transfer` would, but write nothing."""
@@ -158,7 +158,7 @@ def plan_transfer(
     if index:
         operands["index"] = index
     if rules.is_counted:
-        operands["report"] = _REPORT
+        operands["report"] = Access.of_record()
     source = operands["source"].form
     is_plain = not (source.scaling or destination.scaling or {"bias", "scale"} & operands.keys())
     if is_plain and not _rounds(source.dtype, destination.dtype):
@@ -203,15 +203,15 @@ def _raise_if_refused(
 ) -> None:
     chunk = chunk or Chunk.of(destination.shape)
     firsts = np.full(len(REASONS), MAX_SIZE, np.int64)
-    # The destination lends only its format and scales, so it stands still.
+    # Only the destination's format and scales are read here, so its strides are zero.
     unwritten = destination.form._replace(shape=(), strides=(), is_packed=False, is_swapped=False)
-    uses = {name: Access(each.form) for name, each in inputs.items()} | {
+    accesses = {name: Access(each.form) for name, each in inputs.items()} | {
         "destination": Access(unwritten),
         "index": Access.of_index(destination.shape, chunk.whole, chunk.position),
-        "report": _REPORT,
+        "report": Access.of_record(),
     }
     addresses = [at for each in (*inputs.values(), destination) for at in each.addresses]
-    _plan_search(destination.shape, tuple(uses.items()), rules).run(
+    _plan_find_refused(destination.shape, tuple(accesses.items()), rules).run(
         *addresses, chunk.position, firsts
     )
     position = int(firsts.min())
@@ -226,8 +226,10 @@ def _raise_if_refused(
 
 
 @plan_cache
-def _plan_search(shape: Shape, uses: tuple[tuple[str, Access], ...], rules: Rules) -> Walk:
-    return Walk(find_refused, shape, dict(uses), {"rules": rules._replace(is_counted=False)})
+def _plan_find_refused(
+    shape: Shape, accesses: tuple[tuple[str, Access], ...], rules: Rules
+) -> Walk:
+    return Walk(find_refused, shape, dict(accesses), {"rules": rules._replace(is_counted=False)})
 
 
 def _value_at(source: Operand, index: list[int]) -> float:
@@ -246,8 +248,10 @@ def _explain(reason: Reason, index: Shape, value: float, dtype: DType, is_comput
         )
     place += " (before bias and scale)" if is_computed else ""
     if reason == "nan":
-        return f"{dtype} has no NaN, so it cannot take {place}. Give nan= a value to store instead."
+        advice = f"Give {option('nan')} a value to store instead."
+        return f"{dtype} has no NaN, so it cannot take {place}. {advice}"
     if reason == "overflow":
         limits = f"{dtype} holds {dtype.min} to {dtype.max}"
-        return f'{limits}, so {place} overflows. Use overflow="saturate" or a wider type.'
+        advice = f"Use {option('overflow', 'saturate')} or a wider type."
+        return f"{limits}, so {place} overflows. {advice}"
     return f"{dtype} cannot hold {place} exactly."

@@ -11,6 +11,7 @@ from narrowcast.codec.tally import Reason, Tally
 from narrowcast.dtypes import BOOL, FLOAT64
 from narrowcast.jit import F64, I64, MASK, U64, Variable, Vector, constant, minimum, select
 from narrowcast.jit.lanes import any_lane, any_nan, count_lanes, fold
+from narrowcast.jit.records import field_pointers
 from narrowcast.layout import MAX_SIZE
 from narrowcast.walk.storing import encode_real
 from narrowcast.walk.tile import Port, Span, Tile, body, work_type
@@ -68,8 +69,9 @@ def move_values(tile: Tile, *, rules: Rules, lookahead: int, **operands: Port) -
         for count, event in zip(counts, outcome.events, strict=False):
             count.value += count_lanes(event & span.is_live)
     if ports.report is not None:
-        for field, count in enumerate(counts):
-            (tile.pointer(ports.report).view(I64) + field).atomic("add", count.value)
+        totals = field_pointers(Tally, tile.pointer(ports.report))
+        for total, count in zip(totals.values(), counts, strict=True):
+            total.atomic("add", count.value)
     return refused.value
 
 

@@ -2,7 +2,7 @@
 
 Python cuts the index space into plain regions (`space`) and those into tiles (`tiling`). One
 native loop (`walker`) then hands the tiles to the body (`tile`), and passes whatever is not
-contiguous through scratch (`movers`, `packing`). Making a walk takes about 0.1 ms, so plans
+contiguous through scratch (`movers`, `packed_mover`). Making a walk takes about 0.1 ms, so plans
 keep theirs.
 """
 
@@ -39,12 +39,12 @@ class Walk:
         widest: int | None = None,
         largest_tile: int = TASK_ELEMENTS,
     ) -> None:
-        uses = [part for use in operands.values() for part in use.parts()]
+        accesses = [part for access in operands.values() for part in access.parts()]
         self.jobs: list[Job] = []
-        for region in regions(shape, uses):
-            tiling = Tiling(region, uses, nanoseconds, largest_tile)
-            flat = map(tiling.port, range(len(uses)))
-            ports = {name: _gather_port(use, flat) for name, use in operands.items()}
+        for region in regions(shape, accesses):
+            tiling = Tiling(region, accesses, nanoseconds, largest_tile)
+            flat = map(tiling.port, range(len(accesses)))
+            ports = {name: _gather_port(access, flat) for name, access in operands.items()}
             width = lanes or _choose_lanes(tiling.row_length, widest)
             self.jobs.append(tiling.job(body.address(lanes=width, **ports, **(options or {}))))
         self.threads = max((job.threads for job in self.jobs), default=1)
@@ -58,8 +58,8 @@ class Walk:
         return status
 
 
-def _gather_port(use: Access, flat: Iterator[Port]) -> Port:
-    codes, scaling = next(flat), use.form.scaling
+def _gather_port(access: Access, flat: Iterator[Port]) -> Port:
+    codes, scaling = next(flat), access.form.scaling
     if scaling is None:
         return codes
     # The block is left out, since the walk has dealt with it: one kernel serves every size.

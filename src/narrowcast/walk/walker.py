@@ -3,37 +3,43 @@
 Shapes, strides, movers and the body are all run-time arguments, so it is compiled only once.
 """
 
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from narrowcast.jit import (
-    I64,
-    U8,
-    Job,
-    Pointer,
-    Variable,
-    Vector,
-    loop,
-    minimum,
-    select,
-    stack,
-    task_kernel,
-    when,
-)
+from narrowcast.jit import I64, U8, Pointer, Variable, Vector, loop, minimum, select, stack, when
+from narrowcast.jit.job import task_kernel
 from narrowcast.jit.launcher import MAX_BUFFERS
-from narrowcast.walk.tile import ENTRY_WORDS
-
-Word = TypeVar("Word", int, Vector)
+from narrowcast.jit.records import Address, NativeTable, Table, Word, read, word_count
+from narrowcast.walk.tile import TileRows
 
 SCRATCH_BYTES = 96 * 1024
 
 
-class Course(NamedTuple, Generic[Word]):
-    """The walk as a whole. Its first two axes count tiles along the columns and along the rows."""
+class BufferPlan(NamedTuple):
+    """How the walk moves through one buffer. Its offset and strides are in bits."""
 
-    body: Word
+    load: Address
+    """The mover that stages a tile before the body, or 0."""
+    store: Address
+    each_thread: Word
+    offset: Word
+    row_stride: Word
+    step: Word
+    strides: Table[Word]
+    """From tile to tile, along each axis of the walk."""
+    scratch_offset: Word
+    scratch_width: Word
+    """The bytes of a staged code, or 0 if the body works on memory itself."""
+    is_one_row: Word
+    """Whether the rows of a tile are all the same staged row."""
+
+
+class WalkPlan(NamedTuple):
+    body: Address
     buffer_count: Word
+    buffers: Table[BufferPlan]
     rank: Word
+    sizes: Table[Word]
+    """The first two axes count tiles along the columns and along the rows."""
     columns: Word
     rows: Word
     tile_columns: Word
@@ -44,38 +50,11 @@ class Course(NamedTuple, Generic[Word]):
     """Whether the body can take a tile as one long row."""
 
 
-class Track(NamedTuple, Generic[Word]):
-    """One buffer's way through the walk. Its strides along the course's axes follow it."""
-
-    load: Word
-    """The address of the mover that stages a tile before the body, or 0."""
-    store: Word
-    each_thread: Word
-    offset: Word
-    row_stride: Word
-    step: Word
-    scratch_offset: Word
-    scratch_width: Word
-    """The bytes of a staged code, or 0 if the body works on memory itself."""
-    is_one_row: Word
-    """Whether the rows of a tile are all the same staged row."""
-
-
-def walker_job(
-    course: Course[int],
-    sizes: Sequence[int],
-    tracks: Sequence[tuple[Track[int], Sequence[int]]],
-    nanoseconds: float,
-) -> Job:
-    words = [*course, *sizes, *(word for track, strides in tracks for word in (*track, *strides))]
-    return Job(_walk.address(), words, course.tasks, nanoseconds)
-
-
 @task_kernel
-def _walk(parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector) -> Vector:
-    walker, status = _Walker(parameters.view(I64), buffers, thread), Variable(0)
-    course = walker.course
-    share, spare = course.tiles // course.tasks, course.tiles % course.tasks
+def walk_tiles(parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector) -> Vector:
+    plan = read(WalkPlan, parameters)
+    walker, status = _Walker(plan, buffers, thread), Variable(0)
+    share, spare = plan.tiles // plan.tasks, plan.tiles % plan.tasks
     first, last = (at * share + minimum(at, spare) for at in (task, task + 1))
     for tile in loop(first, last):
         status.value |= walker.visit(tile)
@@ -83,66 +62,56 @@ def _walk(parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector) -
 
 
 class _Walker:
-    def __init__(self, words: Pointer, buffers: Pointer, thread: Vector) -> None:
-        self.course = Course(*(words[at] for at in range(len(Course._fields))))
-        self._words, self._buffers, self._thread = words, buffers, thread
-        self._sizes = words + len(Course._fields)
+    def __init__(self, plan: WalkPlan, buffers: Pointer, thread: Vector) -> None:
+        self._plan, self._buffers, self._thread = plan, buffers, thread
         self._places = stack(I64, MAX_BUFFERS)
-        self._entries = stack(I64, MAX_BUFFERS * ENTRY_WORDS)
+        self._rows = NativeTable(TileRows, stack(I64, MAX_BUFFERS * word_count(TileRows)))
         self._scratch = stack(U8, SCRATCH_BYTES)
 
     def visit(self, tile: Vector) -> Vector:
-        course = self.course
-        column_tile, row_tile = tile % self._sizes[0], tile // self._sizes[0] % self._sizes[1]
-        columns = minimum(course.tile_columns, course.columns - column_tile * course.tile_columns)
-        rows = minimum(course.tile_rows, course.rows - row_tile * course.tile_rows)
+        plan = self._plan
+        column_tile, row_tile = tile % plan.sizes[0], tile // plan.sizes[0] % plan.sizes[1]
+        columns = minimum(plan.tile_columns, plan.columns - column_tile * plan.tile_columns)
+        rows = minimum(plan.tile_rows, plan.rows - row_tile * plan.tile_rows)
         self._find(tile)
-        for slot in loop(course.buffer_count):
-            self._enter(slot, columns)
-            self._move(slot, "load", rows, columns)
-        joins = course.joins_rows != 0
-        status = self._words.pointer(Course._fields.index("body")).call(
-            self._entries, select(joins, 1, rows), select(joins, rows * columns, columns)
+        for slot in loop(plan.buffer_count):
+            self._rows[slot] = self._rows_for_body(slot, columns)
+            self._move(slot, plan.buffers[slot].load, rows, columns)
+        joins = plan.joins_rows != 0
+        status: Vector = plan.body.call(
+            self._rows.memory, select(joins, 1, rows), select(joins, rows * columns, columns)
         )
-        for slot in loop(course.buffer_count):
-            self._move(slot, "store", rows, columns)
+        for slot in loop(plan.buffer_count):
+            self._move(slot, plan.buffers[slot].store, rows, columns)
         return status
 
     def _find(self, tile: Vector) -> None:
         """Work out the bit at which the tile starts in each buffer."""
-        for slot in loop(self.course.buffer_count):
-            track = self._track(slot)
-            self._places[slot] = track.offset + 8 * self._thread * track.each_thread
-        rest = Variable(tile)
-        for axis in loop(self.course.rank):
-            index, rest.value = rest.value % self._sizes[axis], rest.value // self._sizes[axis]
-            for slot in loop(self.course.buffer_count):
-                self._places[slot] += index * self._track_words(slot)[len(Track._fields) + axis]
+        plan, rest = self._plan, Variable(tile)
+        for slot in loop(plan.buffer_count):
+            buffer = plan.buffers[slot]
+            self._places[slot] = buffer.offset + 8 * self._thread * buffer.each_thread
+        for axis in loop(plan.rank):
+            index, rest.value = rest.value % plan.sizes[axis], rest.value // plan.sizes[axis]
+            for slot in loop(plan.buffer_count):
+                self._places[slot] += index * plan.buffers[slot].strides[axis]
 
-    def _enter(self, slot: Vector, columns: Vector) -> None:
-        """Tell the body where to find a buffer's rows."""
-        track, entry = self._track(slot), self._entries + slot * ENTRY_WORDS
-        entry.set_pointer(0, self._memory(slot))
-        entry[1], entry[2] = track.row_stride >> 3, track.step >> 3
-        with when(track.scratch_width != 0):
-            entry.set_pointer(0, self._scratch + track.scratch_offset)
-            entry[1] = select(track.is_one_row != 0, 0, columns * track.scratch_width)
+    def _rows_for_body(self, slot: Vector, columns: Vector) -> TileRows:
+        buffer = self._plan.buffers[slot]
+        is_staged = buffer.scratch_width != 0
+        staged_stride = select(buffer.is_one_row != 0, 0, columns * buffer.scratch_width)
+        return TileRows(
+            start=(self._scratch + buffer.scratch_offset).where(is_staged, self._memory(slot)),
+            row_stride=select(is_staged, staged_stride, buffer.row_stride >> 3),
+            step=buffer.step >> 3,
+        )
 
-    def _move(self, slot: Vector, direction: str, rows: Vector, columns: Vector) -> None:
-        track = self._track(slot)
-        mover = self._track_words(slot).pointer(Track._fields.index(direction))
+    def _move(self, slot: Vector, mover: Pointer, rows: Vector, columns: Vector) -> None:
         with when(mover.address() != 0):
-            memory = (self._memory(slot), self._places[slot] & 7, track.row_stride, track.step)
-            scratch = self._scratch + track.scratch_offset
-            mover.call(*memory, scratch, select(track.is_one_row != 0, 1, rows), columns)
+            buffer = self._plan.buffers[slot]
+            memory = (self._memory(slot), self._places[slot] & 7, buffer.row_stride, buffer.step)
+            scratch = self._scratch + buffer.scratch_offset
+            mover.call(*memory, scratch, select(buffer.is_one_row != 0, 1, rows), columns)
 
     def _memory(self, slot: Vector) -> Pointer:
         return self._buffers.pointer(slot) + (self._places[slot] >> 3)
-
-    def _track_words(self, slot: Vector) -> Pointer:
-        rank = self.course.rank
-        return self._sizes + (rank + slot * (len(Track._fields) + rank))
-
-    def _track(self, slot: Vector) -> Track[Vector]:
-        words = self._track_words(slot)
-        return Track(*(words[at] for at in range(len(Track._fields))))
