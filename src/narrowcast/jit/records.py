@@ -42,6 +42,8 @@ class Table(Protocol[Item_co]):
 
     def __getitem__(self, index: Any, /) -> Item_co: ...
 
+    def __iter__(self) -> Iterator[Item_co]: ...
+
 
 class NativeTable(Generic[Item]):
     """Items of one kind side by side in memory, which a kernel indexes at run time."""

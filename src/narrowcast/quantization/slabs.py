@@ -98,7 +98,7 @@ class Slabs:
 
         inputs, index, encoded = [("source", source)], None, [*reads, *writes]
         if self._rules.rounding == "stochastic":
-            is_aligned = all(step % 4 == 0 for step in (position.offset, *position.strides[:]))
+            is_aligned = all(step % 4 == 0 for step in (position.offset, *position.strides))
             inputs.append(("key", Form(UINT64, (), ())))
             index = Access.of_index(
                 shape, self._whole, not is_aligned or self._whole != self._source.shape
