@@ -48,10 +48,14 @@ class Sidecar:
     @classmethod
     def beside(cls, data: Path) -> "Sidecar | None":
         """The file's own, if it has one. It may lie beside a link or beside what that leads to."""
-        places = (data, data.with_name(data.name.removesuffix(".gz")), data.resolve())
-        for path in (place.with_name(place.name + SUFFIX) for place in places):
-            if os.path.lexists(path):
-                with about(path):
+        places = (
+            data,
+            str(data).removesuffix(".gz"),
+            data.resolve() if data.is_symlink() else data,
+        )
+        for name in dict.fromkeys(f"{place}{SUFFIX}" for place in places):
+            if os.path.lexists(name):
+                with about(path := Path(name)):
                     contents = SAFETENSORS.read(InputFile(path), ReadOptions())
                     records, whole = stored_scales.from_metadata(contents.metadata)
                     if not records:

@@ -30,7 +30,7 @@ from narrowcast.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 sys.exit(main())
 """
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links or limits")
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_an_existing_output_is_replaced_only_when_asked_and_keeps_no_old_tail(ba
     assert names_in(tmp_path) == ["base.fbin", "out.fbin"]
 
 
-@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize("link", [None, pytest.param(os.symlink, marks=posix_only), os.link])
 def test_the_input_is_never_its_own_output(base, tmp_path, link):
     before, out = base.read_bytes(), tmp_path / "link.fbin" if link else base
     if link:

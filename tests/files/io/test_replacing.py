@@ -68,7 +68,7 @@ def test_a_kill_at_any_rename_leaves_old_new_or_nothing(tmp_path, monkeypatch, o
         assert not (killed / ".o.partial").exists()
 
 
-@pytest.mark.parametrize("failing", range(6))
+@pytest.mark.parametrize("failing", range(5))
 def test_a_rename_that_fails_leaves_the_earlier_output(tmp_path, monkeypatch, failing):
     old, new, _ = CHANGES["both"]
     publish(tmp_path / "o", old)

@@ -91,9 +91,10 @@ class LocalInput(Input):
     def _open(self) -> AbstractContextManager[io.FileIO]: ...
 
     def read_into(self, offset: int, out: Bytes) -> None:
-        done, present = 0, self.size_up_to(offset + len(out)) - offset
+        view, done = out.data, 0
+        present = self.size_up_to(offset + len(view)) - offset
         with self._open() as file:
-            while done < present and (count := read_at(file, offset + done, out.data[done:])):
+            while done < present and (count := read_at(file, offset + done, view[done:])):
                 done += count
         self.check_unchanged()
         if done < len(out):
@@ -133,19 +134,19 @@ class InputFile(LocalInput):
         if not stat.S_ISREG(status.st_mode):
             raise Error(f"{path} is a pipe or a device. Save it to a file first.")
         self.path = path
-        self._absolute = path.absolute()
+        self._absolute = str(path.absolute())
         self._size, self._modified = status.st_size, status.st_mtime_ns
 
     def size_up_to(self, limit: float) -> int:
         return int(min(self._size, limit))
 
     def check_unchanged(self) -> None:
-        status = self._absolute.stat()
+        status = os.stat(self._absolute)  # noqa: PTH116
         if (status.st_size, status.st_mtime_ns) != (self._size, self._modified):
             raise Error(f"{self.path} changed while it was being read. Try again.")
 
     def for_library(self) -> str:
-        return str(self._absolute)
+        return self._absolute
 
     def _open(self) -> io.FileIO:
         return io.FileIO(self._absolute)

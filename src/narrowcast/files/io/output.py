@@ -42,9 +42,9 @@ class Output:
         self._inputs = tuple(inputs)
         self._drafts: dict[str, Draft] = {}
         self._retired: list[str] = []
+        self._check_place()
 
     def __enter__(self) -> Output:
-        self._check_place()
         self._input_files = [InputFile(path) for path in self._inputs if path.is_file()]
         self._partial, self._signals = PartialFolder(self.destination), SignalGate()
         with contextlib.ExitStack() as cleanup:
@@ -80,7 +80,7 @@ class Output:
 
     def temporary(self) -> Draft:
         """A file that is never published."""
-        path = self._partial.folder / f"{os.urandom(8).hex()}.part"
+        path = self._partial.path / f"{os.urandom(8).hex()}.part"
         path.touch(exist_ok=False)
         return Draft(path)
 
@@ -90,7 +90,6 @@ class Output:
 
     def check_replaceable(self) -> None:
         """Refuse now, and not only at the end, if publishing the drafts would lose something."""
-        self._check_place()
         self._check_free(self._given)
         for name in filter(self._is_there, self._companions):
             self._check_free(self.destination.with_name(name))
@@ -160,22 +159,31 @@ class Output:
         sync(self.destination.parent)
 
     def _put_in_place(self) -> None:
-        name, companions = self.destination.name, self._companions
-        leaving = list(filter(self._is_there, [name, *companions]))
-        if not self._is_folder and name in leaving and os.name == "posix":
-            shutil.copymode(self.destination, self._drafts[name].path)
-        if not self._is_folder and {*leaving, *self._drafts} == {name}:
-            self._drafts[name].path.replace(self.destination)
+        if self._is_folder:
+            leaving = [""] if self.destination.exists() else []
+            self._partial.swap_in(self._assembled_folder(), {}, leaving)
             return
-        home = self._partial.new / name if self._is_folder else self._partial.new
-        home.mkdir(parents=True)
-        for each, draft in self._drafts.items():
-            (home / each).parent.mkdir(parents=True, exist_ok=True)
-            draft.path.rename(home / each)
-        for folder in {(home / each).parent for each in self._drafts}:
-            sync(folder)
-        arriving = [each for each in companions if each in self._drafts]
-        self._partial.swap_in([*arriving, name], leaving)
+        name = self.destination.name
+        leaving = [
+            each.removeprefix(name) for each in (name, *self._companions) if self._is_there(each)
+        ]
+        paths = {each.removeprefix(name): draft.path for each, draft in self._drafts.items()}
+        main = paths.pop("")
+        if "" in leaving and os.name == "posix":
+            shutil.copymode(self.destination, main)
+        if paths or any(leaving):
+            self._partial.swap_in(main, paths, leaving)
+        else:
+            main.replace(self.destination)
+
+    def _assembled_folder(self) -> Path:
+        (folder := self._partial.path / "folder").mkdir()
+        for name, draft in self._drafts.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            draft.path.rename(folder / name)
+        for parent in {(folder / name).parent for name in self._drafts}:
+            sync(parent)
+        return folder
 
 
 def _real(path: Path) -> Path:

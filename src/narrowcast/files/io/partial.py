@@ -2,6 +2,10 @@
 
 One process at a time holds the folder, by a lock that ends with the process. Whoever takes it next
 undoes any renames that a kill left half done, and deletes the rest.
+
+A file and its companions are told apart by suffix, the file's own being empty. While they are
+swapped, the folder has `new` until the file has arrived, `old<suffix>` for each that has left,
+and an empty `placed<suffix>` for each companion that may have arrived.
 """
 
 import contextlib
@@ -9,13 +13,16 @@ import io
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from narrowcast.errors import Error
-from narrowcast.files.io.system import sync, try_lock
+from narrowcast.files.io.system import try_lock
 
 _LONGEST_STEM = 200
+_TRIES = 1000
+# What a rival causes by removing the folder or the lock. Windows denies access meanwhile.
+_RACES = (FileNotFoundError,) if os.name == "posix" else (FileNotFoundError, PermissionError)
 
 
 class PartialFolder:
@@ -24,9 +31,8 @@ class PartialFolder:
         name = os.fsencode(destination.name)
         stem = name[:_LONGEST_STEM].decode(errors="ignore")
         stem += "" if stem == destination.name else f"-{zlib.crc32(name):08x}"
-        self.folder = destination.with_name(f".{stem}.partial")
-        self.new, self._old = self.folder / "new", self.folder / "old"
-        self._lock, self._journal = self.folder / "lock", self.folder / "journal"
+        self.path = destination.parent / f".{stem}.partial"
+        self._lock = self.path / "lock"
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -44,52 +50,60 @@ class PartialFolder:
             with contextlib.suppress(OSError):  # Both fail, as they should, if a rival is there.
                 if os.name != "posix":
                     self._lock.unlink()
-                self.folder.rmdir()
+                self.path.rmdir()
 
-    def swap_in(self, arriving: Sequence[str], leaving: Sequence[str]) -> None:
-        """Move the names `leaving` out of the way, and then those `arriving` out of `new`.
+    def swap_in(self, new: Path, companions: Mapping[str, Path], leaving: Sequence[str]) -> None:
+        """Put `new` and its `companions` in the place of the suffixes `leaving`.
 
-        The destination must leave first and arrive last. It is then never seen with companions
-        that are not its own, and its arrival is what commits the change.
+        The destination leaves first and arrives last. So it is never seen with companions that
+        are not its own, and its arrival is what commits the change.
         """
-        self._old.mkdir()
-        self._journal.write_bytes(os.fsencode("/".join([*arriving, "", *leaving])))
-        sync(self._journal)
-        for source, place in self._renames(arriving, leaving):
-            source.rename(place)
+        new = new.rename(self.path / "new")
+        for suffix in sorted(leaving):
+            self._place(suffix).rename(self.path / f"old{suffix}")
+        for suffix, companion in companions.items():
+            (self.path / f"placed{suffix}").touch()
+            companion.rename(self._place(suffix))
+        new.rename(self._destination)
 
-    def _renames(self, arriving: Sequence[str], leaving: Sequence[str]) -> list[tuple[Path, Path]]:
-        beside = self._destination.with_name
-        out = [(beside(name), self._old / name) for name in leaving]
-        return out + [(self.new / name, beside(name)) for name in arriving]
+    def _undo_swap(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name.startswith("placed"):
+                self._place(name.removeprefix("placed")).unlink(missing_ok=True)
+                (self.path / name).unlink()
+        for name in sorted(names, reverse=True):
+            if name.startswith("old"):
+                (self.path / name).replace(self._place(name.removeprefix("old")))
 
-    def _locked(self) -> io.FileIO:
-        if self.folder.is_symlink():
-            raise Error(f"{self.folder} is a link, but the output is made there. Remove it.")
-        while True:  # A rival that is just leaving may remove the folder or the lock at any step.
-            with contextlib.suppress(FileExistsError):
-                self.folder.mkdir()
-            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as unless_kept:
-                file = unless_kept.enter_context(io.FileIO(self._lock, "a"))
-                if not try_lock(file):
-                    raise Error(f"{self._destination} is being written by another process.")
-                if os.path.samestat(os.fstat(file.fileno()), self._lock.stat()):
-                    unless_kept.pop_all()
-                    return file
+    def _place(self, suffix: str) -> Path:
+        return self._destination.with_name(self._destination.name + suffix)
 
     def _clear(self) -> None:
-        if self._journal.exists():
-            if (self.new / self._destination.name).exists():
-                self._undo_swap()
-            self._journal.unlink()
-        for path in set(self.folder.iterdir()) - {self._lock}:
+        names = [name for name in os.listdir(self.path) if name != "lock"]  # noqa: PTH208
+        if "new" in names and not os.path.lexists(self._destination):
+            self._undo_swap(names)
+        for path in map(self.path.joinpath, names):
             with contextlib.suppress(OSError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
-    def _undo_swap(self) -> None:
-        lists = os.fsdecode(self._journal.read_bytes()).partition("//")[::2]
-        ours = self._destination.name
-        names = ([name for name in each.split("/") if name.startswith(ours)] for each in lists)
-        for source, place in reversed(self._renames(*names)):
-            if os.path.lexists(place) and not os.path.lexists(source):
-                place.rename(source)
+    def _locked(self) -> io.FileIO:
+        for _ in range(_TRIES):
+            with contextlib.suppress(*_RACES):
+                return self._lock_once()
+        return self._lock_once()
+
+    def _lock_once(self) -> io.FileIO:
+        try:
+            self.path.mkdir()
+        except FileExistsError:
+            if self.path.is_symlink():
+                raise Error(f"{self.path} is a link, but outputs are made there.") from None
+        with contextlib.ExitStack() as unless_kept:
+            file = unless_kept.enter_context(io.FileIO(self._lock, "a"))
+            # If the name leads to another file by now, a rival has ended and a third has begun.
+            if not (
+                try_lock(file) and os.path.samestat(os.fstat(file.fileno()), self._lock.stat())
+            ):
+                raise Error(f"{self._destination} is being written by another process.")
+            unless_kept.pop_all()
+        return file
