@@ -33,6 +33,10 @@ class DType:
     mantissa_bits: int = 0
     bias: int = 0
     specials: Specials = Specials.NONE
+    safetensors: str | None = None
+    """Its name in a safetensors header, if it has one."""
+    dlpack: int | None = None
+    """Its `DLDataTypeCode`, which names it together with `bits`."""
 
     @property
     def is_float(self) -> bool:
@@ -165,22 +169,25 @@ class DType:
         return dtype, (self.name,)
 
 
+# name, kind, bits, is_signed, mantissa_bits, bias, specials, safetensors, dlpack
 _ROWS = (
-    DType("float64", "float", 64, True, 52, 1023, Specials.IEEE),
-    DType("float32", "float", 32, True, 23, 127, Specials.IEEE),
-    DType("float16", "float", 16, True, 10, 15, Specials.IEEE),
-    DType("bfloat16", "float", 16, True, 7, 127, Specials.IEEE),
-    DType("float8_e4m3fn", "float", 8, True, 3, 7, Specials.TOP_NAN),
-    DType("float8_e5m2", "float", 8, True, 2, 15, Specials.IEEE),
-    DType("float8_e4m3fnuz", "float", 8, True, 3, 8, Specials.ZERO_NAN),
-    DType("float8_e5m2fnuz", "float", 8, True, 2, 16, Specials.ZERO_NAN),
-    DType("float8_e8m0fnu", "float", 8, False, 0, 127, Specials.TOP_NAN),
-    DType("float6_e2m3fn", "float", 6, True, 3, 1),
-    DType("float6_e3m2fn", "float", 6, True, 2, 3),
-    DType("float4_e2m1fn", "float", 4, True, 1, 1),
-    *(DType(f"int{bits}", "int", bits, True) for bits in (2, 4, 8, 16, 32, 64)),
-    *(DType(f"uint{bits}", "int", bits, False) for bits in (2, 4, 8, 16, 32, 64)),
-    DType("bool", "bool", 8, False),
+    DType("float64", "float", 64, True, 52, 1023, Specials.IEEE, "F64", 2),
+    DType("float32", "float", 32, True, 23, 127, Specials.IEEE, "F32", 2),
+    DType("float16", "float", 16, True, 10, 15, Specials.IEEE, "F16", 2),
+    DType("bfloat16", "float", 16, True, 7, 127, Specials.IEEE, "BF16", 4),
+    DType("float8_e4m3fn", "float", 8, True, 3, 7, Specials.TOP_NAN, "F8_E4M3", 10),
+    DType("float8_e5m2", "float", 8, True, 2, 15, Specials.IEEE, "F8_E5M2", 12),
+    DType("float8_e4m3fnuz", "float", 8, True, 3, 8, Specials.ZERO_NAN, "F8_E4M3FNUZ", 11),
+    DType("float8_e5m2fnuz", "float", 8, True, 2, 16, Specials.ZERO_NAN, "F8_E5M2FNUZ", 13),
+    DType("float8_e8m0fnu", "float", 8, False, 0, 127, Specials.TOP_NAN, "F8_E8M0", 14),
+    DType("float6_e2m3fn", "float", 6, True, 3, 1, Specials.NONE, "F6_E2M3", 15),
+    DType("float6_e3m2fn", "float", 6, True, 2, 3, Specials.NONE, "F6_E3M2", 16),
+    DType("float4_e2m1fn", "float", 4, True, 1, 1, Specials.NONE, "F4", 17),
+    *(DType(f"int{n}", "int", n, True, dlpack=0) for n in (2, 4)),
+    *(DType(f"int{n}", "int", n, True, safetensors=f"I{n}", dlpack=0) for n in (8, 16, 32, 64)),
+    *(DType(f"uint{n}", "int", n, False, dlpack=1) for n in (2, 4)),
+    *(DType(f"uint{n}", "int", n, False, safetensors=f"U{n}", dlpack=1) for n in (8, 16, 32, 64)),
+    DType("bool", "bool", 8, False, safetensors="BOOL", dlpack=6),
 )
 DTYPES = {row.name: row for row in _ROWS}
 # The codes of the `binary` recipe: 0 is -1 and 1 is +1. Only a `Tensor` can have this type.

@@ -12,21 +12,7 @@ from narrowcast.operand.operand import Operand
 _CPU_DEVICES = (1, 3)  # Plain memory, and memory that CUDA has pinned.
 _READ_ONLY, _IS_COPIED, _IS_PADDED = 1, 2, 4
 _COMPLEX = 5
-_NAME_BY_CODE = {
-    0: "int{}",
-    1: "uint{}",
-    2: "float{}",
-    4: "bfloat{}",
-    6: "bool",
-    10: "float{}_e4m3fn",
-    11: "float{}_e4m3fnuz",
-    12: "float{}_e5m2",
-    13: "float{}_e5m2fnuz",
-    14: "float{}_e8m0fnu",
-    15: "float{}_e2m3fn",
-    16: "float{}_e3m2fn",
-    17: "float{}_e2m1fn",
-}
+_TYPES = {(dtype.dlpack, dtype.bits): dtype for dtype in DTYPES.values()}
 
 
 class _Tensor(ctypes.Structure):
@@ -93,9 +79,8 @@ def _export(exporter: Any, name: str) -> object:
 
 
 def _dtype(tensor: _Tensor, name: str) -> DType:
-    spelling = _NAME_BY_CODE.get(tensor.code, "").format(tensor.bits)
-    if spelling not in DTYPES or tensor.lanes != 1:
+    if (tensor.code, tensor.bits) not in _TYPES or tensor.lanes != 1:
         fields = f"of DLPack type {tensor.code}, with {tensor.lanes} x {tensor.bits} bits"
         kind = "complex" if tensor.code == _COMPLEX else fields
         raise Error(f"{name} is {kind}, which narrowcast has no type for.")
-    return DTYPES[spelling]
+    return _TYPES[tensor.code, tensor.bits]

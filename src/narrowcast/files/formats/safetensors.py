@@ -25,28 +25,13 @@ from narrowcast.layout import Shape
 MAX_HEADER_BYTES = 100_000_000
 _LENGTH = struct.Struct("<Q")
 _METADATA = "__metadata__"
-_TAGS = {
-    "bool": "BOOL",
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "BF16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ",
-    "float8_e8m0fnu": "F8_E8M0",
-    "float6_e2m3fn": "F6_E2M3",
-    "float6_e3m2fn": "F6_E3M2",
-    "float4_e2m1fn": "F4",
-}
-_TYPES = {tag: DTYPES[name] for name, tag in _TAGS.items()}
+_TYPES = {dtype.safetensors: dtype for dtype in DTYPES.values() if dtype.safetensors}
 
 
 def can_name(spec: Spec) -> bool:
     """Whether the header can describe `spec`, with rows of whole bytes, as PyTorch needs them."""
     row_bits = spec.dtype.bits * (spec.shape[-1] if spec.shape else 1)
-    return spec.dtype.name in _TAGS and row_bits % 8 == 0
+    return spec.dtype.safetensors is not None and row_bits % 8 == 0
 
 
 def read(file: Input, options: ReadOptions) -> Source:
@@ -128,7 +113,7 @@ def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapp
     fields, offset = {}, 0
     for name, spec in ordered.items():
         fields[name] = {
-            "dtype": _TAGS[spec.dtype.name],
+            "dtype": spec.dtype.safetensors,
             "shape": spec.shape,
             "data_offsets": (offset, offset + spec.nbytes),
         }
