@@ -107,7 +107,9 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
             f"{sidecar.path.name} says that the codes are {first.codes.dtype}, "
             f"not {options.dtype}. Leave {option('from_')} out."
         )
-    if not options.salvage:
+    # A fingerprint unpacks everything, so a compressed file is first held to its header.
+    is_checked_first = not options.salvage and not file.is_lazy
+    if is_checked_first:
         sidecar.check_fresh(file)
     stored = stored_scales.in_bytes(first.codes) if first.codes.dtype is BINARY else first.codes
     # We wrote this file, so its first line is a row even if it counts 0, 1, 2.
@@ -122,7 +124,7 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
         for name, recorded in names.items()
         if name in tensors
     )
-    if options.salvage and not is_cut:
+    if not is_checked_first and not (options.salvage and is_cut):
         sidecar.check_fresh(file)
     for name in names.keys() & tensors.keys():
         tensors[name] = sidecar.attach(names[name], tensors[name].codes)

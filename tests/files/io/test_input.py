@@ -106,9 +106,12 @@ def test_a_stream_that_was_interrupted_is_not_taken_for_a_shorter_one(tmp_path):
     assert unpacked.peek(0, len(NOISE)) == NOISE
 
 
-@pytest.mark.parametrize("suffix", [".fbin", ".fvecs", ".npy", ".idx", ".safetensors", ".raw"])
+@pytest.mark.parametrize(
+    "suffix", [".fbin", ".i8bin", ".fvecs", ".npy", ".idx", ".safetensors", ".h5", ".raw"]
+)
 def test_a_gzipped_file_is_not_unpacked_far_past_its_header(tmp_path, suffix):
-    nc.save(tmp_path / f"a{suffix}", normal((2, 2)))
+    values = nc.quantize(normal((2, 2)), "int8") if suffix == ".i8bin" else normal((2, 2))
+    nc.save(tmp_path / f"a{suffix}", values)
     start = gzip.compress((tmp_path / f"a{suffix}").read_bytes() + bytes(8 << 20), 1)
     # Whoever unpacks to the end meets a wrong checksum, and gives another message.
     long = written(tmp_path / f"a{suffix}.gz", start[:-8] + struct.pack("<II", 1, 1))

@@ -37,6 +37,8 @@ _CACHED_BYTES = 192 << 20
 # The largest band that each of several threads may hold, and the smallest tile worth a call.
 _BAND_BYTES, _LEAST_TILE_BYTES = 32 << 20, 16 << 10
 _DEFLATE, _SHUFFLE = 1, 2
+# Where each version of the superblock keeps the file's size.
+_SIZE_OFFSETS = {b"\x89HDF\r\n\x1a\n%c" % n: at for n, at in enumerate((40, 44, 28, 28))}
 _FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError, zlib.error)
 
 
@@ -145,6 +147,8 @@ class _SpooledBand:
 def read(file: Input, options: ReadOptions) -> Source:
     h5py = import_extra("h5py", "hdf5")
     arrays, unread, attributes = {}, {}, []
+    if file.is_lazy and (size_at := _SIZE_OFFSETS.get(file.peek(0, 9))):
+        file.check_not_far_past(int.from_bytes(file.peek(size_at, 8), "little"))
     with _library_faults(file), _open(file) as root:
         for name, link in _links(root):
             item = None if isinstance(link, h5py.ExternalLink) else root.get(name)

@@ -116,7 +116,7 @@ def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> 
 
     def open_member() -> io.BufferedIOBase:
         """Not through `ZipFile`, whose one file position and lock a fork would inherit."""
-        stream = file.stream()
+        stream = file.stream().detach()  # A buffer would read on into other members.
         stream.seek(start)
         return zipfile.ZipExtFile(stream, "r", member)
 
