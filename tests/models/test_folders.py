@@ -104,6 +104,71 @@ def test_a_folder_that_no_loader_would_know_is_refused(model, tmp_path):
         nc.convert(model, tmp_path / "out", to="e4m3")
 
 
+@pytest.mark.parametrize("name", ["o.gguf", "o.pt", "o.onnx", "o.tar.gz", "o.ZIP"])
+def test_a_files_suffix_never_names_a_folder(model, tmp_path, name):
+    with pytest.raises(nc.Error, match="end the name with /"):
+        nc.convert(model, tmp_path / name)
+    nc.convert(model, f"{tmp_path / name}/")
+    assert names_in(tmp_path / name) == names_in(model)
+
+
+@pytest.mark.parametrize("name", ["Llama-3.1-8B", "Qwen2.5", "model.v2", "model.bf16"])
+def test_a_models_name_may_have_dots(model, tmp_path, name):
+    nc.convert(model, tmp_path / name)
+    assert names_in(tmp_path / name) == names_in(model)
+
+
+def test_the_config_gives_the_type_of_most_weights(model, tmp_path):
+    nc.convert(model, tmp_path / "out", to="float16", include="*norm*")
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["torch_dtype"] == "float32"
+
+
+def test_what_macos_leaves_beside_the_files_is_neither_read_nor_copied(model, tmp_path):
+    names = names_in(model)
+    for name in names:
+        written(model / f"._{name}", "Mac OS X")
+    nc.convert(model, tmp_path / "out")
+    assert names_in(tmp_path / "out") == names
+    (model / INDEX).unlink()
+    assert sorted(nc.load_all(model)) == sorted(HOMES)
+
+
+def test_of_two_sets_of_weights_the_one_that_transformers_takes_is_read(model):
+    nc.save(model / "consolidated.safetensors", {"wq": normal(2)})
+    index = {"weight_map": {"wq": "consolidated.safetensors"}}
+    written(model / "consolidated.safetensors.index.json", json.dumps(index))
+    assert sorted(nc.load_all(model)) == sorted(HOMES)
+    written(model / "config.json", '{"transformers_weights": "consolidated.safetensors"}')
+    assert list(nc.load_all(model)) == ["wq"]
+
+
+def test_a_stale_index_beside_the_single_file_is_neither_read_nor_copied(model, tmp_path):
+    for name in SHARDS:
+        (model / name).unlink()
+    nc.save(model / "model.safetensors", {"w": normal(2)})
+    nc.convert(model, tmp_path / "out")
+    assert names_in(tmp_path / "out") == ["config.json", "extra", "model.safetensors"]
+
+
+def test_a_gap_among_shards_with_no_index_is_refused(tmp_path):
+    written(tmp_path / "config.json", "{}")
+    for number in (1, 3):
+        nc.save(tmp_path / f"model-0000{number}-of-00003.safetensors", {f"w{number}": normal(2)})
+    with pytest.raises(nc.Error, match="00002-of-00003"):
+        nc.load_all(tmp_path)
+    with pytest.warns(UserWarning, match="00002-of-00003"):
+        assert list(nc.load_all(tmp_path, salvage=True)) == ["w1", "w3"]
+
+
+def test_a_tensor_that_cannot_be_read_is_lost_only_if_excluded(model, tmp_path):
+    arrays = {"norm.weight": normal(4), "freqs": np.ones(2, np.complex64)}
+    safetensors.numpy.save_file(arrays, tmp_path / "blobs" / "model-2.safetensors")
+    with pytest.raises(nc.Error, match="'freqs' cannot be read"):
+        nc.convert(model, tmp_path / "out")
+    nc.convert(model, tmp_path / "out", exclude="freqs")
+    assert sorted(nc.load_all(tmp_path / "out")) == sorted(HOMES)
+
+
 @pytest.mark.slow
 def test_smollm2_in_float16_gives_close_logits(tmp_path):
     torch = pytest.importorskip("torch")

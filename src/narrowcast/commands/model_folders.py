@@ -1,24 +1,45 @@
 """What `convert` does for a model alone: its folder, and the markers of its quantization."""
 
+import collections
+import dataclasses
 import functools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from narrowcast.advice import option
 from narrowcast.commands.steps.run import Run
 from narrowcast.commands.steps.step import Step
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 from narrowcast.files.formats import FileName
+from narrowcast.files.messages import listed
 from narrowcast.files.source import PathLike, Source
-from narrowcast.models.config import dtype_in, quantization_of, updated
-from narrowcast.models.folders import Model, writing_model
-from narrowcast.models.schemes import is_cache_scale
+from narrowcast.models import markers
+from narrowcast.models.config import Config, dtype_in, with_dtype
+from narrowcast.models.folders import CONFIG, Checkpoint, Model
+from narrowcast.models.writing import NewFolder
+
+Steps = Mapping[str, Step]
+
+# A model's name has dots too, as in Qwen2.5-0.5B, model.v2 and model.bf16.
+_FILE_SUFFIX = re.compile(r"\.(?!v\d+$|(bf|fp?|b?float)(16|32|64)$)([a-z][a-z0-9]*|7z)")
 
 
 def names_folder(destination: PathLike) -> bool:
-    return str(destination).endswith(("/", os.sep)) or not FileName.by_suffix(Path(destination))
+    path = Path(destination)
+    if str(destination).endswith(("/", os.sep)):
+        return True
+    if FileName.by_suffix(path):
+        return False
+    if _FILE_SUFFIX.fullmatch(path.suffix.lower()) and not path.is_dir():
+        raise Error(
+            f"{path} names a {path.suffix} file, which narrowcast cannot write. "
+            "Name a .safetensors file, or end the name with / to write a folder."
+        )
+    return True
 
 
 def folder_dtype(model: Model, asked: DType | None) -> DType | None:
@@ -33,35 +54,61 @@ def folder_dtype(model: Model, asked: DType | None) -> DType | None:
     return dtype
 
 
-def into_folder(
-    path: Path, model: Model, steps: Mapping[str, Step], dtype: DType | None, run: Run
-) -> Summary:
-    source, steps = with_true_markers(model, steps)
-    decoded = [name for name, step in steps.items() if step.action == "dequantized"]
-    is_converted = any(step.action != "copied" for step in steps.values())
-    config = updated(
-        model.config,
-        dtype if is_converted else None,
-        decoded,
-        is_quantized=_is_still_quantized(model, steps),
-    )
-    notes = model.other_files()[1]
-    if quantization_of(model.config) and not quantization_of(config):
-        notes.append("Removed the quantization settings from config.json.")
-    opener = functools.partial(writing_model, path, model, config=config, overwrite=run.overwrite)
-    return run.into(opener, path, source.noting(*notes), steps, "Converting")
+def into_folder(path: Path, model: Model, steps: Steps, dtype: DType | None, run: Run) -> Summary:
+    if model.unread:
+        raise Error(
+            f"{model.path}: {listed(model.unread)} cannot be read, so the new model would lack "
+            f"that. To write it all the same, name that in {option('exclude')}."
+        )
+    documents: dict[str, Config | None] = {CONFIG: model.config}
+    headers = {name: shard.metadata for name, shard in model.shards.items()}
+    if model.scheme:
+        remainder = _remainder(model, steps, model.config)
+        steps = _without_marker_arrays(model, steps, remainder)
+        documents = remainder.true_files(model)
+        headers = {name: remainder.true_header(header) for name, header in headers.items()}
+        if not remainder.quantized and (places := list(markers.declared(model, reads_folder=True))):
+            model = model.noting(f"Removed the quantization settings of {', '.join(places)}.")
+    if dtype and dtype is _main_dtype(steps):
+        documents[CONFIG] = with_dtype(documents[CONFIG] or {}, dtype)
+    folder = NewFolder(path, model, headers, documents)
+    opener = functools.partial(folder.writing, overwrite=run.overwrite)
+    return run.into(opener, path, model.noting(*folder.notes), steps, "Converting")
 
 
-def with_true_markers(source: Source, steps: Mapping[str, Step]) -> tuple[Source, dict[str, Step]]:
-    """Drop whatever speaks of a quantization that `steps` undo."""
-    is_dequantizing = any(tensor.originals for tensor in source.picked.values())
-    if is_dequantizing and not _is_still_quantized(source, steps):
-        return source, {name: step for name, step in steps.items() if not is_cache_scale(name)}
-    return source, dict(steps)
+def with_true_markers(source: Source, steps: Steps) -> tuple[Source, dict[str, Step]]:
+    """For one file: drop whatever speaks of a quantization that `steps` undo."""
+    if not isinstance(source, Checkpoint) or not source.scheme:
+        return source, dict(steps)
+    remainder = _remainder(source, steps, {})
+    true = dataclasses.replace(source, metadata=remainder.true_header(source.metadata))
+    return true, _without_marker_arrays(source, steps, remainder)
 
 
-def _is_still_quantized(source: Source, steps: Mapping[str, Step]) -> bool:
-    return any(
-        tensor.originals and (name not in steps or steps[name].action == "copied")
-        for name, tensor in source.tensors.items()
-    )
+def _remainder(source: Checkpoint, steps: Steps, config: Config) -> markers.Remainder:
+    assert source.scheme is not None
+    quantized, matrices, is_changed = [], [], False
+    for name, tensor in source.tensors.items():
+        if tensor.originals and all(each in steps for each in tensor.originals):
+            quantized.append(name)
+        elif name in steps and tensor.is_real and len(tensor.shape) > 1:
+            matrices.append(name)
+            is_changed |= bool(tensor.originals)
+    return markers.Remainder(source.scheme, quantized, matrices if is_changed else [], config)
+
+
+def _without_marker_arrays(
+    source: Checkpoint, steps: Steps, remainder: markers.Remainder
+) -> dict[str, Step]:
+    dropped = () if remainder.quantized else source.marker_arrays
+    return {name: step for name, step in steps.items() if name not in dropped}
+
+
+def _main_dtype(steps: Steps) -> DType | None:
+    """The type of most of the values that are not quantized, which is what config.json gives."""
+    counts: collections.Counter[DType] = collections.Counter()
+    for step in steps.values():
+        codes = step.spec.codes
+        if codes.dtype.is_float and codes.dtype.bits >= 16:
+            counts[codes.dtype] += codes.size
+    return max(counts, key=counts.__getitem__, default=None)

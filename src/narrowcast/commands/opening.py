@@ -1,16 +1,16 @@
-"""The way in for every command: open the files, let the schemes claim tensors, and select."""
+"""The way in for every command: open the files, let a scheme claim tensors, and select."""
 
 import dataclasses
 from pathlib import Path
 
+from narrowcast.advice import option
+from narrowcast.errors import Error
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
 from narrowcast.files.source import PathLike, Source, select
-from narrowcast.models.config import quantization_of
-from narrowcast.models.folders import Model, is_model, open_model, read_config
-from narrowcast.models.schemes import UndecodableError, with_scales
+from narrowcast.models.folders import Checkpoint, is_model, open_model
 
 
 def open_source(
@@ -23,24 +23,35 @@ def open_source(
     """
     path = Path(path)
     source = open_model(path, options) if is_model(path) else open_files(path, options)
-    with about(path):
-        try:
-            source = _with_checkpoint_scales(source)
-        except UndecodableError as error:
-            if not allows_unknown_scheme:
-                raise
-            note = Loss(f"These are the arrays as stored, and not all are real values: {error}")
-            source = source.noting(note)
+    if source.format is SAFETENSORS:
+        with about(path):
+            source = _decoded(source, options, allows_unknown_scheme=allows_unknown_scheme)
     return select(source, options)
 
 
-def _with_checkpoint_scales(source: Source) -> Source:
-    if source.format is not SAFETENSORS:
-        return source
-    if isinstance(source, Model):
-        config = source.config
-    else:
-        config = read_config(source.paths[0].parent, is_needed=False)
-    is_whole = isinstance(source, Model)
-    tensors = with_scales(source.tensors, quantization_of(config), is_whole=is_whole)
-    return dataclasses.replace(source, tensors=tensors)
+def _decoded(source: Source, options: ReadOptions, *, allows_unknown_scheme: bool) -> Source:
+    # Commands on vector files start sooner without the schemes.
+    from narrowcast.models.claiming import claimed
+
+    checkpoint = source if isinstance(source, Checkpoint) else Checkpoint(**vars(source))
+    try:
+        checkpoint = claimed(checkpoint)
+    except Error as error:
+        if not allows_unknown_scheme:
+            raise
+        note = f"These are the arrays as stored, and not all are real values: {error}"
+        return source.noting(Loss(note))
+    if options.wants_codes:
+        _check_no_quantized_weight(checkpoint, options)
+    if options.names:  # What is asked for by name is never dropped as a marker.
+        return dataclasses.replace(checkpoint, marker_arrays=frozenset())
+    return checkpoint
+
+
+def _check_no_quantized_weight(source: Source, options: ReadOptions) -> None:
+    for name, tensor in source.tensors.items():
+        if tensor.originals and name in (options.names or [name]) and options.picks(name):
+            raise Error(
+                f"{name!r} has scales of its own, which {option('bias')} and {option('scale')} "
+                "would pass over. Leave them out to dequantize it, and apply them to the result."
+            )

@@ -13,6 +13,7 @@ from narrowcast import dtypes
 from narrowcast.dtypes import UINT8
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray, checked_shape
+from narrowcast.files.checked_scales import with_checked_scales
 from narrowcast.files.messages import about
 from narrowcast.files.strict_json import is_list_of_counts, parse_object
 from narrowcast.files.tensors import StoredTensor, TensorSpec
@@ -51,7 +52,8 @@ class Record:
             parts = {part: _checked_part(name, arrays, grid) for part, name in self.parts.items()}
             scaling = Scaling(self.block, **parts)
         codes = codes.seen_as(self.codes.shape, self.codes.dtype)
-        return StoredTensor(codes, scaling, self.recipe, self.is_normalized)
+        tensor = StoredTensor(codes, scaling, self.recipe, self.is_normalized)
+        return with_checked_scales(tensor, self.parts.get("scale", ""))
 
 
 def in_bytes(spec: Spec) -> Spec:

@@ -1,177 +1,139 @@
-"""Model folders: config.json, safetensors shards with their index, and whatever lies beside."""
+"""Model folders: config.json, and safetensors shards with their index."""
 
-import contextlib
-import json
-import os
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from narrowcast.errors import Error
-from narrowcast.files import stored_scales
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.io.input import InputFile
-from narrowcast.files.io.output import Output
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
-from narrowcast.files.shards import numeric_order
+from narrowcast.files.shards import check_complete, numeric_order
 from narrowcast.files.source import Source
 from narrowcast.files.strict_json import parse_object
-from narrowcast.files.tensors import StoredTensor, TensorSpec
-from narrowcast.files.writer import TensorSlot, gather_slots
-from narrowcast.models.schemes import BLOCKS_SUFFIX
+from narrowcast.models.config import Config
+
+if TYPE_CHECKING:
+    from narrowcast.models.schemes.scheme import Scheme
 
 CONFIG = "config.json"
 MAX_JSON_BYTES = 100_000_000
-_INDEX_PATTERN = "*.safetensors.index.json"
-_SINGLE = "model.safetensors"
-# What git and the hub's client keep about the old files would be untrue of the new ones.
-_NOT_COPIED = (".git", ".cache")
-_OTHER_WEIGHTS = (
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".h5",
-    ".msgpack",
-    ".onnx",
-    ".gguf",
+INDEX_SUFFIX = ".safetensors.index.json"
+# In the order in which transformers, and then diffusers, look for them.
+_USUAL_WEIGHTS = (
+    "model.safetensors",
+    f"model{INDEX_SUFFIX}",
+    f"diffusion_pytorch_model{INDEX_SUFFIX}",
+    "diffusion_pytorch_model.safetensors",
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(Source):
-    config: Mapping[str, Any]
+class Checkpoint(Source):
+    """safetensors files, in which another program may have stored quantized weights."""
+
+    scheme: Scheme | None = None
+    marker_arrays: frozenset[str] = frozenset()
+    """The tensors, such as the attention cache's scales, that go when the last codes do."""
+
+    @property
+    def headers(self) -> Sequence[Mapping[str, str]]:
+        return [self.metadata]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Checkpoint):
+    config: Config
     shards: Mapping[str, Source]
     """By file name."""
     index_name: str | None
     index: Mapping[str, Any]
 
-    def other_files(self) -> tuple[list[str], list[str]]:
-        """The files to copy as they are, and notes about any that deserve one."""
-        names, skipped = [], []
-        for parent, folders, files in os.walk(self.path):
-            here = Path(parent).relative_to(self.path)
-            left = [n for n in folders if n in _NOT_COPIED or Path(parent, n).is_symlink()]
-            folders[:] = set(folders) - set(left)
-            skipped += [(here / name).as_posix() for name in left]
-            names += [(here / name).as_posix() for name in files]
-        names = sorted(set(names) - {CONFIG, self.index_name, *self.shards})
-        weights = [name for name in names if name.endswith(_OTHER_WEIGHTS)]
-        notes = [f"Copied {listed(weights)} without converting."] if weights else []
-        return names, notes + ([f"Did not copy {listed(skipped)}."] if skipped else [])
+    @property
+    def headers(self) -> Sequence[Mapping[str, str]]:
+        return [shard.metadata for shard in self.shards.values()]
 
 
 def is_model(path: Path) -> bool:
     if not path.is_dir():
         return False
-    has_weights = any(path.glob("*.safetensors"))
-    return any(path.glob(_INDEX_PATTERN)) or (has_weights and (path / CONFIG).exists())
-
-
-def read_config(folder: Path, *, is_needed: bool = True) -> dict[str, Any]:
-    """A folder's config.json, if any. Beside a lone file, it may be another program's."""
-    if not (folder / CONFIG).is_file():
-        return {}
-    with contextlib.nullcontext() if is_needed else contextlib.suppress(Error, OSError):
-        return _read_json(folder / CONFIG)
-    return {}
+    has_config = (path / CONFIG).exists()
+    return bool(_names(path, INDEX_SUFFIX) or (has_config and _names(path, ".safetensors")))
 
 
 def open_model(folder: Path, options: ReadOptions) -> Model:
-    indexes = sorted(folder.glob(_INDEX_PATTERN))
-    if len(indexes) > 1:
-        raise Error(f"{folder} has several indexes. Convert one set of shards by a quoted pattern.")
-    index = _read_json(indexes[0]) if indexes else {}
-    homes = _weight_map(indexes[0], index) if indexes else {}
-    lone = (
-        [_SINGLE] if (folder / _SINGLE).exists() else [p.name for p in folder.glob("*.safetensors")]
-    )
-    paths = sorted((folder / name for name in set(homes.values()) or lone), key=numeric_order)
+    config = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    names = _weight_files(folder, config)
+    index_name = names[0] if names[0].endswith(INDEX_SUFFIX) else None
+    index = read_json(folder / index_name) if index_name else {}
+    homes = _weight_map(folder / index_name, index) if index_name else {}
+    paths = sorted((folder / name for name in set(homes.values()) or names), key=numeric_order)
     if missing := [path.name for path in paths if not path.exists()]:
         raise Error(f"{folder} lacks the shards {listed(missing)}. Fetch them.")
+    gaps = [] if index_name else check_complete(paths, options)
     shards = {path.name: open_files(path, options) for path in paths}
     for name, home in homes.items():
-        if not options.salvage and name not in shards[home].tensors:
-            raise Error(f"{indexes[0]} puts {name!r} in {home}, which does not hold it.")
+        if not (options.salvage or name in shards[home].tensors or name in shards[home].unread):
+            raise Error(f"{folder / names[0]} puts {name!r} in {home}, which does not hold it.")
     opened = list(shards.values())
-    metadata = {key: text for shard in opened for key, text in shard.metadata.items()}
-    notes = [note for shard in opened for note in shard.notes]
-    tensors = _merged(opened)
+    tensors = {name: shard.tensors[name] for name, shard in _holders(opened).items()}
     return Model(
         path=folder,
         format=SAFETENSORS,
         tensors=tensors,
         picked=tensors,
         paths=paths,
-        metadata=metadata,
-        notes=notes,
-        config=read_config(folder),
+        metadata={key: text for shard in opened for key, text in shard.metadata.items()},
+        notes=[*gaps, *(note for shard in opened for note in shard.notes)],
+        unread={name: why for shard in opened for name, why in shard.unread.items()},
+        config=config,
         shards=shards,
-        index_name=indexes[0].name if indexes else None,
+        index_name=index_name,
         index=index,
     )
 
 
-def _merged(shards: Iterable[Source]) -> dict[str, StoredTensor]:
-    homes: dict[str, Source] = {}
+def read_json(path: Path, *, only_with: bytes = b"") -> dict[str, Any]:
+    """A file that does not hold the bytes `only_with` counts as empty."""
+    file = InputFile(path)
+    with about(path):
+        if file.size > MAX_JSON_BYTES:
+            raise Error(f"it may have at most {MAX_JSON_BYTES:,} bytes, but has {file.size:,}.")
+        data = file.peek(0, file.size)
+        return parse_object("it", data) if only_with in data else {}
+
+
+def _names(folder: Path, suffix: str) -> list[str]:
+    """Hidden files, such as the `._` ones that macOS leaves, are no part of a model."""
+    return sorted(path.name for path in folder.glob(f"[!.]*{suffix}"))
+
+
+def _weight_files(folder: Path, config: Config) -> list[str]:
+    """The one file or index that a loader would take, or else all the shards."""
+    indexes, shards = _names(folder, INDEX_SUFFIX), _names(folder, ".safetensors")
+    for name in (config.get("transformers_weights"), *_USUAL_WEIGHTS):
+        if name in (*indexes, *shards):
+            return [str(name)]
+    if len(indexes) > 1:
+        raise Error(
+            f"{folder} has the indexes {listed(indexes)}, and no loader prefers one. "
+            "Move the others away, or give one set of shards as a quoted pattern."
+        )
+    return indexes or shards
+
+
+def _holders(shards: Sequence[Source]) -> dict[str, Source]:
+    holders: dict[str, Source] = {}
     for shard in shards:
         for name in shard.tensors:
-            if homes.setdefault(name, shard) is not shard:
-                raise Error(f"{name!r} is in both {homes[name].path} and {shard.path}.")
-    return {name: shard.tensors[name] for name, shard in homes.items()}
-
-
-@contextlib.contextmanager
-def writing_model(
-    path: Path,
-    model: Model,
-    specs: Mapping[str, TensorSpec],
-    config: Mapping[str, Any],
-    *,
-    overwrite: bool = False,
-) -> Iterator[Mapping[str, TensorSlot]]:
-    """Like `writing`, for a folder in which each tensor stays in the shard that it came from."""
-    if path.resolve().is_relative_to(model.path.resolve()):
-        raise Error(f"{path} is the input or lies within it. Write to a folder beside it.")
-    others, _ = model.other_files()
-    inputs = [model.path, *(model.path / name for name in (*model.shards, *others))]
-    homes = {name: home for home, shard in model.shards.items() for name in shard.tensors}
-    by_shard: dict[str, dict[str, TensorSpec]] = {}
-    for name, spec in specs.items():
-        by_shard.setdefault(homes.get(name) or homes[name + BLOCKS_SUFFIX], {})[name] = spec
-    with Output(path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
-        slots: dict[str, TensorSlot] = {}
-        for home, held in by_shard.items():
-            codes, parts, records = stored_scales.flatten(held, SAFETENSORS.can_name)
-            metadata = {**model.shards[home].metadata, **stored_scales.to_metadata(records)}
-            laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
-            slots |= gather_slots(laid_out, held, records)
-        if (model.path / CONFIG).exists():
-            _write_json(output.draft(CONFIG).path, config)
-        if model.index_name:
-            _write_json(output.draft(model.index_name).path, _new_index(model.index, by_shard))
-        copies = {name: output.draft(name) for name in others}
-        output.check_replaceable()
-        for name, draft in copies.items():
-            shutil.copyfile(InputFile(model.path / name).path, draft.path)
-        yield slots
-
-
-def _new_index(
-    old: Mapping[str, Any], by_shard: Mapping[str, Mapping[str, TensorSpec]]
-) -> dict[str, Any]:
-    specs = [spec for held in by_shard.values() for spec in held.values()]
-    metadata = dict(old["metadata"]) if isinstance(old.get("metadata"), dict) else {}
-    metadata["total_size"] = sum(spec.nbytes for spec in specs)
-    if "total_parameters" in metadata:
-        metadata["total_parameters"] = sum(spec.codes.size for spec in specs)
-    homes = sorted((name, home) for home, held in by_shard.items() for name in held)
-    return {**old, "metadata": metadata, "weight_map": dict(homes)}
+            if holders.setdefault(name, shard) is not shard:
+                raise Error(f"{name!r} is in both {holders[name].path} and {shard.path}.")
+    return holders
 
 
 def _weight_map(path: Path, index: Mapping[str, Any]) -> dict[str, str]:
@@ -185,15 +147,3 @@ def _weight_map(path: Path, index: Mapping[str, Any]) -> dict[str, str]:
                 f"{path}: a shard must be a .safetensors file in this folder, not {home!r}."
             )
     return homes
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    file = InputFile(path)
-    with about(path):
-        if file.size > MAX_JSON_BYTES:
-            raise Error(f"it may have at most {MAX_JSON_BYTES:,} bytes, but has {file.size:,}.")
-        return parse_object("it", file.peek(0, file.size))
-
-
-def _write_json(path: Path, value: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(value, indent=2) + "\n")

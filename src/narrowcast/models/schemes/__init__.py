@@ -1,0 +1,3 @@
+"""How other programs store quantized weights: one module for each scheme, and a row in `table`."""
+
+BLOCKS_SUFFIX = "_blocks"

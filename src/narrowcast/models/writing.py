@@ -1,0 +1,107 @@
+"""A new model folder, made from an old one and whatever lay beside its weights."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from narrowcast.files import stored_scales
+from narrowcast.files.formats import SAFETENSORS
+from narrowcast.files.io.input import InputFile
+from narrowcast.files.io.output import Output
+from narrowcast.files.messages import listed
+from narrowcast.files.tensors import TensorSpec
+from narrowcast.files.writer import TensorSlot, gather_slots
+from narrowcast.models.config import Config
+from narrowcast.models.folders import INDEX_SUFFIX, Model
+
+Specs = Mapping[str, TensorSpec]
+
+# What git, the hub's client and macOS keep about the old files would be untrue of the new ones.
+_NOT_COPIED = (".git", ".cache")
+_MACOS_PREFIX = "._"
+_OTHER_WEIGHTS = frozenset(
+    [".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf"]
+)
+
+
+@dataclass(frozen=True)
+class NewFolder:
+    """Each tensor stays in the shard that it came from."""
+
+    path: Path
+    model: Model
+    headers: Mapping[str, Mapping[str, str]]
+    """The metadata of each shard."""
+    documents: Mapping[str, Config | None]
+    """The JSON files that are written anew, with None for any file that is left out."""
+
+    @property
+    def notes(self) -> list[str]:
+        copied, skipped = self._other_files()
+        weights = [name for name in copied if Path(name).suffix in _OTHER_WEIGHTS]
+        notes = [f"Copied {listed(weights)} without converting."] if weights else []
+        return notes + ([f"Did not copy {listed(skipped)}."] if skipped else [])
+
+    @contextlib.contextmanager
+    def writing(self, specs: Specs, *, overwrite: bool) -> Iterator[Mapping[str, TensorSlot]]:
+        model, others = self.model, self._other_files()[0]
+        inputs = [model.path, *(model.path / name for name in (*model.shards, *others))]
+        by_shard = self._by_shard(specs)
+        documents = dict(self.documents)
+        if model.index_name:
+            documents[model.index_name] = _new_index(model.index, by_shard)
+        with Output(self.path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
+            slots: dict[str, TensorSlot] = {}
+            for home, held in by_shard.items():
+                codes, parts, records = stored_scales.flatten(held, SAFETENSORS.can_name)
+                metadata = {**self.headers[home], **stored_scales.to_metadata(records)}
+                laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
+                slots |= gather_slots(laid_out, held, records)
+            for name, document in documents.items():
+                if document is not None and (model.path / name).exists():
+                    output.draft(name).path.write_text(json.dumps(document, indent=2) + "\n")
+            copies = {name: output.draft(name) for name in others}
+            output.check_replaceable()
+            for name, draft in copies.items():
+                shutil.copyfile(InputFile(model.path / name).path, draft.path)
+            yield slots
+
+    def _by_shard(self, specs: Specs) -> dict[str, dict[str, TensorSpec]]:
+        homes = {name: home for home, shard in self.model.shards.items() for name in shard.tensors}
+        if scheme := self.model.scheme:
+            homes = {scheme.weight_name(name): home for name, home in homes.items()} | homes
+        by_shard: dict[str, dict[str, TensorSpec]] = {}
+        for name, spec in specs.items():
+            by_shard.setdefault(homes[name], {})[name] = spec
+        return by_shard
+
+    def _other_files(self) -> tuple[list[str], list[str]]:
+        """The files to copy as they are, and the files and folders to leave behind."""
+        model, names, skipped = self.model, set[str](), set[str]()
+        for parent, folders, files in os.walk(model.path):
+            here = Path(parent).relative_to(model.path)
+            left = {n for n in folders if n in _NOT_COPIED or Path(parent, n).is_symlink()}
+            folders[:] = set(folders) - left
+            left |= {name for name in files if name.startswith(_MACOS_PREFIX)}
+            skipped |= {(here / name).as_posix() for name in left}
+            names |= {(here / name).as_posix() for name in files}
+        # An index beside the one file of its name is stale, and would mislead other loaders.
+        stale = {name.removesuffix(".safetensors") + INDEX_SUFFIX for name in model.shards}
+        names -= {model.index_name, *model.shards, *self.documents}
+        skipped |= names & stale
+        return sorted(names - skipped), sorted(skipped)
+
+
+def _new_index(old: Mapping[str, Any], by_shard: Mapping[str, Specs]) -> dict[str, Any]:
+    specs = [spec for held in by_shard.values() for spec in held.values()]
+    metadata = dict(old["metadata"]) if isinstance(old.get("metadata"), dict) else {}
+    metadata["total_size"] = sum(spec.nbytes for spec in specs)
+    if "total_parameters" in metadata:
+        metadata["total_parameters"] = sum(spec.codes.size for spec in specs)
+    homes = sorted((name, home) for home, held in by_shard.items() for name in held)
+    return {**old, "metadata": metadata, "weight_map": dict(homes)}
