@@ -39,7 +39,7 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
-from narrowcast.product.microkernel import activate, is_clamped
+from narrowcast.product.epilogues import activate, is_clamped
 from narrowcast.product.offsets import grid, offset
 from narrowcast.product.panels import Channels, Packer
 from narrowcast.product.workspace import Areas, Bytes, round_up
@@ -123,7 +123,7 @@ class Depthwise(Method):
         self.packed_bytes = self._packer.size
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        return self._packer.pack(weights, self.packed_bytes)
+        return self._packer.pack(weights)
 
     def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return True
@@ -190,11 +190,8 @@ def _list_pixels(strip: _Strip, settings: _StripPlan, box: Box, index: Sequence[
 
 def _sums(strip: _Strip, settings: _StripPlan, box: Box, vector: Vector) -> list[Variable]:
     """One vector of channels for each output of the strip."""
-    type, lanes, channels = (
-        strip.type,
-        target().vector_bytes // strip.type.bytes,
-        strip.group_channels,
-    )
+    type, channels = strip.type, strip.group_channels
+    lanes = target().vector_bytes // type.bytes
     inputs, run_weights = lanes // strip.group_filters * channels, strip.run * channels * lanes
     sums = [
         Variable((box.bias.view(type) + vector * lanes).load(lanes)) for _ in range(strip.length)

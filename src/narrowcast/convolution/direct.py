@@ -26,9 +26,11 @@ from narrowcast.jit import I64, Pointer, Vector, loop, repeat, target
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
 from narrowcast.product.costs import cache_bytes, with_weights
-from narrowcast.product.microkernel import SPARE_ROWS, Operands, Product, RegisterTile
-from narrowcast.product.offsets import list_offsets, offset
+from narrowcast.product.epilogues import BiasAndClamp, BiasedRows, OutputRows
+from narrowcast.product.microkernel import Operands, Product
+from narrowcast.product.offsets import list_offsets, offset, table_bytes
 from narrowcast.product.panels import Channels, Packer
+from narrowcast.product.tiles import RegisterTile
 from narrowcast.product.workspace import Areas, Bytes, round_up
 
 
@@ -43,28 +45,27 @@ class Windows(NamedTuple):
     group_panels: Word
     input_offsets: Word
     output_offsets: Word
-    totals: Word
+    product_scratch: Word
 
     def list_all(self, box: Box) -> Vector:
         """List every window of the box, and return their number."""
         list_offsets(box.scratch + self.input_offsets, box.counts, self.window_steps)
         return list_offsets(box.scratch + self.output_offsets, box.counts, self.output_steps)
 
-    def operands(self, box: Box, group: Vector | int, rows: Vector) -> Operands:
+    def operands(self, box: Box, group: Vector | int, rows: Vector) -> tuple[Operands, BiasedRows]:
         """For the listed windows, and a group that is counted from the box's first."""
         panel = (box.first_group + group) * self.group_panels + box.first_panel
-        return Operands(
+        operands = Operands(
             input=box.input + group * self.group_input_bytes,
             input_offsets=box.scratch + self.input_offsets,
-            output=box.output + group * self.group_output_bytes,
-            output_offsets=box.scratch + self.output_offsets,
             rows=rows,
             weights=box.weights + panel * self.product.panel_bytes,
             panels=box.panels,
-            bias=box.bias + group * self.group_output_bytes,
-            limits=box.limits,
-            totals=box.scratch + self.totals,
+            scratch=box.scratch + self.product_scratch,
         )
+        column = group * self.group_output_bytes
+        output = OutputRows(box.output + column, box.scratch + self.output_offsets)
+        return operands, BiasedRows(output, box.bias + column, box.limits)
 
 
 class Direct(Method):
@@ -73,7 +74,7 @@ class Direct(Method):
     def __init__(self, window: Window, dot: Dot) -> None:
         super().__init__(window, dot)
         self.register_tile = RegisterTile.best(dot, window.group_filters, self.cpu)
-        width = self.register_tile.vectors * self.lanes
+        width = self.register_tile.width
         self.channels = Channels(window.groups, window.group_channels, window.group_filters, width)
         is_dense = window.groups == 1 and window.dilation[-1] == 1
         self._segment_taps = window.kernel[-1] if is_dense else 1
@@ -84,7 +85,7 @@ class Direct(Method):
         self.description = f"tiles of {self.register_tile.rows} pixels by {width} filters"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        return self.packer.pack(weights, self.packed_bytes)
+        return self.packer.pack(weights)
 
     def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         inputs = self.channels.inputs
@@ -125,19 +126,16 @@ class Direct(Method):
 
     def _windows(self, frame: Frame, areas: Areas, starts: Sequence[int], words: int) -> Windows:
         channels, block_rows = self.channels, self._block_rows(frame.largest)
-        table_bytes = (frame.largest.pixels + SPARE_ROWS) * I64.bytes
         return Windows(
-            product=Product.of(self.register_tile, starts, words, block_rows, self.cpu),
+            product=Product.of(self.register_tile, starts, words, block_rows, BiasAndClamp()),
             window_steps=frame.window_steps,
             output_steps=frame.output_steps,
             group_input_bytes=channels.inputs * self.dot.inputs.bytes,
             group_output_bytes=channels.outputs * self.dot.sums.bytes,
             group_panels=channels.panels,
-            input_offsets=areas.add(table_bytes),
-            output_offsets=areas.add(table_bytes),
-            totals=areas.add(
-                (block_rows + SPARE_ROWS) * channels.panel_width * self.dot.sums.bytes
-            ),
+            input_offsets=areas.add(table_bytes(frame.largest.pixels)),
+            output_offsets=areas.add(table_bytes(frame.largest.pixels)),
+            product_scratch=areas.add(self.register_tile.scratch_bytes(block_rows)),
         )
 
     def _segment_starts(self, frame: Frame) -> list[int]:
@@ -178,7 +176,7 @@ class Im2col(Direct):
             segments=self._segments,
             segment_bytes=self.packer.segment_words * word,
             patches=areas.add(pixels * self.packer.words * word + self.cpu.vector_bytes),
-            patch_offsets=areas.add((pixels + SPARE_ROWS) * I64.bytes),
+            patch_offsets=areas.add(table_bytes(pixels)),
         )
         return Program(_im2col.address(), settings, areas.size)
 
@@ -188,7 +186,7 @@ def _direct(planned: Pointer, given: Pointer) -> None:
     windows, box = read(Windows, planned), read(Box, given)
     rows = windows.list_all(box)
     for group in repeat(0, box.groups):
-        windows.product.run(windows.operands(box, group, rows))
+        windows.product.run(*windows.operands(box, group, rows))
 
 
 @box_kernel
@@ -199,7 +197,7 @@ def _im2col(planned: Pointer, given: Pointer) -> None:
     patches, patch_offsets = box.scratch + settings.patches, box.scratch + settings.patch_offsets
     list_offsets(patch_offsets, [rows], [settings.segments * size])
     for group in repeat(0, box.groups):
-        operands = windows.operands(box, group, rows)
+        operands, output = windows.operands(box, group, rows)
         for row in loop(rows):
             window = operands.input + operands.input_offsets.view(I64)[row]
             for segment in loop(settings.segments):
@@ -207,4 +205,4 @@ def _im2col(planned: Pointer, given: Pointer) -> None:
                 patch = patches + (row * settings.segments + segment) * size
                 for at in loop(0, size, lanes):
                     (patch + at).store((source + at).load(lanes))
-        windows.product.run(operands._replace(input=patches, input_offsets=patch_offsets))
+        windows.product.run(operands._replace(input=patches, input_offsets=patch_offsets), output)

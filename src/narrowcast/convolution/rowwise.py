@@ -36,9 +36,10 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
-from narrowcast.product.microkernel import CHUNK_WORDS, activate
+from narrowcast.product.epilogues import activate
 from narrowcast.product.offsets import grid, offset
 from narrowcast.product.panels import Channels
+from narrowcast.product.summation import CHUNK_WORDS
 from narrowcast.product.workspace import Bytes, aligned
 
 # Vectors in a strip. Each has a running sum and a total, and they share a tap's weights.

@@ -1,98 +1,47 @@
 """The matrix product that every dense algorithm stands on, for floats and integers alike.
 
-A row is an output pixel. Its inputs need not be contiguous: they are a list of segments, each at
-a fixed distance from the row's own offset, so a convolution needs no copy to become a product.
-The columns are filters, packed in panels a few vectors wide. A tile of rows by one panel stays
-in registers while it takes in a chunk of the segments.
+A row's inputs need not be contiguous: they are a list of segments, each at a fixed distance from
+the row's own offset, so a convolution needs no copy to become a product. The columns are packed in
+panels a few vectors wide. A tile of rows by one panel stays in registers while it takes in a chunk
+of the segments. The package's docstring has an example.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from narrowcast.jit import (
-    I64,
-    POINTER,
-    Pointer,
-    Variable,
-    Vector,
-    constant,
-    kernel,
-    loop,
-    maximum,
-    minimum,
-    repeat,
-    select,
-    target,
-    when,
-)
+from narrowcast.jit import I64, POINTER, Pointer, Variable, Vector, kernel, loop, repeat, when
 from narrowcast.jit.arithmetic import ceil_divide
-from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Word, read, write
-from narrowcast.jit.targets import Target
-from narrowcast.product.workspace import round_up
+from narrowcast.jit.vector import constant, maximum, minimum, select
+from narrowcast.product.epilogues import Epilogue, FinishedTile
+from narrowcast.product.panels import PanelFormat, PlainPanels
+from narrowcast.product.summation import CHUNK_WORDS as CHUNK_WORDS, Summation
+from narrowcast.product.tiles import RegisterTile, Sums
 
-# A running float32 sum of 4,608 equal terms breaks the accuracy rule, and one of 256 is far inside
-# it. That many weights of a panel also stay in the first cache while the rows go by.
-CHUNK_WORDS = 256
-# Each row of a tile takes a general register for its address, and x86 has few.
-MOST_ROWS = 8
-# A table of offsets has this many entries to spare, for its last tile and its last vector.
-SPARE_ROWS = MOST_ROWS
-# Two multipliers with a latency of five cycles are kept busy by this many independent sums.
-_BUSY_SUMS = 10
+_PLAIN_PANELS, _IN_CHUNKS = PlainPanels(), Summation()
 
 
-class RegisterTile(NamedTuple):
-    """The sums that are held in registers. There is a shorter one too, with one row fewer."""
-
-    dot: Dot
-    rows: int
-    vectors: int
-
-    @classmethod
-    def best(cls, dot: Dot, filters: int, cpu: Target) -> "RegisterTile":
-        """The tile that gets through `filters` columns soonest, unused lanes and all."""
-        lanes, free = cpu.vector_bytes // dot.sums.bytes, cpu.registers - 2 + dot.is_fused(cpu)
-        widths = range(1, 4 if cpu.registers <= 16 else 5)
-        tiles = [cls(dot, min(MOST_ROWS, free // vectors - 1), vectors) for vectors in widths]
-
-        def cost(tile: RegisterTile) -> tuple[float, int]:
-            width = tile.vectors * lanes
-            # A last panel that is not whole sends all the sums through scratch.
-            columns = round_up(filters, width) * (1.05 if filters % width else 1)
-            return round(columns * tile.step_cycles(tile.rows) / (tile.rows * width), 6), -tile.area
-
-        return min(tiles, key=cost)
-
-    @property
-    def area(self) -> int:
-        return self.rows * self.vectors
-
-    def step_cycles(self, rows: int) -> float:
-        """For one word of each row."""
-        sums = rows * self.vectors
-        return max(sums, _BUSY_SUMS, 1.3 * (rows + self.vectors)) / 2
-
-    def cycles(self, rows: int, words: int, segments: int, cpu: Target) -> float:
-        """For one panel."""
-        tiles = -(-rows // self.rows)
-        short = min(tiles, tiles * self.rows - rows)
-        step = (tiles - short) * self.step_cycles(self.rows)
-        step += short * self.step_cycles(self.rows - 1)
-        ends = -(-words // CHUNK_WORDS) * (self.area + 16) + 4 * segments
-        return step * words * (1 if self.dot.is_fused(cpu) else 2) + tiles * ends
+class Operands(NamedTuple):
+    input: Address
+    input_offsets: Address
+    """In bytes, for each row."""
+    rows: Word
+    weights: Address
+    panels: Word
+    scratch: Address
+    """The tile's `scratch_bytes`, for this thread alone."""
 
 
 class Product(NamedTuple):
     """What is known of a product when it is planned."""
 
     kernel: Address
-    segments: Address
-    """For each: where it starts and ends in a row, and its offset in a panel."""
-    segment_count: Word
-    chunk_segments: Word
+    pieces: Address
+    """For each piece of a segment: where it starts and ends in a row, and its place in a panel."""
+    piece_count: Word
+    chunk_pieces: Word
     panel_bytes: Word
     block_rows: Word
     """How many rows meet every panel before the next rows start."""
@@ -104,139 +53,134 @@ class Product(NamedTuple):
         starts: Sequence[int],
         words: int,
         block_rows: int,
-        cpu: Target,
-        chunk_words: int = CHUNK_WORDS,
+        epilogue: Epilogue,
+        format: PanelFormat = _PLAIN_PANELS,
+        summation: Summation = _IN_CHUNKS,
     ) -> "Product":
-        """A row is `words` words at each of the offsets `starts`."""
-        word, panel_step = tile.dot.sums.bytes, tile.vectors * cpu.vector_bytes
-        pieces = -(-words // chunk_words)
-        cuts = np.arange(pieces + 1) * words // pieces
-        table = np.empty((len(starts), pieces, 3), np.int64)
+        """A row is `words` words, in whole blocks of `format`, at each of the offsets `starts`.
+
+        `block_rows` is a multiple of the tile's rows, or else covers all the rows.
+        """
+        cuts, word = summation.cuts(words, format.block_words), tile.dot.sums.bytes
+        table = np.empty((len(starts), len(cuts) - 1, 3), np.int64)
         table[..., 0] = np.add.outer(starts, cuts[:-1] * word)
         table[..., 1] = np.add.outer(starts, cuts[1:] * word)
-        table[..., 2] = np.add.outer(np.arange(len(starts)) * words, cuts[:-1]) * panel_step
-        count, panel_bytes = len(starts) * pieces, len(starts) * words * panel_step
-        chunks = -(-count // max(1, chunk_words // words))
-        address = _multiply.address(tile=tile)
-        return cls(address, table, count, -(-count // chunks), panel_bytes, block_rows)
+        first_words = np.add.outer(np.arange(len(starts)) * words, cuts[:-1])
+        table[..., 2] = first_words // format.block_words * format.block_bytes(tile)
+        panel_bytes = len(starts) * words // format.block_words * format.block_bytes(tile)
+        code = _ProductCode(tile, format, epilogue, has_runs=summation.run_words is not None)
+        pieces, chunk_pieces = table.size // 3, summation.chunk_pieces(len(starts), cuts)
+        address = _multiply.address(code=code)
+        return cls(address, table, pieces, chunk_pieces, panel_bytes, block_rows)
 
-    def run(self, operands: "Operands") -> None:
-        self.kernel.call(write(self), write(operands))
-
-
-class Operands(NamedTuple):
-    """output = clamp(input @ weights + bias). Each row's place comes from a table of offsets."""
-
-    input: Address
-    input_offsets: Address
-    output: Address
-    output_offsets: Address
-    rows: Word
-    weights: Address
-    panels: Word
-    bias: Address
-    limits: Address
-    totals: Address
-    """Room for one panel of a block's rows, and for `SPARE_ROWS` more."""
+    def run(self, operands: Operands, arguments: tuple[Any, ...]) -> None:
+        """In a kernel, for at least one row and one panel. `arguments` is the epilogue's record."""
+        self.kernel.call(write(self), write(operands), write(arguments))
 
 
-def is_clamped(limits: Pointer) -> Vector:
-    return limits[0].is_finite() | limits[1].is_finite()
+class _ProductCode(NamedTuple):
+    """What is fixed when the kernel is built."""
+
+    tile: RegisterTile
+    format: PanelFormat
+    epilogue: Epilogue
+    has_runs: bool
 
 
-def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
-    """Clamp, and keep NaN."""
-    return minimum(high, maximum(low, sums))
-
-
-@kernel(POINTER, POINTER)
-def _multiply(planned: Pointer, given: Pointer, *, tile: RegisterTile) -> None:
-    product, operands = read(Product, planned), read(Operands, given)
-    # A tile that runs past the last row does that row again.
-    for table in (operands.input_offsets.view(I64), operands.output_offsets.view(I64)):
-        (table + operands.rows).store(table[operands.rows - 1].broadcast(SPARE_ROWS))
-    for start in repeat(0, operands.rows, product.block_rows):
-        rows = minimum(product.block_rows, operands.rows - start)
-        tiles = ceil_divide(rows, tile.rows)
-        tall_rows = maximum(rows - tiles * (tile.rows - 1), 0) * tile.rows
-        fetch_step = ceil_divide(constant(tile.vectors * target().vector_bytes, I64), tiles)
+@kernel(POINTER, POINTER, POINTER)
+def _multiply(planned: Pointer, given: Pointer, arguments: Pointer, *, code: _ProductCode) -> None:
+    product, operands, height = read(Product, planned), read(Operands, given), code.tile.rows
+    word_bytes = constant(-(-code.format.block_bytes(code.tile) // code.format.block_words), I64)
+    for block in repeat(0, operands.rows, product.block_rows):
+        rows = minimum(product.block_rows, operands.rows - block)
+        tiles = ceil_divide(rows, height)
+        tall_rows = maximum(rows - tiles * (height - 1), 0) * height
+        fetch_step = ceil_divide(word_bytes, tiles) * code.format.block_words
         for panel in repeat(0, operands.panels):
-            for first in repeat(0, product.segment_count, product.chunk_segments):
-                chunk = _PanelChunk(tile, product, operands, panel, first, fetch_step)
-                for row in loop(0, tall_rows, tile.rows):
-                    chunk.finish(start, row, chunk.sums(start + row, tile.rows))
-                for row in loop(tall_rows, rows, tile.rows - 1):
-                    chunk.finish(start, row, chunk.sums(start + row, tile.rows - 1))
+            for first in repeat(0, product.piece_count, product.chunk_pieces):
+                chunk = _PanelChunk(code, product, operands, panel, first, fetch_step)
+                for row in loop(0, tall_rows, height):
+                    chunk.finish(arguments, block, row, chunk.sums(block + row, height))
+                for row in loop(tall_rows, rows, height - 1) if height > 1 else ():
+                    chunk.finish(arguments, block, row, chunk.sums(block + row, height - 1))
 
 
 class _PanelChunk:
-    """Some segments of one panel."""
+    """One chunk of one panel, which stays in the cache while a block's tiles go by."""
 
     def __init__(
         self,
-        tile: RegisterTile,
+        code: _ProductCode,
         product: Product,
         operands: Operands,
         panel: Vector,
         first: Vector,
         fetch_step: Vector,
     ) -> None:
-        self._dot, self._operands, self._segments = tile.dot, operands, product.segments.view(I64)
-        self._lanes = target().vector_bytes // tile.dot.sums.bytes
-        self._width = tile.vectors * self._lanes
-        self._columns = range(0, self._width, self._lanes)
-        self._first_column = panel * self._width
+        self._code, self._operands, self._pieces = code, operands, product.pieces.view(I64)
+        self._first_column = panel * code.tile.width
         self._weights = operands.weights + panel * product.panel_bytes
-        self._first = first
-        self._stop = minimum(first + product.chunk_segments, product.segment_count)
-        self._is_last = self._stop == product.segment_count
+        self._first, self._stop = first, minimum(first + product.chunk_pieces, product.piece_count)
+        self._is_last = self._stop == product.piece_count
         # Between them the tiles fetch the next chunk's weights, which follow this one's.
-        following = self._segments[3 * select(self._is_last, 0, self._stop) + 2]
+        following = self._pieces[3 * select(self._is_last, 0, self._stop) + 2]
         self._fetched = Variable(select(self._is_last, product.panel_bytes, following))
         self._fetch_step = fetch_step
-        self._is_clamped = is_clamped(operands.limits.view(tile.dot.sums))
 
-    def sums(self, row: Vector, height: int) -> list[list[Vector]]:
-        type, lanes, offsets = self._dot.sums, self._lanes, self._operands.input_offsets.view(I64)
-        inputs = [self._operands.input + offsets[row + each] for each in range(height)]
-        sums = [[Variable(constant(0, type, lanes)) for _ in self._columns] for _ in inputs]
-        cursor = Variable(self._segments[3 * self._first + 2])
-        for segment in repeat(self._first, self._stop):
-            start, end = self._segments[3 * segment], self._segments[3 * segment + 1]
-            for at in repeat(start, end, type.bytes):
-                panel = (self._weights + cursor.value).view(type)
-                weights = [(panel + column).load(lanes) for column in self._columns]
-                (self._weights + self._fetched.value).prefetch(level=2)
-                for source, row_sums in zip(inputs, sums, strict=True):
-                    word = (source + at).view(type).load().broadcast(lanes)
-                    for total, vector in zip(row_sums, weights, strict=True):
-                        total.value = self._dot.accumulate(total.value, word, vector)
-                cursor.value += self._width * type.bytes
-                self._fetched.value += self._fetch_step
-        return [[total.value for total in row_sums] for row_sums in sums]
+    def sums(self, row: Vector, height: int) -> Sums:
+        (tile, format, _, has_runs), operands = self._code, self._operands
+        # A tile that runs past the last row does that row again.
+        rows = [minimum(row + each, operands.rows - 1) for each in range(height)]
+        inputs = [operands.input + operands.input_offsets.view(I64)[each] for each in rows]
+        sums, cursor = tile.zeros(height), Variable(self._pieces[3 * self._first + 2])
+        for piece in repeat(self._first, self._stop):
+            start, end = self._pieces[3 * piece], self._pieces[3 * piece + 1]
+            for at in repeat(start, end, format.block_words * tile.dot.sums.bytes):
+                self._fetch_ahead()
+                words = [source + at for source in inputs]
+                format.accumulate(tile, sums, words, self._weights + cursor.value)
+                cursor.value += format.block_bytes(tile)
+            if has_runs:
+                self._end_run(piece, sums)
+        return sums
 
-    def finish(self, block: Vector, row: Vector, sums: list[list[Vector]]) -> None:
-        """Add the bias or the earlier chunks' totals, and store to the totals or the output."""
-        type, operands, is_first = self._dot.sums, self._operands, self._first == 0
-        totals = operands.totals.view(type) + row * self._width
-        bias = operands.bias.view(type) + self._first_column
-        earlier = bias.where(is_first, totals)
-        step = select(is_first, 0, self._width)
-        results = {
-            (each, column): Variable(vector + (earlier + (step * each + column)).load(self._lanes))
-            for each, row_sums in enumerate(sums)
-            for column, vector in zip(self._columns, row_sums, strict=True)
-        }
+    def _fetch_ahead(self) -> None:
+        """One request for as many bytes as a word of plain weights takes."""
+        tile, format, _, _ = self._code
+        requests = -(-format.block_bytes(tile) // tile.row_bytes)
+        for request in range(requests):
+            ahead = self._fetched.value + self._fetch_step * request // requests
+            (self._weights + ahead).prefetch(level=2)
+        self._fetched.value += self._fetch_step
+
+    def _end_run(self, piece: Vector, sums: Sums) -> None:
+        """Add the chunk's earlier runs. If more follow, set the subtotals aside and start anew."""
+        tile = self._code.tile
+        places = [self._operands.scratch + each * tile.row_bytes for each in range(len(sums))]
+        with when(piece > self._first):
+            for place, row_sums in zip(places, sums, strict=True):
+                tile.add_row(place, row_sums)
+        with when(piece + 1 < self._stop):
+            for place, row_sums in zip(places, sums, strict=True):
+                tile.store_row(place, row_sums)
+                for total in row_sums:
+                    total.value = 0
+
+    def finish(self, arguments: Pointer, block: Vector, row: Vector, sums: Sums) -> None:
+        """Add the bias or the earlier chunks' totals. After the last chunk, run the epilogue."""
+        (tile, _, epilogue, _), operands = self._code, self._operands
+        totals = operands.scratch + (tile.rows + row) * tile.row_bytes
+        places = [totals + each * tile.row_bytes for each in range(len(sums))]
+        if (bias := epilogue.bias(arguments)) is not None:
+            with when(self._first == 0):
+                for row_sums in sums:
+                    tile.add_row(bias.view(tile.dot.sums) + self._first_column, row_sums)
+        with when(self._first > 0):
+            for place, row_sums in zip(places, sums, strict=True):
+                tile.add_row(place, row_sums)
         with when(~self._is_last):
-            for (each, column), result in results.items():
-                (totals + (each * self._width + column)).store(result.value)
+            for place, row_sums in zip(places, sums, strict=True):
+                tile.store_row(place, row_sums)
         with when(self._is_last):
-            if type.is_float:
-                with when(self._is_clamped):
-                    low, high = (operands.limits.view(type)[end] for end in range(2))
-                    for result in results.values():
-                        result.value = activate(result.value, low, high)
-            offsets = operands.output_offsets.view(I64) + (block + row)
-            rows = [(operands.output + offsets[each]).view(type) for each in range(len(sums))]
-            for (each, column), result in results.items():
-                (rows[each] + (self._first_column + column)).store(result.value)
+            finished = FinishedTile(tile, sums, block + row, operands.rows - 1, self._first_column)
+            epilogue.finish(arguments, finished)

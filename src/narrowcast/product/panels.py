@@ -1,6 +1,8 @@
-"""Weights into panels: for each word of a filter in turn, that word of a few vectors of filters."""
+"""Weights in panels: for each word of a column in turn, that word of a few vectors of columns."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +22,46 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.lanes import transpose
-from narrowcast.jit.records import Address, Word, pack, read
+from narrowcast.jit.records import Address, Word, read
+from narrowcast.product.tiles import RegisterTile, Sums
 from narrowcast.product.workspace import Bytes, aligned, round_up
 
 
+class PanelFormat(Hashable, Protocol):
+    """How a panel is stored, and how it is loaded into registers. It is a kernel's option.
+
+    A panel is a series of blocks. Each holds `block_words` words of every column, with whatever
+    else it takes to decode them, such as their scales.
+    """
+
+    @property
+    def block_words(self) -> int: ...
+
+    def block_bytes(self, tile: RegisterTile) -> int: ...
+
+    def accumulate(
+        self, tile: RegisterTile, sums: Sums, inputs: Sequence[Pointer], block: Pointer
+    ) -> None:
+        """In a kernel: add one block's products to `sums`. `inputs` has each row's first word."""
+
+
+@dataclass(frozen=True)
+class PlainPanels:
+    """Weights that need no decoding, as `Packer` lays them out."""
+
+    block_words = 1
+
+    def block_bytes(self, tile: RegisterTile) -> int:
+        return tile.row_bytes
+
+    def accumulate(
+        self, tile: RegisterTile, sums: Sums, inputs: Sequence[Pointer], block: Pointer
+    ) -> None:
+        tile.accumulate(sums, inputs, tile.load_row(block))
+
+
 class Channels(NamedTuple):
-    """How a method divides the channels: into groups, and a group's outputs into panels."""
+    """How a layer's channels are divided: into groups, and a group's outputs into panels."""
 
     groups: int
     inputs: int
@@ -57,15 +93,20 @@ class Packer:
         self.words = segments * self.segment_words
         self.panel_bytes = self.words * channels.panel_width * dot.sums.bytes
         self.size = channels.groups * channels.panels * self.panel_bytes
-        self._jobs: dict[bool, tuple[Job, _PackingPlan]] = {}
+        self._jobs: dict[bool, Job] = {}
 
-    def pack(self, weights: NDArray[Any], nbytes: int) -> Bytes:
-        """New memory of `nbytes`, which starts with the packed weights."""
-        packed = aligned(nbytes)
+    @classmethod
+    def of_matrix(cls, tile: RegisterTile, columns: int, depth: int) -> "Packer":
+        """For weights of `columns` x `depth`, whose type is that of `tile.dot.weights`."""
+        return cls(tile.dot, Channels(1, depth, columns, tile.width), (columns, depth, 1), 1)
+
+    def pack(self, weights: NDArray[Any], spare_bytes: int = 0) -> Bytes:
+        """New memory, with `spare_bytes` after the packed weights."""
+        packed = aligned(self.size + spare_bytes)
         is_by_channel = self._dot.depth == 1 and weights.flags.c_contiguous
         if is_by_channel not in self._jobs:
             self._jobs[is_by_channel] = self._plan(is_by_channel)
-        job, _ = self._jobs[is_by_channel]
+        job = self._jobs[is_by_channel]
         job.run(weights if is_by_channel else self._by_tap(weights), packed)
         return packed
 
@@ -75,7 +116,7 @@ class Packer:
         spare = round_up(segments.shape[-1], self._dot.depth) - segments.shape[-1]
         return np.pad(segments, ((0, 0), (0, 0), (0, spare))) if spare else segments
 
-    def _plan(self, is_by_channel: bool) -> tuple[Job, _PackingPlan]:
+    def _plan(self, is_by_channel: bool) -> Job:
         (filters, _, taps), channels = self._shape, self._channels
         order = np.arange(self.words, dtype=np.int64)
         order = order.reshape(taps, -1).T.ravel() if is_by_channel else order
@@ -85,7 +126,7 @@ class Packer:
         )
         address = _pack_panel.address(word=Type("float", self._dot.sums.bits))
         panels = channels.groups * channels.panels
-        return Job(address, pack(settings), panels, nanoseconds=self.size / 10), settings
+        return Job(address, settings, panels, nanoseconds=self.size / 10)
 
 
 @kernel(POINTER, POINTER, I64, I64, as_written=True)

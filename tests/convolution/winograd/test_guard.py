@@ -1,12 +1,14 @@
 """The accuracy rule on hostile data, for every shape of tile."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import narrowcast as nc
 from narrowcast.convolution.winograd import algorithm as method
 from narrowcast.jit import settings
-from tests.convolution.oracle import assert_keeps_the_rule, convolve
+from tests.convolution.oracle import assert_keeps_the_rule, convolve, error_bound
 
 TILES = {
     "F(4x4, 3x3)": ((3, 3), 0, {}),
@@ -18,6 +20,7 @@ TILES = {
     "F(4x4, 3x3), dilated": ((3, 3), 0, {"dilation": 2}),
 }
 FILTERS, SIZE = 16, 18
+SPACINGS = "stride", "dilation"
 
 
 @pytest.fixture(params=TILES)
@@ -91,6 +94,73 @@ def test_an_extreme_weight_touches_only_its_own_filter(tile, value):
     weight = rng.standard_normal((FILTERS, 8, *kernel), np.float32)
     weight[5, 2, 0, 1] = value
     assert_keeps_the_rule(nc.conv(x, weight, algorithm="winograd", **options), x, weight, **options)
+
+
+def channel_gains(rng, channels):
+    """For the inputs and for the weights: products that a running sum tends to round one way."""
+    products = np.full(channels, 10 ** rng.uniform(-8, -2) if rng.random() < 0.7 else 1.0)
+    strong = np.arange(rng.choice([0, 0, 1, 16]) % channels, channels, rng.choice([16, 64, 999]))
+    products[strong] = rng.choice([1, 1, -1], len(strong))
+    # Neither side shows the pattern by itself.
+    disguise = rng.uniform(rng.choice([0.5, 0.98]), 1, channels) * rng.choice([-1, 1], channels)
+    share = rng.choice([0, 0.5, 1])
+    return abs(products) ** share * disguise, products / abs(products) ** share / disguise
+
+
+def mutants(rng, parent, count):
+    """The parent first. In the others some values are nudged, scaled or turned round."""
+    shape, each = (count, *parent.shape), (count, *[1] * parent.ndim)
+    factors = np.exp(rng.standard_normal(shape) * 10 ** rng.uniform(-6, 0.3, each))
+    factors *= np.where(rng.random(shape) < 0.15 * rng.integers(2, size=each), -1, 1)
+    factors = np.where(rng.random(shape) < rng.random(each), factors, 1)
+    factors[0] = 1
+    return parent / abs(parent).max() * factors
+
+
+def climb(rng, kernel, options, channels, steps):
+    """The worst error found, as a part of the bound, from one random start.
+
+    Each step tries a batch of images against a layer of filters, and keeps the worst pair.
+    """
+    options, spacing = options | {"padding": 0}, max(options.get(k, 1) for k in SPACINGS)
+    size = [(taps + 2) * spacing + 1 if taps > 1 else 1 for taps in kernel]
+    size[1] += 2 * (kernel[0] == 1)
+    image = rng.choice([-1, 1], size) * np.exp(rng.choice([0, 1]) * rng.standard_normal(size))
+    taps = rng.standard_normal(kernel) ** rng.choice([0, 1, 5])
+    gains, worst = np.array(channel_gains(rng, channels)), 0
+    for _ in range(steps):
+        nudged = gains * np.exp(0.01 * rng.standard_normal() * (abs(gains.prod(0)) < 0.1))
+        images, filters = mutants(rng, image, 16), mutants(rng, taps, FILTERS)
+        x, weight = (
+            (each[:, None] * gain[:, None, None]).astype(np.float32)
+            for each, gain in zip((images, filters), nudged, strict=True)
+        )
+        result = nc.conv(x, weight, algorithm="winograd", **options)
+        errors = abs(result - convolve(x, weight, **options)) / error_bound(x, weight, **options)
+        assert np.isfinite(errors).all()
+        if errors.max() > worst:
+            which_image, which_filter, *_ = np.unravel_index(errors.argmax(), errors.shape)
+            image, taps = images[which_image], filters[which_filter]
+            gains, worst = nudged, errors.max()
+    return worst
+
+
+@pytest.mark.parametrize(
+    ("starts", "steps"), [(6, 8), pytest.param(60, 100, marks=pytest.mark.slow)]
+)
+def test_a_search_over_inputs_and_weights_cannot_break_the_rule(tile, starts, steps):
+    rng, counts = np.random.default_rng(starts), itertools.cycle([64, 16, 2, 40, 1, 136])
+    assert max(climb(rng, *tile, next(counts), steps) for _ in range(starts)) <= 1
+
+
+@pytest.mark.parametrize("channels", [16, 64, 200])
+def test_faint_channels_after_a_strong_one_are_not_swamped(target, channels):
+    rng = np.random.default_rng(channels)
+    disguise = rng.uniform(0.5, 1, (channels, 1, 1))
+    faintness = np.where(np.arange(channels) == 0, 1, 2.2e-4)[:, None, None]
+    x = (rng.standard_normal((2, 1, 32, 32)) * faintness * disguise).astype(np.float32)
+    weight = (rng.standard_normal((FILTERS, 1, 3, 3)) * faintness / disguise).astype(np.float32)
+    assert_keeps_the_rule(nc.conv(x, weight, algorithm="winograd"), x, weight)
 
 
 def test_the_relative_error_on_normal_data_is_small(tile):

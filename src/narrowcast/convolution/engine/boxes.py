@@ -50,7 +50,7 @@ class EvenSplit(NamedTuple):
 class AxisPlan(NamedTuple):
     """One axis. In the slab a widely dilated window is `pieces` runs, with the gaps left out."""
 
-    cut: EvenSplit
+    split: EvenSplit
     size: Word
     stride: Word
     dilation: Word
@@ -59,13 +59,13 @@ class AxisPlan(NamedTuple):
     piece_reach: Word
     piece_length: Word
     source_step: Word
-    target_step: Word
+    destination_step: Word
     input_step: Word
     output_step: Word
 
 
 class MoverPlan(NamedTuple):
-    """The way in or the way out."""
+    """How inputs are staged on the way in, or sums on the way out."""
 
     is_staged: Word
     mover: Address
@@ -77,7 +77,7 @@ class MoverPlan(NamedTuple):
 
 
 class BoxPlan(NamedTuple):
-    courses: Annotated[tuple[AxisPlan, ...], AXES]
+    axes: Annotated[tuple[AxisPlan, ...], AXES]
     groups: EvenSplit
     panels: EvenSplit
     panel_width: Word
@@ -99,21 +99,21 @@ class _Share(NamedTuple):
 
 @kernel(POINTER, POINTER, I64, I64, as_written=True)
 def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -> None:
-    layout, buffers = read(BoxPlan, parameters), read(Buffers, given)
+    plan, buffers = read(BoxPlan, parameters), read(Buffers, given)
     # The channels are outermost, so that a thread's run of tasks keeps to the same weights.
-    cuts = [layout.groups, layout.panels, *(course.cut for course in layout.courses)]
-    groups, panels, *shares = _shares(task, cuts)
-    scratch = buffers.scratch + thread * layout.thread_bytes
-    inputs = _enter(layout, buffers, scratch, groups, shares)
-    outputs = _outputs(layout, buffers, scratch, groups, panels, shares)
+    splits = [plan.groups, plan.panels, *(axis.split for axis in plan.axes)]
+    groups, panels, *shares = _shares(task, splits)
+    scratch = buffers.scratch + thread * plan.thread_bytes
+    inputs = _enter(plan, buffers, scratch, groups, shares)
+    outputs = _outputs(plan, buffers, scratch, groups, panels, shares)
     box = Box(
         input=inputs.corner,
-        output=outputs.scratch.where(layout.exit.is_staged != 0, outputs.memory),
+        output=outputs.scratch.where(plan.exit.is_staged != 0, outputs.memory),
         weights=buffers.weights,
-        bias=buffers.bias + outputs.first_channel * layout.sum_bytes,
+        bias=buffers.bias + outputs.first_channel * plan.sum_bytes,
         limits=buffers.limits,
         padding=buffers.padding,
-        scratch=scratch + layout.method_offset,
+        scratch=scratch + plan.method_offset,
         counts=tuple(share.length for share in shares),
         origins=inputs.origins,
         sizes=inputs.sizes,
@@ -122,9 +122,9 @@ def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -
         first_panel=panels.first,
         panels=panels.length,
     )
-    layout.kernel.call(layout.settings, write(box))
-    with when(layout.exit.is_staged != 0):
-        _move_out(layout, outputs, box)
+    plan.kernel.call(plan.settings, write(box))
+    with when(plan.exit.is_staged != 0):
+        _move_out(plan, outputs, box)
 
 
 class _Inputs(NamedTuple):
@@ -134,33 +134,31 @@ class _Inputs(NamedTuple):
 
 
 def _enter(
-    layout: BoxPlan, buffers: Buffers, scratch: Pointer, groups: _Share, shares: list[_Share]
+    plan: BoxPlan, buffers: Buffers, scratch: Pointer, groups: _Share, shares: list[_Share]
 ) -> _Inputs:
     """Find the box's input, and stage it if need be."""
-    entry, pairs = layout.entry, list(zip(layout.courses, shares, strict=True))
-    origins = [share.first * course.stride - course.before for course, share in pairs]
-    spans = [
-        (share.whole_length - 1) * course.stride + course.piece_reach for course, share in pairs
-    ]
+    entry, pairs = plan.entry, list(zip(plan.axes, shares, strict=True))
+    origins = [share.first * axis.stride - axis.before for axis, share in pairs]
+    spans = [(share.whole_length - 1) * axis.stride + axis.piece_reach for axis, share in pairs]
     first, is_staged = groups.first * entry.group_channels, entry.is_staged != 0
     source, slab = buffers.source + first * entry.channel_step, scratch + entry.scratch_offset
     with when(is_staged):
         channels = minimum(groups.length * entry.group_channels, entry.channels - first)
-        step = layout.courses[-1].input_step
+        step = plan.axes[-1].input_step
         whole = PixelRun(source, slab, 0, channels, entry.memory_step, step, buffers.table, first)
-        _stage(layout, whole, origins, spans, buffers.padding)
+        _stage(plan, whole, origins, spans, buffers.padding)
     # A piece starts where the largest box's would, so a smaller box leaves gaps between them.
     sizes = [
-        select(is_staged, (course.pieces - 1) * course.piece_length + span, course.size)
-        for course, span in zip(layout.courses, spans, strict=True)
+        select(is_staged, (axis.pieces - 1) * axis.piece_length + span, axis.size)
+        for axis, span in zip(plan.axes, spans, strict=True)
     ]
-    in_place = source + offset(origins, [course.source_step for course in layout.courses])
+    in_place = source + offset(origins, [axis.source_step for axis in plan.axes])
     origins = [select(is_staged, 0, origin) for origin in origins]
     return _Inputs(slab.where(is_staged, in_place), tuple(origins), tuple(sizes))
 
 
 def _outputs(
-    layout: BoxPlan,
+    plan: BoxPlan,
     buffers: Buffers,
     scratch: Pointer,
     groups: _Share,
@@ -168,41 +166,41 @@ def _outputs(
     shares: list[_Share],
 ) -> PixelRun:
     """The corner of the box's output, in the destination and in the scratch."""
-    exit, courses = layout.exit, layout.courses
-    first = groups.first * exit.group_channels + panels.first * layout.panel_width
-    in_group = minimum((panels.first + panels.length) * layout.panel_width, exit.group_channels)
+    exit, axes = plan.exit, plan.axes
+    first = groups.first * exit.group_channels + panels.first * plan.panel_width
+    in_group = minimum((panels.first + panels.length) * plan.panel_width, exit.group_channels)
     stop = (groups.first + groups.length - 1) * exit.group_channels + in_group
-    corner = offset([share.first for share in shares], [course.target_step for course in courses])
+    corner = offset([share.first for share in shares], [axis.destination_step for axis in axes])
     return PixelRun(
         memory=buffers.destination + (corner + first * exit.channel_step),
         scratch=scratch + exit.scratch_offset,
         pixels=0,
         channels=minimum(stop, exit.channels) - first,
         memory_step=exit.memory_step,
-        scratch_step=courses[-1].output_step,
+        scratch_step=axes[-1].output_step,
         table=buffers.table,
         first_channel=first,
     )
 
 
-def _shares(task: Vector, cuts: list[EvenSplit]) -> list[_Share]:
+def _shares(task: Vector, splits: list[EvenSplit]) -> list[_Share]:
     shares = []
-    for cut in reversed(cuts):
-        first, stop = Variable(0), Variable(cut.tiles)
+    for split in reversed(splits):
+        first, stop = Variable(0), Variable(split.tiles)
         rest = Variable(task)
-        with when(cut.parts > 1):  # Most axes are not cut, and division is slow.
-            part, rest.value = task % cut.parts, task // cut.parts
-            first.value, stop.value = (cut.tiles * end // cut.parts for end in (part, part + 1))
-        start, end, task = first.value * cut.tile, stop.value * cut.tile, rest.value
-        shares.append(_Share(start, minimum(end, cut.size) - start, end - start))
+        with when(split.parts > 1):  # Most axes are in one part, and division is slow.
+            part, rest.value = task % split.parts, task // split.parts
+            first.value, stop.value = (split.tiles * end // split.parts for end in (part, part + 1))
+        start, end, task = first.value * split.tile, stop.value * split.tile, rest.value
+        shares.append(_Share(start, minimum(end, split.size) - start, end - start))
     return shares[::-1]
 
 
 def _stage(
-    layout: BoxPlan, whole: PixelRun, origins: list[Vector], spans: list[Vector], padding: Vector
+    plan: BoxPlan, whole: PixelRun, origins: list[Vector], spans: list[Vector], padding: Vector
 ) -> None:
     """Fill the slab row by row: padding, the pixels that the source has, and padding."""
-    *outer, width = layout.courses
+    *outer, width = plan.axes
     span, step = spans[-1], width.input_step
     for from_row, to_row, is_inside in _slab_rows(outer, origins, spans):
         for piece in repeat(0, width.pieces):
@@ -214,39 +212,37 @@ def _stage(
             with when(start < stop):
                 memory = whole.memory + (from_row + (origin + start) * width.source_step)
                 run = whole._replace(memory=memory, scratch=row + start * step, pixels=stop - start)
-                layout.entry.mover.call(write(run))
+                plan.entry.mover.call(write(run))
             fill(row + stop * step, (span - stop) * step, padding)
 
 
 def _slab_rows(
-    courses: list[AxisPlan], origins: list[Vector], spans: list[Vector]
+    axes: list[AxisPlan], origins: list[Vector], spans: list[Vector]
 ) -> Iterator[tuple[Vector, Vector, Vector]]:
     """Each row's offsets in the source and in the slab, and whether the source has it."""
-    if not courses:
+    if not axes:
         zero = constant(0, I64)
         yield zero, zero, zero == 0
         return
-    *outer, course = courses
+    *outer, axis = axes
     for source, slab, is_inside in _slab_rows(outer, origins, spans):
-        for piece, at in grid([course.pieces, spans[len(outer)]]):
-            place = origins[len(outer)] + piece * course.dilation + at
+        for piece, at in grid([axis.pieces, spans[len(outer)]]):
+            place = origins[len(outer)] + piece * axis.dilation + at
             yield (
-                source + place * course.source_step,
-                slab + (piece * course.piece_length + at) * course.input_step,
-                is_inside & (place >= 0) & (place < course.size),
+                source + place * axis.source_step,
+                slab + (piece * axis.piece_length + at) * axis.input_step,
+                is_inside & (place >= 0) & (place < axis.size),
             )
 
 
-def _move_out(layout: BoxPlan, corner: PixelRun, box: Box) -> None:
-    *outer, height, width = layout.courses
+def _move_out(plan: BoxPlan, corner: PixelRun, box: Box) -> None:
+    *outer, height, width = plan.axes
     rows, columns = box.counts[-2:]
     # Whole rows that follow each other on both sides are one run.
-    is_joined = height.target_step == columns * width.target_step
+    is_joined = height.destination_step == columns * width.destination_step
     is_joined &= height.output_step == columns * width.output_step
     rows, columns = select(is_joined, 1, rows), select(is_joined, rows, 1) * columns
     for index in grid([*box.counts[:-2], rows]):
-        memory = corner.memory + offset(index, [c.target_step for c in (*outer, height)])
-        scratch = corner.scratch + offset(index, [c.output_step for c in (*outer, height)])
-        layout.exit.mover.call(
-            write(corner._replace(memory=memory, scratch=scratch, pixels=columns))
-        )
+        memory = corner.memory + offset(index, [axis.destination_step for axis in (*outer, height)])
+        scratch = corner.scratch + offset(index, [axis.output_step for axis in (*outer, height)])
+        plan.exit.mover.call(write(corner._replace(memory=memory, scratch=scratch, pixels=columns)))

@@ -22,7 +22,7 @@ _BOX_CYCLES = 900
 _STRAGGLING = 0.08
 # Waking the other threads, and waiting for them.
 _SHARING_CYCLES = 5_000
-# What is not hidden of reading the input.
+# Reading the input, as far as the arithmetic does not hide it.
 _READ_BYTES_A_CYCLE = 48
 # Cores that write different channels of a pixel take lines from each other as they fetch ahead.
 _SHARED_PIXEL_CYCLES = 30

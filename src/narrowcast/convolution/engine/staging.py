@@ -1,4 +1,4 @@
-"""What of a box goes through scratch, how it lies there, and what that costs."""
+"""Whether a box's inputs and sums go through scratch, how they lie there, and what that costs."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ class StagedArray(NamedTuple):
 
     @property
     def is_workable(self) -> bool:
+        """Whether a kernel can use it in place: channels last, and of the working type."""
         return self.conversion.is_plain and not self.is_planar
 
     def move_cycles(self, shape: Shape, vector_bytes: int) -> float:
@@ -42,12 +43,8 @@ class Staging:
         source: StagedArray,
         destination: StagedArray,
     ) -> None:
-        self.method, self.axes, self.source, self.destination = (
-            method,
-            tuple(axes),
-            source,
-            destination,
-        )
+        self.method, self.axes = method, tuple(axes)
+        self.source, self.destination = source, destination
         channels, window = method.channels, method.window
         self.has_slab = not (
             source.is_workable
@@ -96,7 +93,7 @@ class Staging:
         moves = [(self.source, self.slab_shape(work))] if self.has_slab else []
         moves += [(self.destination, self.sums_shape(work))] if self.has_sums else []
         cycles = sum(
-            [port.move_cycles(shape, self.method.cpu.vector_bytes) for port, shape in moves]
+            [array.move_cycles(shape, self.method.cpu.vector_bytes) for array, shape in moves]
         )
         caches = sum([math.prod(shape) for _, shape in moves]) / cache_bytes(self.method.cpu)
         # Beyond the second cache it soon runs at memory's speed. The last term keeps scratch small.

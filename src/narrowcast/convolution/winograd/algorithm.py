@@ -13,22 +13,25 @@ from narrowcast.convolution.accuracy import tolerance
 from narrowcast.convolution.direct import Direct
 from narrowcast.convolution.engine.method import AXES, ConvAxis, Frame, Method, Program, Work
 from narrowcast.convolution.geometry import Window
-from narrowcast.convolution.winograd.filters import Filters, Packed, transform_filters
-from narrowcast.convolution.winograd.guard import TRUST_BYTES, Peaks, error_gains
+from narrowcast.convolution.winograd.filters import FilterPlan, WeightPlaces, transform_filters
+from narrowcast.convolution.winograd.guard import GAINS, WindowMagnitudes, position_gains
 from narrowcast.convolution.winograd.matrices import MOST_PRODUCTS, Transform
 from narrowcast.convolution.winograd.passes import BLOCK_BYTES, Passes
 from narrowcast.convolution.winograd.tiles import Tiles, run_tiles
 from narrowcast.jit import F32, I64, Job
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.memory import CACHE_LINE
-from narrowcast.jit.records import pack
 from narrowcast.layout import Shape, dense_strides
 from narrowcast.product.costs import cache_bytes, with_weights
-from narrowcast.product.microkernel import SPARE_ROWS, Product
+from narrowcast.product.epilogues import Store
+from narrowcast.product.microkernel import Product
+from narrowcast.product.offsets import table_bytes
+from narrowcast.product.summation import Summation
 from narrowcast.product.workspace import Areas, Bytes, round_up
 
-# Errors are magnified after the product, so its running sums are kept shorter than direct ones.
-_CHUNK_WORDS = 64
+# Errors are magnified after the product, so its running sums are far shorter than direct ones.
+# With longer runs the guard would doubt more outputs, and shorter ones would slow the product.
+_SUMMATION = Summation(chunk_words=128, run_words=16)
 
 # Dilated tiles interleave, and a box holds all the tiles that do.
 _MOST_PHASES = 1024
@@ -90,11 +93,11 @@ class Winograd(Method):
         panel_bytes = self._words * channels.panel_width * F32.bytes
         position_bytes = _staggered(panels * panel_bytes)
         areas.add(self._direct.packed_bytes)
-        self._packed = Packed(
+        self._packed = WeightPlaces(
             areas.add(self._positions * position_bytes),
             position_bytes,
             panel_bytes,
-            areas.add(panels * TRUST_BYTES),
+            areas.add(panels * GAINS * F32.bytes),
             *(each.products for each in transforms),
         )
         self.packed_bytes = areas.size
@@ -102,23 +105,27 @@ class Winograd(Method):
         self.description = f"F({height.outputs}x{width.outputs}, {height.taps}x{width.taps})"
 
     def pack(self, weights: NDArray[Any]) -> Bytes:
-        packed = self._direct.packer.pack(weights, self.packed_bytes)
-        self._filter_job[0].run(packed)
+        packed = self._direct.packer.pack(weights, self.packed_bytes - self._direct.packed_bytes)
+        self._filter_job.run(packed)
         return packed
 
     @functools.cached_property
-    def _filter_job(self) -> tuple[Job, Filters]:
+    def _filter_job(self) -> Job:
         channels = self.channels
-        settings = Filters(
+        roundings = _SUMMATION.roundings(self._taps[1], channels.inputs)
+        if not self.dot.is_fused(self.cpu):
+            roundings += 1  # The product is rounded too.
+        settings = FilterPlan(
             packed=self._packed,
             passes=Passes.of(*self._transforms, "filter"),
-            gains=error_gains(*self._transforms, tolerance(self.window)),
+            position_gains=position_gains(*self._transforms, tolerance(self.window)),
+            roundings=roundings.astype(np.float32),
             taps=self._taps,
             tap_bytes=channels.inputs * channels.panel_width * F32.bytes,
             panel_width=channels.panel_width,
         )
         panels, nanoseconds = channels.groups * channels.panels, self.packed_bytes / 8
-        return Job(transform_filters.address(), pack(settings), panels, nanoseconds), settings
+        return Job(transform_filters.address(), settings, panels, nanoseconds)
 
     def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         return False
@@ -145,8 +152,8 @@ class Winograd(Method):
         passes = positions * (transformed + sums) / cpu.vector_bytes * _PASS_CYCLES_A_VECTOR
         passes += (transformed + sums) / BLOCK_BYTES * _CALL_CYCLES
         passes *= 1 + 0.2 * min(positions * max(transformed, sums) / cache, 4)
-        peaks = math.prod(self._slab_shape(work)) * (5 + self.channels.inputs / self.lanes)
-        return products + passes + peaks
+        guard = math.prod(self._slab_shape(work)) * (5 + self.channels.inputs / self.lanes)
+        return products + passes + guard
 
     def _tiles(self, work: Work) -> int:
         return work.pixels // math.prod(self._outputs)
@@ -182,18 +189,17 @@ class Winograd(Method):
         work, channels, tile = frame.largest, self.channels, self._direct.register_tile
         steps = dense_strides(self._transformed_shape(work))[:-1]
         starts = [depth * steps[1] for depth in range(self._taps[1])]
-        width_bytes = channels.panel_width * F32.bytes
         plane_bytes = _staggered(max(self._plane_sizes(work)))
         slab = self._slab_shape(work)
-        peak_bytes = math.prod(slab) * F32.bytes + self.cpu.vector_bytes
-        nothing = [-math.inf, math.inf, *[0] * work.panels * channels.panel_width]
+        magnitude_bytes = math.prod(slab) * F32.bytes + self.cpu.vector_bytes
+        tiles = self._tiles(work)
         return Tiles(
             windows=self._direct.windows(frame, areas),
-            product=Product.of(
-                tile, starts, channels.inputs, self._tiles(work), self.cpu, _CHUNK_WORDS
-            ),
+            product=Product.of(tile, starts, channels.inputs, tiles, Store(), summation=_SUMMATION),
             packed=self._packed,
-            peaks=Peaks(areas.add(peak_bytes), dense_strides(slab), self._taps, self._gaps),
+            magnitudes=WindowMagnitudes(
+                areas.add(magnitude_bytes), dense_strides(slab), self._taps, self._gaps
+            ),
             inward=Passes.of(*self._transforms, "input"),
             outward=Passes.of(*self._transforms, "output"),
             tile=self._outputs,
@@ -201,14 +207,15 @@ class Winograd(Method):
             strides=tuple(axis.stride for axis in frame.axes),
             input_steps=frame.input_steps,
             transformed_steps=steps,
-            sums_step=work.panels * width_bytes,
-            panel_width_bytes=width_bytes,
+            sums_step=work.panels * tile.row_bytes,
+            panel_width_bytes=tile.row_bytes,
             row_table=areas.add(2 * work.counts[2] * I64.bytes),
             column_table=areas.add(2 * work.counts[3] * I64.bytes),
             planes=areas.add((self._positions + 1) * plane_bytes),
             plane_bytes=plane_bytes,
-            totals=areas.add((self._tiles(work) + SPARE_ROWS) * width_bytes),
-            nothing=np.array(nothing, np.float32),
+            input_offsets=areas.add(table_bytes(tiles)),
+            sums_offsets=areas.add(table_bytes(tiles)),
+            product_scratch=areas.add(tile.scratch_bytes(tiles)),
         )
 
 

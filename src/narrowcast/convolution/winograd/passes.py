@@ -15,17 +15,21 @@ from narrowcast.jit import (
     POINTER,
     U8,
     Pointer,
+    Variable,
     Vector,
+    constant,
     kernel,
     minimum,
     repeat,
+    select,
     stack,
     target,
     when,
 )
 from narrowcast.jit.arithmetic import multiply_add
+from narrowcast.jit.memory import first_lanes
 from narrowcast.jit.records import Address, Word, read, write
-from narrowcast.product.microkernel import activate
+from narrowcast.product.epilogues import activate
 
 # The bytes of a pixel's channels that go through both passes at once, between which a tile of
 # them waits in the first cache.
@@ -49,8 +53,8 @@ class Plane(NamedTuple):
         return self._replace(corner=self.corner + distance)
 
 
-class Ending(NamedTuple):
-    """What the last pass does besides: keep some columns, add the bias, and clamp."""
+class OutputEpilogue(NamedTuple):
+    """What the output's last pass does besides: keep some columns, add the bias, and clamp."""
 
     columns: Word
     bias: Address
@@ -74,8 +78,8 @@ class Passes(NamedTuple):
 
     @classmethod
     def of(cls, height: Transform, width: Transform, role: Role) -> "Passes":
-        is_flat, is_last = height.products == 1, role == "output"
-        horizontal = _pass.address(transform=width, role=role, is_last=is_last)
+        is_flat = height.products == 1
+        horizontal = _pass.address(transform=width, role=role, is_last=role != "filter")
         vertical = 0 if is_flat else _pass.address(transform=height, role=role, is_last=False)
         return cls(vertical, horizontal, is_flat, len(getattr(matrices(width), role)[0]))
 
@@ -86,11 +90,14 @@ class Passes(NamedTuple):
         rows: Vector,
         size: Vector,
         between: Pointer,
-        ending: Ending | None = None,
+        last: Pointer,
     ) -> None:
-        """Make `rows` rows of `destination`, for `size` bytes of channels, up to `BLOCK_BYTES`."""
+        """Make `rows` rows of `destination`, for `size` bytes of channels, up to `BLOCK_BYTES`.
+
+        For the output, `last` holds an `OutputEpilogue`. For the input it holds a vector, to which
+        the squares of the results are added.
+        """
         half_way = Plane(between, self.source_columns * BLOCK_BYTES, BLOCK_BYTES)
-        last = write(ending) if ending else between
         with when(self.is_flat != 0):
             self.horizontal.call(write(_PassArguments(source, destination, rows, size)), last)
         with when(self.is_flat == 0):
@@ -115,22 +122,36 @@ def _pass(
 ) -> None:
     """Multiply each row of the source by the matrix."""
     call, matrix = read(_PassArguments, given), getattr(matrices(transform), role)
-    ending, vector_bytes = read(Ending, last) if is_last else None, target().vector_bytes
-    lanes = vector_bytes // F32.bytes
-    limits = [ending.limits.view(F32)[end] for end in range(2)] if ending else []
+    vector_bytes, lanes = target().vector_bytes, target().vector_bytes // F32.bytes
+    epilogue = read(OutputEpilogue, last) if is_last and role == "output" else None
+    limits = [epilogue.limits.view(F32)[end] for end in range(2)] if epilogue else []
+    squares = Variable(constant(0, F32, lanes))
     for row in repeat(0, call.rows):
         sources = _places(call.source, row, len(matrix[0]))
-        targets = _places(call.destination, row, len(matrix))
+        destinations = _places(call.destination, row, len(matrix))
         for at in repeat(0, call.size, vector_bytes):
             results = _multiply(matrix, [(each + at).view(F32).load(lanes) for each in sources])
-            if ending is None:
-                for place, result in zip(targets, results, strict=True):
-                    (place + at).view(F32).store(result)
+            places = [(each + at).view(F32) for each in destinations]
+            if epilogue:
+                bias = (epilogue.bias + at).view(F32).load(lanes)
+                for column, (place, result) in enumerate(zip(places, results, strict=True)):
+                    with when(epilogue.columns > column, likely=True):
+                        place.store(activate(result + bias, *limits))
                 continue
-            bias = (ending.bias + at).view(F32).load(lanes)
-            for column, (place, result) in enumerate(zip(targets, results, strict=True)):
-                with when(ending.columns > column, likely=True):
-                    (place + at).view(F32).store(activate(result + bias, *limits))
+            for place, result in zip(places, results, strict=True):
+                place.store(result)
+            if is_last:
+                is_channel = first_lanes((call.size - at) >> 2, lanes)
+                squares.value += select(is_channel, _sum_of_squares(results), 0)
+    if is_last and role == "input":
+        last.view(F32).store(last.view(F32).load(lanes) + squares.value)
+
+
+def _sum_of_squares(values: Sequence[Vector]) -> Vector:
+    total = values[0] * values[0]
+    for value in values[1:]:
+        total = multiply_add(value, value, total)
+    return total
 
 
 def _places(plane: Plane, row: Vector, columns: int) -> list[Pointer]:
@@ -162,7 +183,7 @@ def _multiply(matrix: Matrix, values: list[Vector]) -> list[Vector]:
 
 
 def _mirrored_pairs(lines: Matrix) -> list[int]:
-    """Where a line and the next have the same sizes, and signs that agree only in part."""
+    """Where a line and the next have the same magnitudes, and signs that agree only in part."""
     firsts: list[int] = []
     for at, (line, following) in enumerate(itertools.pairwise(lines)):
         is_mirrored = list(map(abs, line)) == list(map(abs, following))

@@ -3,54 +3,41 @@
 With dilation d, every d-th pixel belongs to one undilated convolution, so d tiles interleave.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from narrowcast.convolution.direct import Windows
 from narrowcast.convolution.engine.method import Box, box_kernel
-from narrowcast.convolution.winograd.filters import Packed
-from narrowcast.convolution.winograd.guard import (
-    TRUST_BYTES,
-    Peaks,
-    Trust,
-    tile_extremes,
-)
+from narrowcast.convolution.winograd.filters import WeightPlaces
+from narrowcast.convolution.winograd.guard import GAINS, MOST_OUTPUTS, ErrorGains, WindowMagnitudes
 from narrowcast.convolution.winograd.passes import (
-    Ending,
+    OutputEpilogue,
     Passes,
     Plane,
     blocks,
     room_between,
 )
-from narrowcast.jit import (
-    F32,
-    I32,
-    I64,
-    Pointer,
-    Variable,
-    Vector,
-    constant,
-    minimum,
-    repeat,
-    when,
-)
-from narrowcast.jit.arithmetic import ceil_divide
-from narrowcast.jit.records import Address, Quad, Word, read
+from narrowcast.jit import F32, I32, I64, Pointer, Variable, Vector, repeat, stack, target, when
+from narrowcast.jit.arithmetic import ceil_divide, sqrt
+from narrowcast.jit.lanes import fold
+from narrowcast.jit.records import Quad, Word, read, write
+from narrowcast.jit.vector import constant, maximum, minimum
+from narrowcast.product.epilogues import OutputRows
 from narrowcast.product.microkernel import Operands, Product
 from narrowcast.product.offsets import grid, list_offsets, offset
-
-# With filters that bear less, so much would be done twice that it is quicker to go direct.
-_WORTHWHILE_RATIO = 1.15
 
 
 class Tiles(NamedTuple):
     """The scratch holds a plane for each position, and one more. A position's product reads the
-    next plane and writes its own, which the product before has finished with."""
+    next plane and writes its own, which the product before has finished with. Until then, the
+    first plane holds the squares of each tile's transformed inputs, summed into one vector."""
 
     windows: Windows
     product: Product
-    packed: Packed
-    peaks: Peaks
+    packed: WeightPlaces
+    magnitudes: WindowMagnitudes
     inward: Passes
     outward: Passes
     tile: Quad
@@ -66,30 +53,26 @@ class Tiles(NamedTuple):
     column_table: Word
     planes: Word
     plane_bytes: Word
-    totals: Word
-    nothing: Address
-    """Infinite limits, and then zeros for a bias."""
+    input_offsets: Word
+    sums_offsets: Word
+    product_scratch: Word
 
 
 @box_kernel
 def run_tiles(planned: Pointer, given: Pointer, *, is_guarded: bool) -> None:
-    settings, box = read(Tiles, planned), read(Box, given)
-    trusts = box.weights + (settings.packed.trusts + _first_panel(settings, box) * TRUST_BYTES)
-    trust, doubtful = Trust.least(trusts, box.panels), Variable(0)
-    with when(trust.ratio < _WORTHWHILE_RATIO):
-        doubtful.value = settings.windows.list_all(box)
-    with when(trust.ratio >= _WORTHWHILE_RATIO):
-        between = room_between()
-        tiles = [*box.counts[:2], _list_tiles(settings, box, 2), _list_tiles(settings, box, 3)]
-        if is_guarded:
-            settings.peaks.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
-        _transform_inputs(settings, box, tiles, between)
+    settings, box, between = read(Tiles, planned), read(Box, given), room_between()
+    tiles = [*box.counts[:2], _list_tiles(settings, box, 2), _list_tiles(settings, box, 3)]
+    _transform_inputs(settings, box, tiles, between)
+    doubtful = Variable(_list_doubtful(settings, box, tiles) if is_guarded else 0)
+    # Tiles cost about a quarter of direct convolution, which is the least that they must save.
+    is_worthwhile = 4 * doubtful.value < 3 * functools.reduce(operator.mul, box.counts)
+    with when(is_worthwhile):
         _multiply_positions(settings, box, tiles)
-        for tile in _transform_outputs(settings, box, tiles, between):
-            if is_guarded:
-                _list_doubtful(settings, box, tile, trust, doubtful)
+        _transform_outputs(settings, box, tiles, between)
+    with when(~is_worthwhile):
+        doubtful.value = settings.windows.list_all(box)
     with when(doubtful.value > 0):
-        settings.windows.product.run(settings.windows.operands(box, 0, doubtful.value))
+        settings.windows.product.run(*settings.windows.operands(box, 0, doubtful.value))
 
 
 class _OutputTile(NamedTuple):
@@ -134,75 +117,104 @@ def _positions(settings: Tiles, first: Pointer) -> Plane:
 
 def _transform_inputs(settings: Tiles, box: Box, tiles: list[Vector], between: Pointer) -> None:
     """Every depth of the slab is transformed, and the depth's taps are the product's segments."""
-    steps, planes = settings.input_steps, box.scratch + (settings.planes + settings.plane_bytes)
+    steps, rows = settings.input_steps, settings.packed.position_rows
     corner_steps = [*steps[:2], *settings.windows.window_steps[2:]]
     for index in grid([*box.sizes[:2], *tiles[2:]]):
         corner = offset(_find_tile(settings, box, index).corner, corner_steps)
         source = Plane(box.input + corner, *_dilated(settings, steps))
-        destination = _positions(settings, planes + offset(index, settings.transformed_steps))
+        squares = box.scratch + (settings.planes + offset(index, settings.transformed_steps))
+        squares.view(F32).store(constant(0, F32, target().vector_bytes // F32.bytes))
+        destination = _positions(settings, squares + settings.plane_bytes)
         for start, size in blocks(steps[-1]):
-            rows = settings.packed.position_rows
-            settings.inward.run(source.moved(start), destination.moved(start), rows, size, between)
+            ends = source.moved(start), destination.moved(start)
+            settings.inward.run(*ends, rows, size, between, squares)
+
+
+def _tile_steps(settings: Tiles) -> list[Vector]:
+    """In a plane of inputs, from what one tile of outputs is made of to what the next is."""
+    image, depth, *others = settings.transformed_steps
+    return [image, depth * settings.strides[1], *others]
 
 
 def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
-    packed, steps = settings.packed, list(settings.transformed_steps)
-    steps[1] *= settings.strides[1]
-    direct = settings.windows.operands(box, 0, constant(0, I64))
-    rows = list_offsets(direct.input_offsets, tiles, steps)
-    list_offsets(direct.output_offsets, [rows], [settings.sums_step])
-    weights = box.weights + (packed.transformed + _first_panel(settings, box) * packed.panel_bytes)
+    packed, scratch = settings.packed, box.scratch + settings.product_scratch
+    inputs, sums = box.scratch + settings.input_offsets, box.scratch + settings.sums_offsets
+    rows = list_offsets(inputs, tiles, _tile_steps(settings))
+    list_offsets(sums, [rows], [settings.sums_step])
+    first = box.weights + (packed.transformed + _first_panel(settings, box) * packed.panel_bytes)
     for position in repeat(0, packed.position_rows * packed.position_columns):
         plane = box.scratch + (settings.planes + position * settings.plane_bytes)
-        operands: Operands = direct._replace(
-            input=plane + settings.plane_bytes,
-            output=plane,
-            rows=rows,
-            weights=weights + position * packed.position_bytes,
-            bias=settings.nothing + 2 * F32.bytes,
-            limits=settings.nothing,
-            totals=box.scratch + settings.totals,
+        weights = first + position * packed.position_bytes
+        operands = Operands(
+            plane + settings.plane_bytes, inputs, rows, weights, box.panels, scratch
         )
-        settings.product.run(operands)
+        settings.product.run(operands, OutputRows(plane, sums))
 
 
-def _transform_outputs(
-    settings: Tiles, box: Box, tiles: list[Vector], between: Pointer
-) -> Iterator[_OutputTile]:
-    """Yields each tile when it is done."""
+def _transform_outputs(settings: Tiles, box: Box, tiles: list[Vector], between: Pointer) -> None:
     sums, steps = Variable(settings.planes), settings.windows.output_steps
     for index in grid(tiles):
-        tile = _find_tile(settings, box, index)
+        corner, (rows, columns) = _find_tile(settings, box, index)
         source = _positions(settings, box.scratch + sums.value)
-        destination = Plane(box.output + offset(tile.corner, steps), *_dilated(settings, steps))
-        rows, columns = tile.kept
+        destination = Plane(box.output + offset(corner, steps), *_dilated(settings, steps))
         for start, size in blocks(box.panels * settings.panel_width_bytes):
             ends = source.moved(start), destination.moved(start)
-            ending = Ending(columns, box.bias + start, box.limits)
-            settings.outward.run(*ends, rows, size, between, ending)
-        yield tile
+            epilogue = write(OutputEpilogue(columns, box.bias + start, box.limits))
+            settings.outward.run(*ends, rows, size, between, epilogue)
         sums.value += settings.sums_step
 
 
-def _list_doubtful(
-    settings: Tiles, box: Box, tile: _OutputTile, trust: Trust, count: Variable
+def _list_doubtful(settings: Tiles, box: Box, tiles: list[Vector]) -> Vector:
+    """List the outputs that might break the rule as rows of the direct product, and count them."""
+    magnitudes, count, needed = settings.magnitudes, Variable(0), stack(F32, MOST_OUTPUTS)
+    magnitudes.measure(box.scratch, box.input, box.sizes, settings.input_steps[-1])
+    stored = (box.weights + settings.packed.gains).view(F32) + _first_panel(settings, box) * GAINS
+    gains = ErrorGains.of_panels(stored, box.panels)
+    worst_gains = gains.of_worst_output()
+    steps = list(map(operator.mul, magnitudes.steps, settings.strides))
+    for index in grid(tiles):
+        tile, norm = _find_tile(settings, box, index), _input_norm(settings, box, index)
+        windows = (box.scratch + magnitudes.place).view(I32) + offset(tile.corner, steps)
+        least, largest = _extremes(windows, _dilated(settings, steps), settings.tile[2:])
+        with when(~(least >= worst_gains.least_magnitude(norm, largest)), likely=False):
+            needed.store(gains.least_magnitude(norm, largest))
+            for row, column in grid(tile.kept):
+                magnitude = windows.view(F32)[offset((row, column), _dilated(settings, steps))]
+                with when(~(magnitude >= needed[row * settings.tile[3] + column])):
+                    _list_output(settings, box, tile, (row, column), count.value)
+                    count.value += 1
+    return count.value
+
+
+def _input_norm(settings: Tiles, box: Box, index: Sequence[Vector]) -> Vector:
+    """Of all the transformed inputs that go into a tile of outputs."""
+    first = box.scratch + (settings.planes + offset(index, _tile_steps(settings)))
+    lanes = target().vector_bytes // F32.bytes
+    squares = Variable(constant(0, F32, lanes))
+    for depth in repeat(0, settings.magnitudes.taps[1]):
+        squares.value += (first + depth * settings.transformed_steps[1]).view(F32).load(lanes)
+    return sqrt(fold(squares.value, operator.add))
+
+
+def _extremes(first: Pointer, steps: Sequence[Vector], counts: Sequence[Vector]) -> list[Vector]:
+    """The least and the greatest of the magnitudes of a tile's windows."""
+    least, greatest = Variable(first[0]), Variable(first[0])
+    for index in grid(counts):
+        bits = first[offset(index, steps)]
+        least.value, greatest.value = minimum(least.value, bits), maximum(greatest.value, bits)
+    return [least.value.view(F32), greatest.value.view(F32)]
+
+
+def _list_output(
+    settings: Tiles, box: Box, tile: _OutputTile, index: Sequence[Vector], row: Vector
 ) -> None:
-    """Add the tile's doubtful outputs to the rows of the direct product."""
-    peaks, windows = settings.peaks, settings.windows
-    peak_steps = [step * stride for step, stride in zip(peaks.steps, settings.strides, strict=True)]
-    first = (box.scratch + peaks.place).view(I32) + offset(tile.corner, peak_steps)
-    least, greatest = tile_extremes(first, _dilated(settings, peak_steps), settings.tile[2:])
-    lists = (
+    windows = settings.windows
+    for table, steps in (
         (windows.input_offsets, windows.window_steps),
         (windows.output_offsets, windows.output_steps),
-    )
-    with when(~trust.holds(least, greatest), likely=False):
-        for index in grid(tile.kept):
-            with when(~trust.holds(first[offset(index, _dilated(settings, peak_steps))], greatest)):
-                for table, steps in lists:
-                    place = offset(tile.corner, steps) + offset(index, _dilated(settings, steps))
-                    (box.scratch + table).view(I64)[count.value] = place
-                count.value += 1
+    ):
+        place = offset(tile.corner, steps) + offset(index, _dilated(settings, steps))
+        (box.scratch + table).view(I64)[row] = place
 
 
 def _first_panel(settings: Tiles, box: Box) -> Vector:

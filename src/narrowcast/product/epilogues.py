@@ -1,0 +1,88 @@
+"""What a product does with finished sums, while they are still in registers."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from narrowcast.jit import I64, Pointer, Vector, maximum, minimum, when
+from narrowcast.jit.records import Address, read
+from narrowcast.product.tiles import RegisterTile, Sums
+
+
+class FinishedTile(NamedTuple):
+    """Rows and columns are counted from the first of the product's operands."""
+
+    tile: RegisterTile
+    sums: Sums
+    first_row: Vector
+    last_row: Vector
+    """The product's last. Any rows of `sums` beyond it repeat it."""
+    first_column: Vector
+
+
+class Epilogue(Hashable, Protocol):
+    """A kernel's option. `arguments` points to the record that was given to `Product.run`."""
+
+    def bias(self, arguments: Pointer) -> Pointer | None:
+        """What each column's total starts from, if not from zero."""
+
+    def finish(self, arguments: Pointer, finished: FinishedTile) -> None: ...
+
+
+class OutputRows(NamedTuple):
+    first: Address
+    offsets: Address
+    """In bytes, for each row. A row has room for whole panels."""
+
+    def store(self, finished: FinishedTile) -> None:
+        tile, sums, first_row, last_row, column = finished
+        first, offsets = self.first + column * tile.dot.sums.bytes, self.offsets.view(I64)
+        rows = [offsets[minimum(first_row + each, last_row)] for each in range(len(sums))]
+        for row, row_sums in zip(rows, sums, strict=True):
+            tile.store_row(first + row, row_sums)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes the sums as they are. Its arguments are `OutputRows`."""
+
+    def bias(self, arguments: Pointer) -> Pointer | None:
+        return None
+
+    def finish(self, arguments: Pointer, finished: FinishedTile) -> None:
+        read(OutputRows, arguments).store(finished)
+
+
+class BiasedRows(NamedTuple):
+    rows: OutputRows
+    bias: Address
+    limits: Address
+    """The low and high ends of the clamp. Integer sums are not clamped."""
+
+
+@dataclass(frozen=True)
+class BiasAndClamp:
+    """Writes `clamp(sums + bias)`. Its arguments are `BiasedRows`."""
+
+    def bias(self, arguments: Pointer) -> Pointer | None:
+        bias: Pointer = read(BiasedRows, arguments).bias
+        return bias
+
+    def finish(self, arguments: Pointer, finished: FinishedTile) -> None:
+        output, type = read(BiasedRows, arguments), finished.tile.dot.sums
+        if type.is_float:
+            limits = output.limits.view(type)
+            with when(is_clamped(limits)):
+                for row_sums in finished.sums:
+                    for total in row_sums:
+                        total.value = activate(total.value, limits[0], limits[1])
+        output.rows.store(finished)
+
+
+def is_clamped(limits: Pointer) -> Vector:
+    return limits[0].is_finite() | limits[1].is_finite()
+
+
+def activate(sums: Vector, low: Vector, high: Vector) -> Vector:
+    """Clamp, and keep NaN."""
+    return minimum(high, maximum(low, sums))
