@@ -10,7 +10,7 @@ from narrowcast.dtypes import FLOAT64, INT64, UINT64
 from narrowcast.files.formats.text.dialect import Dialect
 from narrowcast.files.formats.text.scanner import PADDING, scan
 
-ONE_COLUMN = Dialect(",", fields=1, columns=range(1))
+ONE_COLUMN = Dialect(",", fields=1)
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,6 @@ def test_integers_are_exact_or_handed_back():
 
 @pytest.mark.parametrize("line", ["a,1", "a,1,2,3", "#a,1,2", "a,1,"])
 def test_a_line_of_another_shape_fails_the_piece(line):
-    dialect = Dialect(",", fields=3, columns=range(1, 3))
+    dialect = Dialect(",", fields=3, wanted=slice(1, 3))
     assert scanned('"x, y", 1 ,"2",\r\n\r\n', dialect=dialect).values.tolist() == [[1, 2]]
     assert scanned(f"a,1,2\n{line}\n", dialect=dialect) is None

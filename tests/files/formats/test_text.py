@@ -1,11 +1,10 @@
 import gzip
-import sys
 
 import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.files.formats.text import reading, writing
+from narrowcast.files.formats.text import reading
 from tests.files.by_hand import assert_same, normal, written
 
 CLEAN = np.array([[1.5, -2, 0.003], [4, 5.25, 6]])
@@ -13,13 +12,9 @@ CLEAN = np.array([[1.5, -2, 0.003], [4, 5.25, 6]])
 
 @pytest.fixture(autouse=True, params=["plain", "fast"])
 def route(request, monkeypatch):
-    """Every test holds with the scanner and pyarrow and without, on pieces of a few lines."""
+    """Every test holds with the scanner and without, on pieces of a few lines."""
     monkeypatch.setattr(reading, "PIECE_BYTES", 512)
     monkeypatch.setattr(reading, "FAST_BYTES", 1 if request.param == "fast" else 10**9)
-    monkeypatch.setattr(writing, "FAST_VALUES", 1)
-    monkeypatch.setattr(writing, "_VALUES_A_CHUNK", 40)
-    if request.param == "plain":
-        monkeypatch.setitem(sys.modules, "pyarrow", None)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +29,9 @@ def route(request, monkeypatch):
         '"1,5","-2","0,003"\n"4","5,25","6"\n',
         "1,5\t-2\t0,003\n4\t5,25\t6\n",
         "  1.5   -2   .003\n  4   5.25   6 \n",
+        "sep=;\n1.5;-2;0.003\n4;5.25;6\n",
+        "sep=:\r\n1.5:-2:0.003\r\n4:5.25:6\r\n",
+        "1.5,-2,0.003\r\r\n4,5.25,6\r\r\n",
         "1.5|\N{MINUS SIGN}2|0.003\n4|5.25|6\n",
     ],
 )
@@ -46,9 +44,8 @@ def test_a_file_as_people_save_it_gives_the_clean_array(tmp_path, text):
     [
         (b"x1,x2,x3\n1.5,-2,0.003\n4,5.25,6\n", "1 line of text.*'x1,x2,x3'"),
         (b"Ma\xdfe 2024;;\n;;\na;b;c\n1,5;-2;0,003\n4;5,25;6\n", "2 lines of text"),
-        (b"sep=;\n1.5;-2;0.003\n4;5.25;6\n", "'sep=;'"),
         (b"# 2 rows\n1.5 -2 0.003\n4 5.25 6\n", "'# 2 rows'"),
-        (b"1.5,-2,0.003\n4,5.25,6\n,,\n,,\n", "2 lines of only delimiters"),
+        (b"1.5,-2,0.003\n4,5.25,6\n,,\n,,\n", "2 lines of empty cells"),
     ],
 )
 def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
@@ -59,30 +56,29 @@ def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
 @pytest.mark.parametrize(
     ("text", "message", "options", "expected"),
     [
-        ("1,234;2,500\n", "group thousands.*--decimal ','", {"decimal": ","}, [[1.234, 2.5]]),
+        ("1,234;2,500\n", "group thousands.*decimal=','", {"decimal": ","}, [[1.234, 2.5]]),
         ("1.234;2.500\n", "group thousands", {"decimal": "."}, [[1.234, 2.5]]),
         ("0,5\n1,05\n", "'1,05' may be two numbers", {"decimal": ","}, [[0.5], [1.05]]),
-        ("0,1\n0.5,1.5\n", "names of the columns.*--header 1", {"header": 1}, [[0.5, 1.5]]),
-        (
-            ",0,1\n0,2,3\n",
-            "(?s)line 1 has nothing in column 0.*--header",
-            {"header": 1, "columns": "1:"},
-            [[2, 3]],
-        ),
+        ("0,1\n0.5,1.5\n", "pandas gives to columns.*header=1", {"header": 1}, [[0.5, 1.5]]),
+        ("0,1,2\n5,6,7\n", "counts from 0.*header=1", {"header": 1}, [[5, 6, 7]]),
+        ("0,1\n5,6\n", "counts from 0.*header=0", {"header": 0}, [[0, 1], [5, 6]]),
+        ("0\n1.5\n2.5\n", "counts from 0", {"header": 1}, [[1.5], [2.5]]),
+        ("\n1.5\n2.5\n", "(?s)line 1 is a row of empty.*header=", {"header": 1}, [[1.5], [2.5]]),
+        ("x,id,y\n1,7,2\n", "ids.*'id'.*columns='0:1'", {"columns": "0:1", "header": 1}, [[1]]),
         (
             "cat 1 2\ndog 3 4\n",
-            "(?s)line 1 has 'cat'.*--columns",
+            "(?s)line 1 has 'cat'.*columns=",
             {"columns": "1:"},
             [[1, 2], [3, 4]],
         ),
-        ("a,b\n,\n3,4\n", "(?s)line 2 is a row of empty.*--header", {"header": 2}, [[3, 4]]),
+        ("a,b\n,\n3,4\n", "(?s)line 2 is a row of empty.*header=", {"header": 2}, [[3, 4]]),
         (
             "text,x,y\nhello; you,1,2\n",
-            "delimiter is not ';', give --delimiter",
+            "delimiter is not ';', give delimiter=",
             {"delimiter": ",", "header": 1, "columns": "1:"},
             [[1, 2]],
         ),
-        ("1,2,3\n4,5", "(?s)line 2 has 2 values.*has 3.*--salvage", {"rows": ":1"}, [[1, 2, 3]]),
+        ("1,2,3\n4,5", "(?s)line 2 has 2 values.*has 3.*salvage=True", {"rows": ":1"}, [[1, 2, 3]]),
         ("9007199254740993,0.5\n", "float64 would round", {"columns": ":1"}, [[2**53 + 1]]),
     ],
 )
@@ -104,6 +100,9 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
         (b's\n1.5\n""\n2.5\n', "line 3 is a row of empty cells"),
         (b"1\t2\n\t\n3\t4\n", "line 2 is a row of empty cells"),
         (b"1,2\n" * 300 + b",\n" + b"\n" * 2000 + b"3,4\n", "line 301 is a row of empty cells"),
+        (b"1.5\n\n2.5\n", "line 2 is a row of empty cells"),
+        (b"1\r\n" * 400 + b"\r\n2\r\n", "line 401 is a row of empty cells"),
+        ("1\N{NO-BREAK SPACE}234\n5\n".encode(), "no thousands separator"),
         (b"#DIV/0!,2\n3,4\n", "line 1 has '#DIV/0!'"),
         (b"1,2\n#N/A,4\n", "line 2 has '#N/A'"),
         (b"n/a\n3\n", "line 1 has 'n/a'"),
@@ -130,6 +129,70 @@ def test_any_word_may_label_a_row(tmp_path, word, others, mark):
     text = f"{word} 0.5 0.6\n{others or word} 1 2\n{word} 3 4\n".replace(" ", mark)
     loaded = nc.load(written(tmp_path / "a.txt", text), columns="1:")
     assert loaded.tolist() == [[0.5, 0.6], [1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",x,y\n0,0.5,-1\n1,2,3\n",
+        ",0,1\n0,0.5,-1\n1,2,3\n",
+        "\t0\t1\ncat\t0.5\t-1\ndog\t2\t3\n",
+        '"","V1","V2"\n"1",0.5,-1\n"2",2,3\n',
+        '"V1" "V2"\n"1" 0.5 -1\n"2" 2 3\n',
+        "id,0,1\n101,0.5,-1\n102,2,3\n",
+        "Unnamed: 0,doc_id,x,y\n0,7,0.5,-1\n1,8,2,3\n",
+        "x;y;ID\n0,5;-1;7\n2;3;8\n",
+    ],
+)
+@pytest.mark.parametrize("header", [None, 1])
+def test_an_index_or_an_id_column_is_a_label(tmp_path, text, header):
+    summary = nc.convert(written(tmp_path / "a.csv", text), tmp_path / "a.npy", header=header)
+    assert np.load(tmp_path / "a.npy").tolist() == [[0.5, -1], [2, 3]]
+    assert "as labels. To keep them, give columns='0:'" in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"), [("id,x", "0:"), ("grid,valid", None), ("user_id,item_id", None)]
+)
+def test_other_columns_and_those_asked_for_are_kept(tmp_path, header, columns):
+    path = written(tmp_path / "a.csv", f"{header}\n7,1\n8,2\n")
+    assert nc.load(path, header=1, columns=columns).tolist() == [[7, 1], [8, 2]]
+
+
+@pytest.mark.parametrize("columns", ["1:", "-2:"])
+@pytest.mark.parametrize(
+    ("mark", "label"),
+    [
+        (" ", ". . ."),
+        (" ", "at name@domain.com"),
+        (" ", "\N{NO-BREAK SPACE}"),
+        (" ", "new\N{IDEOGRAPHIC SPACE}town\x85"),
+        (",", '"two\nlines"'),
+        (",", '"a,1,2\r\n\r\nb ""c"",3,4\nd"'),
+        (",", '5" disk'),
+        ("\t", '"two\nlines"'),
+    ],
+)
+def test_a_label_may_hold_spaces_and_quoted_line_breaks(tmp_path, mark, label, columns):
+    rows = [[number + 0.5, -number] for number in range(150)]
+    lines = (mark.join(["the" if at % 3 else label, *map(str, row)]) for at, row in enumerate(rows))
+    assert nc.load(written(tmp_path / "a.txt", "\n".join(lines)), columns=columns).tolist() == rows
+
+
+def test_numbers_within_a_quoted_label_are_no_row(tmp_path):
+    path = written(tmp_path / "a.csv", '1,2,"so\n3,4,on"\n' * 100)
+    assert nc.load(path, columns=":2").tolist() == [[1, 2]] * 100
+
+
+def test_a_spare_number_is_no_part_of_a_label(tmp_path):
+    with pytest.raises(nc.Error, match="line 2 has 4 values"):
+        nc.load(written(tmp_path / "a.txt", "cat 1 2\ndog 3 4 5\n"), columns="-2:")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_one_column_may_have_any_line_ending(tmp_path, end):
+    path = written(tmp_path / "a.csv", "".join(f"{number}{end}" for number in range(400)))
+    assert nc.load(path)[:, 0].tolist() == list(range(400))
 
 
 def test_a_labelled_first_row_of_empty_cells_is_no_header(tmp_path):
@@ -165,34 +228,6 @@ def test_a_given_type_must_hold_the_numbers(tmp_path):
 def test_a_cut_last_line_is_left_out_by_salvage(tmp_path):
     with pytest.warns(UserWarning, match="unfinished last line"):
         assert nc.load(written(tmp_path / "a.csv", "1,2\n3,4\n5,6"), salvage=True).shape == (2, 2)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "suffix"), [("float16", ".txt"), ("float32", ".csv"), ("float64", ".tsv")]
-)
-def test_floats_read_back_to_the_same_bits(tmp_path, small_chunks, dtype, suffix):
-    values = np.frombuffer(np.random.default_rng(1).bytes(8 * 700), dtype).reshape(-1, 50).copy()
-    values[np.isnan(values)] = np.nan
-    values[0, :7] = [-0.0, 1, 60000, np.inf, -np.inf, np.nan, 7.0385307e-26]
-    path = tmp_path / f"a{suffix}"
-    nc.save(path, values)
-    assert_same(nc.load(path, dtype=dtype), values)
-    assert_same(np.loadtxt(path, delimiter="," if suffix == ".csv" else None).astype(dtype), values)
-
-
-@pytest.mark.parametrize(
-    ("values", "text"),
-    [
-        (np.array([[65, -128], [0, 127]], np.int8), "65,-128\n0,127\n"),
-        (np.array([[0.1, 1], [-0.0, 2.5]], np.float32), "0.1,1.0\n-0.0,2.5\n"),
-        (np.array([[2**64 - 1], [0]], np.uint64), "18446744073709551615\n0\n"),
-        (np.array([[True, False]]), "1,0\n"),
-    ],
-)
-def test_numbers_are_written_plainly(tmp_path, values, text):
-    nc.save(tmp_path / "a.csv", values)
-    assert (tmp_path / "a.csv").read_text() == text
-    assert_same(nc.load(tmp_path / "a.csv").astype(values.dtype), values)
 
 
 def test_many_pieces_keep_their_order(tmp_path):

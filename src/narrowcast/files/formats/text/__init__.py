@@ -1,7 +1,7 @@
 """CSV, TSV and plain text: a row to a line.
 
-The standard library defines what is read (`parsing`), and explains what is refused. A kernel
-(`scanner`) takes over wherever the rows are plain. NumPy writes, or pyarrow if it is installed.
+`detection` finds the file's `dialect`. The standard library defines what is read (`parsing`), and
+explains what is refused. A kernel (`scanner`) takes over wherever the rows are plain.
 """
 
 from narrowcast.files.formats import Backend

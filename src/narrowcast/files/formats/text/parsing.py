@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import re
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.files.formats.text.dialect import EMPTY_ROW, Dialect, decode
-from narrowcast.files.formats.text.scanner import scan
+from narrowcast.files.formats.text.dialect import Dialect, decode, empty_row
+from narrowcast.files.formats.text.scanner import PADDING, scan
 from narrowcast.files.io.scratch import Bytes
 from narrowcast.files.messages import counted
 
@@ -25,10 +27,10 @@ _GROUPED = re.compile(
 
 
 class BadLineError(Exception):
-    """`line` counts from 0 within the piece."""
+    """`offset` is where the line starts within the piece."""
 
-    def __init__(self, line: int, fault: str) -> None:
-        self.line, self.fault = line, fault
+    def __init__(self, offset: int, fault: str) -> None:
+        self.offset, self.fault = offset, fault
 
 
 class TooNarrowError(Exception):
@@ -40,14 +42,16 @@ class Parsed(NamedTuple):
     skipped: int = 0
     """Comments, and empty rows after the last row of numbers."""
     first_empty: int | None = None
-    """The line at which those empty rows begin. No later piece may have numbers."""
+    """The offset at which those empty rows begin. No later piece may have numbers."""
 
 
 @dataclass(frozen=True)
-class Parser:
+class PieceParser:
     dialect: Dialect
     dtype: DType
     may_round_integers: bool
+    # Python parses on one thread at a time anyway, and needs ten times a piece's size in memory.
+    _slow_turn: threading.Lock = field(default_factory=threading.Lock)
 
     def parse(self, text: Bytes, *, is_fast: bool) -> Parsed:
         """`text` ends with `PADDING`."""
@@ -58,27 +62,28 @@ class Parser:
                         0, 0, decode(text.data[start:stop])
                     )
                 return Parsed(scanned.values)
-        return self._parse_lines(text.tobytes())
+        with self._slow_turn:
+            return self._parse_lines(text[: -len(PADDING)].tobytes())
 
     def _parse_lines(self, text: bytes) -> Parsed:
-        dialect, wanted = self.dialect, slice(self.dialect.columns.start, self.dialect.columns.stop)
-        rows, skipped, first_empty = [], 0, None
-        for number, line in enumerate(map(decode, text.splitlines())):
-            fields = dialect.split(line, wanted)
+        dialect, rows, skipped, first_empty = self.dialect, [], 0, None
+        for offset, line in dialect.lines(text):
+            fields = dialect.split(line)
             if not any(map(str.strip, fields)):
-                skipped += bool(line.strip())
-                if first_empty is None and dialect.is_empty_row(line, wanted):
-                    first_empty = number
+                is_empty_row = dialect.is_empty_row(line)
+                skipped += is_empty_row or bool(line.strip())
+                if first_empty is None and is_empty_row:
+                    first_empty = offset
             elif first_empty is not None:
-                raise BadLineError(first_empty, EMPTY_ROW)
+                raise BadLineError(first_empty, empty_row())
             elif len(fields) != dialect.fields:
-                raise BadLineError(number, self._ragged(len(fields)))
+                raise BadLineError(offset, self._ragged(len(fields)))
             else:
-                rows.append(self._row(number, fields[wanted], "_" in line))
+                rows.append(self._row(offset, dialect.chosen(fields), "_" in line))
         values = np.array(rows, self.dtype.storage).reshape(len(rows), len(dialect.columns))
         return Parsed(values, skipped, first_empty)
 
-    def _row(self, line: int, fields: list[str], has_underscore: bool) -> NDArray[Any]:
+    def _row(self, offset: int, fields: list[str], has_underscore: bool) -> NDArray[Any]:
         try:
             if has_underscore or self.dialect.decimal != ".":
                 raise ValueError
@@ -89,28 +94,29 @@ class Parser:
         except (ValueError, OverflowError):
             pass
         numbers = [
-            self._number(line, *each) for each in zip(self.dialect.columns, fields, strict=True)
+            self._number(offset, *each) for each in zip(self.dialect.columns, fields, strict=True)
         ]
         return np.array(numbers, self.dtype.storage)
 
-    def _number(self, line: int, column: int, field: str) -> float:
-        text = field.strip().replace("\N{MINUS SIGN}", "-")
+    def _number(self, offset: int, column: int, cell: str) -> float:
+        text = cell.strip().replace("\N{MINUS SIGN}", "-")
         try:
             if "_" in text or (self.dialect.decimal == "," and "." in text):
                 raise ValueError
             value = float(text.replace(self.dialect.decimal, "."))
             whole = int(text) if text.lstrip("+-").isdecimal() else None
         except ValueError:
-            raise BadLineError(line, self._not_a_number(column, field)) from None
+            raise BadLineError(offset, self._not_a_number(column, cell)) from None
         if self.dtype is not FLOAT64:
             if whole is None or not self.dtype.min <= whole <= self.dtype.max:
                 raise TooNarrowError
             return whole
         if whole is not None and whole != value and not self.may_round_integers:
             raise BadLineError(
-                line,
+                offset,
                 f"has {text[:40]}, which float64 would round, beside numbers that no integer type "
-                "holds.\nRead such columns apart with --columns, or allow it with --from f64.",
+                f"holds.\nRead such columns apart with {option('columns')}, or allow the rounding "
+                f"with {option('from_', 'float64')}.",
             )
         return value
 
@@ -122,21 +128,22 @@ class Parser:
     def _ragged(self, count: int) -> str:
         return (
             f"has {counted(count, 'value')}, but the first row has {self.dialect.fields:,}.\n"
-            "Skip lines before the data with --header N, or a last one that is cut with --salvage. "
-            f"{self.dialect.hint}"
+            f"Skip lines before the data with {option('header')}, or a last one that is cut with "
+            f"{option('salvage', True)}. {self.dialect.hint}"
         )
 
-    def _not_a_number(self, column: int, field: str) -> str:
+    def _not_a_number(self, column: int, cell: str) -> str:
         place = f"in column {column:,} (from 0)"
-        if not field.strip():
-            return f"has nothing {place}.\nWrite nan there, or use --columns A:B or --header N."
+        columns, header = option("columns"), option("header")
+        if not cell.strip():
+            return f"has nothing {place}.\nWrite nan there, or use {columns} or {header}."
         hint = (
-            "Leave out columns of text with --columns A:B, and lines of it with --header N. "
+            f"Leave out columns of text with {columns}, and lines of it with {header}. "
             f"{self.dialect.hint}"
         )
-        if _GROUPED.fullmatch(field) or re.fullmatch(r"[-+\d\s]*[.,][\d\s]*", field):
+        if _GROUPED.fullmatch(cell) or re.fullmatch(r"[-+\d\s]*[.,][\d\s]*", cell):
             hint = (
-                f"The decimal mark is taken to be '{self.dialect.decimal}'. Give --decimal, "
-                "or save the numbers with no thousands separator."
+                f"The decimal mark is taken to be '{self.dialect.decimal}'. "
+                f"Give {option('decimal')}, or save the numbers with no thousands separator."
             )
-        return f"has {field[:40]!r} {place}, which is not a number.\n{hint}"
+        return f"has {cell[:40]!r} {place}, which is not a number.\n{hint}"

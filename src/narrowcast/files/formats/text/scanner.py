@@ -15,6 +15,7 @@ from narrowcast.files.formats.text.dialect import SPACES, Dialect
 from narrowcast.files.io.scratch import Bytes
 from narrowcast.jit import (
     F64,
+    I32,
     I64,
     MASK,
     U8,
@@ -28,6 +29,7 @@ from narrowcast.jit import (
     loop,
     loop_while,
     minimum,
+    records,
     select,
     task_kernel,
     when,
@@ -45,13 +47,27 @@ _MOST_DIGITS = 19
 _BYTES_FOR_EACH_LEFT = 32
 # float64 holds this many powers of ten exactly.
 _EXACT_POWERS = 23
-_U128 = Type("unsigned", 128)
+U128 = Type("unsigned", 128)
 
 
 class Scanned(NamedTuple):
     values: NDArray[Any]
     left: list[list[int]]
     """For each value that is still to be read: its position, and where its text starts and ends."""
+
+
+class _Scan(NamedTuple):
+    text: records.Address
+    length: records.Word
+    fields: records.Word
+    first_wanted: records.Word
+    stop_wanted: records.Word
+    most_left: records.Word
+    tables: records.Address
+    values: records.Address
+    left: records.Address
+    counts: records.Address
+    """Where the kernel says how many values it has read, and how many of those it has left."""
 
 
 def scan(text: Bytes, dialect: Dialect, dtype: DType) -> Scanned | None:
@@ -62,8 +78,9 @@ def scan(text: Bytes, dialect: Dialect, dtype: DType) -> Scanned | None:
     left, counts = np.empty((most_left + dialect.fields, 3), np.int32), np.zeros(2, np.int64)
     kernel = _scan_rows.address(delimiter=dialect.delimiter, decimal=dialect.decimal, dtype=dtype)
     length, columns = len(text) - len(PADDING), dialect.columns
-    sizes = [length, dialect.fields, columns.start, columns.stop, most_left]
-    if Job(kernel, sizes, tasks=1, nanoseconds=0).run(text, values, left, counts, _tables()):
+    wanted = dialect.fields, columns.start, columns.stop
+    job = _Scan(text, length, *wanted, most_left, _tables(), values, left, counts)
+    if Job(kernel, records.pack(job), tasks=1, nanoseconds=0).run():
         return None
     return Scanned(values[: counts[0]].reshape(-1, len(columns)), left[: counts[1]].tolist())
 
@@ -80,7 +97,7 @@ def _tables() -> NDArray[np.int64]:
     return np.array(words, np.int64)
 
 
-class _Cursor:
+class _TextCursor:
     def __init__(self, text: Pointer, delimiter: str) -> None:
         self.text, self.delimiter, self.at = text, delimiter, Variable(0)
 
@@ -101,11 +118,16 @@ class _Cursor:
     def ends_field(self) -> Vector:
         return self.sees("\r\n" + (" \t" if self.delimiter == SPACES else self.delimiter))
 
-    def skip_field(self) -> None:
+    def skip_field(self) -> Vector:
+        """Step to the field's end, and say whether the line ended within quotes."""
         is_quoted = Variable(constant(0, MASK))
         with loop_while(lambda: ~(self.sees("\r\n") | (self.ends_field() & ~is_quoted.value))):
             is_quoted.value ^= self.sees('"')
             self.at.value += 1
+        return is_quoted.value
+
+    def take_line_end(self) -> Vector:
+        return self.take("\r") | self.take("\n")
 
     def take_few_digits(self, number: Variable) -> Vector:
         """Append a run of digits to `number`, which may wrap, and count them."""
@@ -151,21 +173,24 @@ def _scan_rows(
     decimal: str,
     dtype: DType,
 ) -> Vector:
-    length, fields, first, stop, most_left = (parameters.view(I64)[each] for each in range(5))
-    cursor, tables = _Cursor(buffers.pointer(0), delimiter), buffers.pointer(4, U64)
-    values, left = buffers.pointer(1, U64), buffers.pointer(2, Type("signed", 32))
+    job = records.read(_Scan, parameters)
+    cursor, tables = _TextCursor(job.text, delimiter), job.tables.view(U64)
+    values, left = job.values.view(U64), job.left.view(I32)
     done, handed_back, is_wrong = Variable(0), Variable(0), Variable(constant(0, MASK))
-    with loop_while(lambda: (cursor.at.value < length) & ~is_wrong.value):
+    with loop_while(lambda: (cursor.at.value < job.length) & ~is_wrong.value):
         cursor.skip_blanks()
-        with when(~cursor.take("\r\n")):
+        is_blank = cursor.take_line_end()
+        is_wrong.value = is_blank & (job.fields == 1)  # It may be a missing value.
+        with when(~is_blank):
             is_wrong.value = cursor.sees("#")
-            for column in loop(fields):
+            for column in loop(job.fields):
                 is_wrong.value |= cursor.sees("\r\n")
-                start, is_wanted = cursor.at.value, (first <= column) & (column < stop)
+                start = cursor.at.value
+                is_wanted = (job.first_wanted <= column) & (column < job.stop_wanted)
                 bits, is_hard = _take_number(cursor, tables, decimal, dtype)
                 with when(is_hard, likely=False):
                     cursor.at.value = start
-                    cursor.skip_field()
+                    is_wrong.value |= cursor.skip_field()
                     for word, place in enumerate((done.value, start, cursor.at.value)):
                         left[3 * handed_back.value + word] = place.to(left.type)
                     handed_back.value += is_wanted.to(I64)
@@ -174,14 +199,14 @@ def _scan_rows(
                 with when(cursor.sees(delimiter), likely=True):
                     cursor.at.value += 1
                 cursor.skip_blanks()
-            is_wrong.value |= ~cursor.take("\r\n") | (handed_back.value > most_left)
-    counts = buffers.pointer(3, I64)
+            is_wrong.value |= ~cursor.take_line_end() | (handed_back.value > job.most_left)
+    counts = job.counts.view(I64)
     counts[0], counts[1] = done.value, handed_back.value
     return is_wrong.value
 
 
 def _take_number(
-    cursor: _Cursor, tables: Pointer, decimal: str, dtype: DType
+    cursor: _TextCursor, tables: Pointer, decimal: str, dtype: DType
 ) -> tuple[Vector, Vector]:
     """A field's value as 64 bits, and whether it must be handed back instead."""
     is_quoted = cursor.sees('"')
@@ -207,7 +232,7 @@ def _take_number(
 
 
 def _take_float(
-    cursor: _Cursor, tables: Pointer, decimal: str, is_quoted: Vector
+    cursor: _TextCursor, tables: Pointer, decimal: str, is_quoted: Vector
 ) -> tuple[Vector, Vector]:
     digits, fraction, power = Variable(constant(0, U64)), Variable(0), Variable(0)
     whole = cursor.take_few_digits(digits)
@@ -237,7 +262,7 @@ def _take_float(
     return magnitude.value, is_unsure.value | is_long | (whole + fraction.value == 0)
 
 
-def _take_exponent(cursor: _Cursor) -> Vector:
+def _take_exponent(cursor: _TextCursor) -> Vector:
     """One that is missing or long comes out beyond `_POWERS`."""
     cursor.at.value += 1
     is_negative, size = cursor.sees("-"), Variable(constant(0, U64))
@@ -257,7 +282,7 @@ def _nearest_float(digits: Vector, power: Vector, powers: Pointer) -> tuple[Vect
     leading, twos = (powers[2 * minimum(row, len(_POWERS) - 1) + word] for word in (0, 1))
     # A float's exponent tells where the top bit is, or else one place too high.
     shift = 1085 - minimum((digits >> 1 | 1).view(I64).to(F64).view(U64) >> 52, 1085)
-    product = (((digits << shift).to(_U128) * leading.to(_U128)) >> 64).to(I64)
+    product = (((digits << shift).to(U128) * leading.to(U128)) >> 64).to(I64)
     low, high = product.to(F64), (product + 2).to(F64)
     unit = ((1023 + 64 + twos - shift) << 52).view(F64)
     is_unsure = (row >= len(_POWERS)) | ((low != high) & (digits != 0))
