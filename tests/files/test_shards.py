@@ -101,3 +101,27 @@ def test_a_text_shard_is_neither_rounded_nor_dropped(tmp_path, text, message):
     written(tmp_path / "2.csv", text)
     with pytest.raises(nc.Error, match=message):
         nc.load(tmp_path)
+
+
+def numbered(folder, numbers, total):
+    for number in numbers:
+        name = f"train-{number:05}-of-{total:05}-{number * 7}f.parquet"
+        nc.save(folder / name, np.full((1, 2), number))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "lacking"), [((1, 3), 2), ((0, 2), 1), ((0, 1), 2), ((2, 3), 1), ((1, 2), 3)]
+)
+@pytest.mark.parametrize("pattern", ["", "train-*"])
+def test_a_numbered_set_with_a_gap_is_refused_unless_salvaged(tmp_path, numbers, lacking, pattern):
+    numbered(tmp_path, numbers, 3)
+    with pytest.raises(nc.Error, match=f"(?s)lacks.*train-0000{lacking}-of-00003.*salvage=True"):
+        nc.load(tmp_path / pattern)
+    with pytest.warns(UserWarning, match="2 of 3 shards"):
+        assert nc.load(tmp_path / pattern, salvage=True)[:, 0].tolist() == list(numbers)
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3), (0, 1, 2, 3)])
+def test_a_pattern_may_leave_out_shards_that_are_there(tmp_path, numbers):
+    numbered(tmp_path, numbers, 3)
+    assert nc.load(tmp_path / "train-0000[12]*")[:, 0].tolist() == [1, 2]

@@ -15,6 +15,7 @@ from narrowcast.files.formats import FileName
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadOptions, matches
+from narrowcast.files.reader import shared_among
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
@@ -96,8 +97,8 @@ def _open_both(paths: Sequence[str], options: ReadOptions) -> list[Source]:
     names = [FileName.by_suffix(Path(path)) for path in paths]
     is_typed = [name is None or bool(name.dtype) or not name.format.takes_type for name in names]
     own = [
-        dataclasses.replace(options, dtype=None) if typed and not all(is_typed) else options
-        for typed in is_typed
+        each.without("dtype") if typed and not all(is_typed) else each
+        for each, typed in zip(shared_among(paths, options), is_typed, strict=True)
     ]
     patterns = {*options.include, *options.exclude}
     if not patterns:

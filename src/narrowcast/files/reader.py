@@ -68,6 +68,9 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
         _check_options(name.format, options)
+        if sidecar and not name.format.has_names:
+            # The fingerprint unpacks everything. No format takes over 16 bytes for a code.
+            file.check_not_far_past(16 * sum(each.codes.size for each in sidecar.records.values()))
         if sidecar and (not options.wants_codes or sidecar.is_fresh(file)):
             source = _with_sidecar(file, name.format, sidecar, options)
         else:

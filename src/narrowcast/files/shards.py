@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from narrowcast.advice import option
-from narrowcast.dtypes import FLOAT32, FLOAT64, UINT64
+from narrowcast.dtypes import FLOAT64, UINT64, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files import sidecar
 from narrowcast.files.derived import CastArray, JoinedArray, RealArray
@@ -205,7 +205,7 @@ def _join_rows(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> Sto
         _scales_of(tensor) is None or _scales_of(tensor) != _scales_of(first) for tensor in tensors
     ):
         # No one set of scales serves all the rows, so it is their real values that are joined.
-        real = FLOAT64 if any(tensor.real_dtype is FLOAT64 for tensor in tensors) else FLOAT32
+        real = work_dtype(*(tensor.real_dtype for tensor in tensors))
         pieces = [RealArray(tensor.shape, real, tensor) for tensor in tensors]
         first = StoredTensor(pieces[0])
     elif first.codes.matrix[1] * first.dtype.bits % 8:

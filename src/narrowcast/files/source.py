@@ -143,7 +143,7 @@ def _named(source: Source, options: ReadOptions) -> Mapping[str, StoredTensor]:
     if not source.format.has_names and list(tensors) == [UNNAMED] and len(options.names) == 1:
         return {options.names[0]: tensors[UNNAMED]}  # It has no name, so it takes the one given.
     for name in options.names:
-        if name in source.unread:
+        if name in source.unread and name not in tensors:
             raise Error(f"{name!r} cannot be read, since it {source.unread[name]}.")
         if name not in tensors:
             raise Error(f"there is no {name!r}. It holds {listed(tensors) or 'no array'}.")

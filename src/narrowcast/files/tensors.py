@@ -14,7 +14,7 @@ from narrowcast.files.io.scratch import Scratch
 from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks, scales_under
-from narrowcast.operand.form import Block, Form, Scaling
+from narrowcast.operand.form import Block, Form, Scaling, blocks_under
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
 from narrowcast.walk.transfer import real_dtype
@@ -114,7 +114,7 @@ class StoredTensor:
                     f"each {side:,} rows share their scales, so {option('rows')} must start at a "
                     f"multiple of {side:,}, but starts at {rows.start:,}."
                 )
-            blocks = range(rows.start // side, -(-rows.stop // side))
+            blocks = blocks_under(rows, side)
             scaling = scaling.map(lambda part: part.cropped(blocks) if part.shape else part)
         codes = self.codes.cropped(rows)
         return dataclasses.replace(self, codes=codes, scaling=scaling, originals={})

@@ -1,4 +1,7 @@
+import gzip
+import re
 import sys
+import warnings
 
 import h5py
 import numpy as np
@@ -33,10 +36,39 @@ def test_a_dataset_is_read_however_it_is_stored(tmp_path, monkeypatch, storage, 
     assert (tmp_path / "a.fbin").read_bytes() == bin_bytes(VALUES[3:])
 
 
-def test_tiles_that_were_never_written_hold_the_fill_value(tmp_path):
+@pytest.mark.parametrize(
+    ("storage", "rows"),
+    [({"chunks": (2, 7)}, 2), ({"chunks": (2, 7), "fill_time": "never"}, 2), ({}, 0)],
+)
+def test_values_that_were_never_written_are_filled_and_counted(tmp_path, storage, rows):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("x", (2, 5000), "f4", chunks=(1, 5000), fillvalue=7)[0] = 1
-    assert nc.load(tmp_path / "a.h5")[:, -1].tolist() == [1, 7]
+        file.create_dataset("x", (5, 10), "f4", fillvalue=7, **storage)[:rows] = 1
+        file["whole"] = VALUES
+    said = f"{50 - 10 * rows} of its 50 values were never written.*fill value, 7"
+    with pytest.warns(UserWarning, match=said):
+        summary = nc.convert(tmp_path / "a.h5", tmp_path / "a.npy", name="x")
+    assert re.search(said, str(summary))
+    assert np.load(tmp_path / "a.npy").tolist() == [[1] * 10] * rows + [[7] * 10] * (5 - rows)
+    with warnings.catch_warnings(action="error"):
+        nc.load(tmp_path / "a.h5", "whole")
+
+
+def test_an_odd_link_or_type_does_not_block_the_file(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(x=VALUES, loop=h5py.SoftLink("/loop"), gone=h5py.SoftLink("/no"))
+        file.update(kind=np.dtype("f4"), none=h5py.Empty("f4"), complex=np.ones(2, "c8"))
+        file.create_dataset(b"Ma\xdf", data=VALUES, chunks=True)
+    with pytest.warns(UserWarning, match="'complex', 'gone', 'kind', 'loop', 'none'"):
+        arrays = nc.load_all(tmp_path / "a.h5")
+    np.testing.assert_equal(dict(arrays), {"x": VALUES, "Ma\\xdf": VALUES})
+
+
+def test_a_gzipped_file_is_unpacked_little_further_than_it_says(tmp_path):
+    nc.save(tmp_path / "a.h5", VALUES)
+    data, path = (tmp_path / "a.h5").read_bytes(), tmp_path / "b.h5.gz"
+    assert_same(nc.load(written(path, gzip.compress(data))), VALUES)
+    with pytest.raises(nc.Error, match="unpacks to over"):
+        nc.load(written(path, gzip.compress(data + bytes(3 << 20), 1)))
 
 
 def test_h5py_reads_what_is_written(tmp_path):

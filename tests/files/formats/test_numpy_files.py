@@ -1,8 +1,11 @@
+import zipfile
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import narrowcast as nc
+from narrowcast.dtypes import DTYPES
 from tests.files.by_hand import assert_same, normal
 
 VALUES = normal((9, 7, 13))
@@ -74,3 +77,24 @@ def test_a_member_that_fails_its_checksum_is_refused(tmp_path):
     (tmp_path / "a.npz").write_bytes(data)
     with pytest.raises(nc.Error, match="fails its checksum"):
         nc.load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", [name for name in DTYPES if hasattr(ml_dtypes, name)])
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_type_of_ml_dtypes_is_read(tmp_path, name, save, order):
+    values = np.abs(VALUES * 2).astype(getattr(ml_dtypes, name), order)
+    save(tmp_path / "a", values)
+    (path,) = tmp_path.iterdir()
+    nc.convert(path, tmp_path / "b.npy", from_=name, to="float32", rows="1:")
+    assert_same(np.load(tmp_path / "b.npy"), values.astype(np.float32)[1:])
+
+
+def test_a_stray_member_does_not_block_an_archive(tmp_path):
+    np.savez(tmp_path / "a.npz", x=VALUES, half=VALUES.astype(ml_dtypes.bfloat16))
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
+        for name in ("x", "__MACOSX/._x.npy", "folder/"):
+            archive.writestr(name, "words")
+    with pytest.warns(UserWarning, match="Left out 'half'"):
+        assert_same(nc.load(tmp_path / "a.npz"), VALUES)
+    assert_same(nc.load(tmp_path / "a.npz", "x"), VALUES)

@@ -109,3 +109,40 @@ def test_the_footer_is_not_read_again_for_each_column(tmp_path, monkeypatch):
     nc.convert(tmp_path / "a.parquet", tmp_path / "a.npz")
     assert opening.call_count < 10
     np.testing.assert_equal(dict(np.load(tmp_path / "a.npz")), columns)
+
+
+def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
+    path, table = tmp_path / "a.parquet", pa.table({"emb": list(VALUES)})
+    pq.write_table(table, path, write_page_checksum=True, use_dictionary=False, compression="none")
+    path.write_bytes(path.read_bytes().replace(VALUES[5].tobytes(), VALUES[6].tobytes()))
+    with pytest.raises(nc.Error, match="checksum"):
+        nc.load(path)
+
+
+@pytest.mark.parametrize("at", [7, 11], ids=["unpacked size", "stored size"])
+def test_a_page_that_claims_gigabytes_is_refused_before_it_is_read(tmp_path, at):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"emb": list(VALUES)}), path, use_dictionary=False)
+    data = path.read_bytes()
+    assert data[at - 1] == 0x15  # the tag of a 32-bit field, whose value takes three bytes
+    path.write_bytes(data[:at] + b"\xfe\xff\xff\xff\x0f" + data[at + 3 : -2000] + data[-1998:])
+    with pytest.raises(nc.Error, match="claims 2,147,483,647 bytes"):
+        nc.load(path)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1"])
+def test_a_code_takes_a_byte(tmp_path, dtype):
+    codes = np.random.default_rng(0).integers(0, 256, (2000, 128)).astype(dtype)
+    nc.save(tmp_path / "a.parquet", codes)
+    assert (tmp_path / "a.parquet").stat().st_size < 1.05 * codes.size
+    assert pq.read_table(tmp_path / "a.parquet")["data"].to_pylist() == codes.tolist()
+
+
+@pytest.mark.parametrize("path", ["a.parquet", "*.parquet"])
+def test_a_column_that_cannot_be_read_is_not_said_to_be_missing(tmp_path, path):
+    table = pa.table({"more": [{"a": 1, "b": 2}], "id": ["x"], "emb": [[1.0, 2]]})
+    for name in ("a", "b"):
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    with pytest.raises(nc.Error, match="'id' cannot be read, since it holds 'string'"):
+        nc.load(tmp_path / path, "id")
+    assert nc.load(tmp_path / path, "emb")[0].tolist() == [1, 2]

@@ -85,3 +85,13 @@ def test_the_whole_tensors_of_a_cut_file_can_be_salvaged(tmp_path):
     data = with_header({"a": entry([2], 0, 2), "b": entry([2], 2, 4)}, b"123")
     with pytest.warns(UserWarning, match="lost 'b'"):
         assert list(nc.load_all(written(tmp_path / "a.safetensors", data), salvage=True)) == ["a"]
+
+
+def test_a_type_that_is_not_known_does_not_block_the_file(tmp_path):
+    tensors = {"freqs": ("C64", (1,), bytes(8)), "w": ("U8", (1, 2), b"ab")}
+    path = written(tmp_path / "a.sft", safetensors_bytes(tensors))
+    with pytest.warns(UserWarning, match="'freqs' has the type 'C64'"):
+        assert list(nc.load_all(path)) == ["w"]
+    assert nc.load(path, exclude="freqs").tolist() == [[97, 98]]
+    with pytest.raises(nc.Error, match="'freqs' cannot be read"):
+        nc.load(path, "freqs")

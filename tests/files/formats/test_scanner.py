@@ -47,7 +47,7 @@ def test_every_float_that_it_settles_is_the_nearest(target):
 
 @pytest.mark.parametrize("dtype", [FLOAT64, INT64, UINT64])
 def test_what_is_no_plain_number_is_handed_back_by_its_place(dtype):
-    fields = ["-", ".", "e5", "1e", "1.2.3", "1 2", "--1", "0x1", "nan", '"1', '"1,2"', "9" * 20]
+    fields = ["-", ".", "e5", "1e", "1.2.3", "1 2", "--1", "0x1", "nan", '"1,2"', "9" * 20]
     text = "\n".join(fields)
     assert [text[start:stop] for _, start, stop in scanned(text, dtype).left] == fields
 
@@ -60,7 +60,7 @@ def test_integers_are_exact_or_handed_back():
         assert values[settled, 0].tolist() == [int(text.split()[at]) for at in settled]
 
 
-@pytest.mark.parametrize("line", ["a,1", "a,1,2,3", "#a,1,2", "a,1,"])
+@pytest.mark.parametrize("line", ["a,1", "a,1,2,3", "#a,1,2", 'a,1,"2', "a,1,"])
 def test_a_line_of_another_shape_fails_the_piece(line):
     dialect = Dialect(",", fields=3, wanted=slice(1, 3))
     assert scanned('"x, y", 1 ,"2",\r\n\r\n', dialect=dialect).values.tolist() == [[1, 2]]

@@ -168,3 +168,20 @@ def test_packed_rows_can_be_cropped_in_the_middle_of_a_byte(tmp_path):
     assert (tmp_path / "a.bin").stat().st_size == 8 + 2498
     nc.convert(tmp_path / "a.bin", tmp_path / "b.i8bin", from_="int4", rows="3:998")
     assert_same(nc.load(tmp_path / "b.i8bin"), values[3:998])
+
+
+@pytest.mark.parametrize("name", ["deep.gt100", "gt.fbin", "gt.ibin", "gt.bin"])
+def test_a_truth_file_is_read_under_the_names_that_it_is_published_with(tmp_path, name):
+    distances = np.sort(DISTANCES)
+    path = written(tmp_path / name, bin_bytes(IDS) + distances.tobytes())
+    with pytest.raises(nc.Error, match="name=") as refusal:
+        nc.load(path)
+    assert "float64" not in str(refusal.value)
+    assert nc.load(path, "neighbors").tolist() == IDS.tolist()
+    assert_same(nc.load(path, "distances"), distances)
+
+
+def test_a_bbin_file_holds_bytes(tmp_path):
+    assert_same(
+        nc.load(written(tmp_path / "a.bbin", bin_bytes(IDS.astype("u1")))), IDS.astype("u1")
+    )

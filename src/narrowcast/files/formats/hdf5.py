@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import import_extra, listed
+from narrowcast.files.messages import FillWarning, import_extra, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.layout import Shape
@@ -47,12 +48,15 @@ class LibraryArray(StoredArray):
     """A dataset that only the library can read. It serves one thread at a time, so one reads."""
 
     file: Input
-    name: str
+    link: bytes
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        values = out.view(self.dtype.storage).reshape(chunk.shape)
         with _library_faults(self.file):
-            dataset = scratch.keep(self, lambda: _open(self.file, _CACHED_BYTES)[self.name])
-            dataset.read_direct(out.view(self.dtype.storage).reshape(chunk.shape), chunk.slices)
+            dataset = scratch.keep(self, lambda: _open(self.file, _CACHED_BYTES)[self.link])
+            # If told never to fill, the library leaves alone what was never written.
+            values[...] = dataset.fillvalue
+            dataset.read_direct(values, chunk.slices)
 
     @property
     def seek_points(self) -> Sequence[int]:
@@ -61,7 +65,10 @@ class LibraryArray(StoredArray):
 
 @dataclass(frozen=True, eq=False)
 class TiledArray(LibraryArray):
-    """Tiles that are plain or gzipped, which threads unpack side by side, a band of rows each."""
+    """Tiles that are plain or gzipped, which threads unpack side by side, a band of rows each.
+
+    h5py would unpack them under its one lock, which takes 1.6 times as long even on two cores.
+    """
 
     tile: Shape
     filters: tuple[int, ...]
@@ -71,7 +78,7 @@ class TiledArray(LibraryArray):
         height = self.tile[0]
         with _library_faults(self.file):
             dataset, held = scratch.keep(
-                self, lambda: (_open(self.file)[self.name], dict[int, Any]())
+                self, lambda: (_open(self.file)[self.link], dict[int, Any]())
             )
             for top in range(rows.start - rows.start % height, rows.stop, height):
                 if top not in held:
@@ -145,49 +152,86 @@ class _SpooledBand:
 
 
 def read(file: Input, options: ReadOptions) -> Source:
-    h5py = import_extra("h5py", "hdf5")
-    arrays, unread, attributes = {}, {}, []
-    if file.is_lazy and (size_at := _SIZE_OFFSETS.get(file.peek(0, 9))):
-        file.check_not_far_past(int.from_bytes(file.peek(size_at, 8), "little"))
+    _check_size(file)
+    arrays, unread, attributes, notes = {}, {}, [], []
     with _library_faults(file), _open(file) as root:
-        for name, link in _links(root):
-            item = None if isinstance(link, h5py.ExternalLink) else root.get(name)
-            if isinstance(item, h5py.Dataset) and _holds_own_numbers(item, root):
-                arrays[name] = _stored_array(file, name, item, options)
-            elif not isinstance(item, h5py.Group):
-                unread[name] = "is not numbers, or is kept in another file"
-            if item is not None and name in (options.names or [name]):
-                attributes += [f"{name}/{key}" for key in item.attrs]
-        metadata = {key: value for key, value in root.attrs.items() if isinstance(value, str)}
+        links: list[bytes] = []
+        root.id.links.visit(links.append)
+        for link in links:
+            name = link.decode(errors="backslashreplace")
+            try:
+                item = _own_item(root, link)
+            except _FAULTS as error:
+                unread[name] = str(error) if isinstance(error, Error) else f"is odd ({error})"
+                continue
+            is_wanted = name in options.names if options.names else options.picks(name)
+            attributes += [f"{name}/{key}" for key in item.attrs if is_wanted]
+            if hasattr(item, "shape"):
+                arrays[name] = _stored_array(file, link, item, options)
+                notes += _unwritten(f"{file.path}, {name!r}", item) if is_wanted else []
+        metadata = {key: text for key in root.attrs if (text := _text_of(root, key)) is not None}
         attributes += [key for key in root.attrs if key not in metadata]
-    notes = []
+    for note in notes:
+        warnings.warn(note, FillWarning, stacklevel=2)
     if attributes:
         notes.append(f"Left out the attributes {listed(attributes)}: only the root's text is kept.")
     return Source.of(file, arrays, notes, metadata=metadata, unread=unread)
 
 
-def _links(root: Any) -> list[tuple[str, Any]]:
-    links: list[tuple[str, Any]] = []
-    root.visititems_links(lambda name, link: links.append((name, link)))
-    return links
+def _check_size(file: Input) -> None:
+    """The superblock says where the file ends, which bounds what a .gz is unpacked to."""
+    start = file.peek(0, 52) if file.is_lazy else b""
+    if len(start) == 52 and start.startswith(b"\x89HDF"):
+        at = {0: 40, 1: 44}.get(start[8], 28)
+        file.check_not_far_past(int.from_bytes(start[at : at + 8], "little"))
 
 
-def _holds_own_numbers(dataset: Any, root: Any) -> bool:
-    """A dataset can name other files as its storage. Those are never followed."""
-    is_elsewhere = dataset.is_virtual or dataset.external or dataset.file != root
-    return not is_elsewhere and dataset.shape is not None and dataset.dtype.name in DTYPES
+def _own_item(root: Any, link: bytes) -> Any:
+    """The group or the dataset of numbers at a link. Other files are never read."""
+    h5py = import_extra("h5py", "hdf5")
+    if root.id.links.get_info(link).type not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
+        raise Error("is kept in another file")
+    item = root[link]
+    if isinstance(item, h5py.Group):
+        return item
+    if not isinstance(item, h5py.Dataset) or item.shape is None or item.dtype.name not in DTYPES:
+        raise Error("does not hold real numbers")
+    if item.is_virtual or item.external or item.file != root:
+        raise Error("is kept in another file")
+    return item
 
 
-def _stored_array(file: Input, name: str, dataset: Any, options: ReadOptions) -> StoredArray:
+def _text_of(root: Any, key: str) -> str | None:
+    with contextlib.suppress(*_FAULTS):
+        return value if isinstance(value := root.attrs[key], str) else None
+    return None
+
+
+def _unwritten(subject: str, dataset: Any) -> list[str]:
+    """A note on the values that have no place in the file, as when a writer was stopped."""
+    shape, tile = dataset.shape, dataset.chunks
+    written = [dataset.size if dataset.id.get_storage_size() else 0]
+    if tile and 0 < dataset.id.get_num_chunks() < math.prod(grid_shape(shape, tile)):
+        origins: list[Shape] = []
+        dataset.id.chunk_iter(lambda found: origins.append(found.chunk_offset))
+        written = np.minimum(np.subtract(shape, origins), tile).prod(axis=1).tolist()
+    count = dataset.size - sum(written)
+    note = f"{subject}: {count:,} of its {dataset.size:,} values were never written"
+    return [f"{note}, and are read as its fill value, {dataset.fillvalue}."] if count else []
+
+
+def _stored_array(file: Input, link: bytes, dataset: Any, options: ReadOptions) -> StoredArray:
     shape, dtype = checked_shape(dataset.shape), DTYPES[dataset.dtype.name]
     offset = dataset.id.get_offset()
     is_plain = dataset.id.get_type() == import_extra("h5py", "hdf5").h5t.py_create(dataset.dtype)
     if offset is None or not is_plain or not dataset.id.get_storage_size():
-        array = LibraryArray(shape, dtype, file, name)
+        array = LibraryArray(shape, dtype, file, link)
         return _tiled(array, dataset, options) if is_plain and dataset.chunks else array
     dense = DenseArray(shape, dtype, file, offset, dataset.dtype.byteorder == ">")
     if offset + dense.nbytes > file.size:
-        raise Error(f"{name!r}, {dense}, reaches past the end of the file's {file.size:,} bytes.")
+        raise Error(
+            f"{dataset.name!r}, {dense}, reaches past the end of the file's {file.size:,} bytes."
+        )
     return dense
 
 
@@ -195,15 +239,16 @@ def _tiled(array: LibraryArray, dataset: Any, options: ReadOptions) -> LibraryAr
     """The array as a `TiledArray`, if its tiles suit."""
     tile, settings = dataset.chunks, dataset.id.get_create_plist()
     filters = tuple(settings.get_filter(number)[0] for number in range(settings.get_nfilters()))
-    fields = array.shape, array.dtype, array.file, array.name, tile, filters
+    fields = array.shape, array.dtype, array.file, array.link, tile, filters
     tile_bytes, row_bytes = map(array.dtype.nbytes, (math.prod(tile), array.matrix[1]))
     band_bytes = tile_bytes * math.prod(grid_shape(array.shape, tile)[1:])
+    if dataset.id.get_num_chunks() < math.prod(grid_shape(array.shape, tile)):
+        return array
     if band_bytes > _CACHED_BYTES and row_bytes <= CHUNK_BYTES:
         return TallArray(*fields, options.spool_folder)
     is_suited = (
         filters in ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
         and _LEAST_TILE_BYTES <= tile_bytes <= band_bytes <= _BAND_BYTES
-        and dataset.id.get_num_chunks() == math.prod(grid_shape(array.shape, tile))
     )
     return TiledArray(*fields) if is_suited else array
 

@@ -1,6 +1,7 @@
 """NumPy's .npy. NumPy reads and writes the header; nothing is ever unpickled."""
 
 import io
+import re
 import tokenize
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from numpy.lib import format as numpy_format
 from numpy.typing import NDArray
 
 from narrowcast.advice import option
-from narrowcast.dtypes import DTYPES, DType
+from narrowcast.dtypes import BINARY, DTYPES, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import (
     UNNAMED,
@@ -24,7 +25,7 @@ from narrowcast.files.arrays import (
 from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
-from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
@@ -73,36 +74,56 @@ class ColumnMajorArray(StoredArray):
         return values.reshape((*self.shape[:-1], stop - first), order="F")
 
 
+@dataclass(frozen=True, eq=False)
+class SpreadArray(StoredArray):
+    """Codes of under 8 bits that each have a byte to themselves, as ml_dtypes saves them."""
+
+    inner: StoredArray
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        codes = Operand.of(self.inner.read_bytes(chunk, scratch).reshape(chunk.shape), self.dtype)
+        transfer(codes, over(out, self.dtype, chunk.shape), is_fresh=True)
+
+
+def holding(dtype: DType, stored: StoredArray) -> StoredArray:
+    return stored if stored.dtype is dtype else SpreadArray(stored.shape, dtype, stored)
+
+
 def read(file: Input, options: ReadOptions) -> Source:
-    array = read_header(file, options)
+    dtype, array = read_header(file, options)
     offset = array.offset
     file.check_not_far_past(offset + array.nbytes)
     if isinstance(array, ColumnMajorArray) and file.size != offset + array.nbytes:
         hint = "It is stored column by column, so no whole rows can be salvaged."
         raise diagnosis.size_error(file, offset, array, hint)
     spec, notes = diagnosis.check_size(file, offset, array, options)
-    return Source.of(file, {UNNAMED: replace(array, shape=spec.shape)}, notes)
+    return Source.of(file, {UNNAMED: holding(dtype, replace(array, shape=spec.shape))}, notes)
 
 
-def read_header(file: Input, options: ReadOptions) -> DenseArray | ColumnMajorArray:
-    """The array that the header promises."""
-    stream = io.BytesIO(file.peek(0, MAX_HEADER_BYTES))
+def read_header(file: Input, options: ReadOptions) -> tuple[DType, DenseArray | ColumnMajorArray]:
+    """The type of the values, and the array that the header promises: bytes, for a packed type."""
+    start = file.peek(0, MAX_HEADER_BYTES)
+    # NumPy saves ml_dtypes' float8_e5m2 under a name that it cannot read itself.
+    renamed = re.sub(rb"'descr': '[<>|]f1'", b"'descr': '|V1'", start, count=1)
+    given = options.dtype if renamed == start else DTYPES["float8_e5m2"]
+    stream = io.BytesIO(renamed)
     try:
         with warnings.catch_warnings(action="ignore"):
             is_first_version = numpy_format.read_magic(stream) == (1, 0)
             readers = (numpy_format.read_array_header_2_0, numpy_format.read_array_header_1_0)
             sizes, is_column_major, described = readers[is_first_version](stream)
     except _BAD_HEADER as error:
-        is_npy = stream.getvalue().startswith(numpy_format.MAGIC_PREFIX)
+        is_npy = start.startswith(numpy_format.MAGIC_PREFIX)
         hint = "" if is_npy else diagnosis.signature_hint(file)
         raise Error(
             f"this is not a .npy header of at most {MAX_HEADER_BYTES:,} bytes "
             f"({str(error)[:100]}). {hint}"
         ) from None
-    shape, dtype = checked_shape(sizes), _number_type(described, options.dtype)
+    shape, dtype = checked_shape(sizes), _number_type(described, given)
     is_reordered = is_column_major and len(shape) > 1 and all(shape)
     kind = ColumnMajorArray if is_reordered else DenseArray
-    return kind(shape, dtype, file, stream.tell(), described.byteorder == ">")
+    stored = UINT8 if dtype.is_packed else dtype
+    return dtype, kind(shape, stored, file, stream.tell(), described.byteorder == ">")
 
 
 def _number_type(described: np.dtype[Any], given: DType | None) -> DType:
@@ -111,7 +132,7 @@ def _number_type(described: np.dtype[Any], given: DType | None) -> DType:
     if described.kind != "V" or described.names or described.itemsize > 2 or described.shape:
         what = "pickled objects, which are never read" if described.hasobject else described
         raise NotNumbersError(f"holds {what}, and not real numbers")
-    if given is None or given.bits != 8 * described.itemsize:
+    if given is None or given is BINARY or given.nbytes(1) != described.itemsize:
         example = "bfloat16" if described.itemsize == 2 else "float8_e4m3fn"
         raise NotNumbersError(
             f"holds {described.itemsize}-byte values of a type that NumPy could not name: "

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from narrowcast.dtypes import UINT8
+from narrowcast.dtypes import UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import DenseArray, Spec, StoredArray
 from narrowcast.files.formats import Backend, Metadata, diagnosis, npy
@@ -95,11 +95,11 @@ def read(file: Input, options: ReadOptions) -> Source:
     arrays, unread = {}, dict[str, str]()
     for member in members:
         name = member.filename.removesuffix(".npy")
-        if (name in arrays and name != member.filename) or member.header_offset < 0:
-            raise Error(f"the member {name!r} is repeated or misplaced, so the archive is damaged.")
         if not member.filename.endswith(".npy") or name.startswith("__MACOSX/"):
             unread |= {} if member.is_dir() else {member.filename: "is not a .npy file"}
             continue
+        if name in arrays or member.header_offset < 0:
+            raise Error(f"the member {name!r} is repeated or misplaced, so the archive is damaged.")
         try:
             with about(f"{file.path}, {name!r}"):
                 arrays[name] = _read_member(file, member, options)
@@ -120,19 +120,19 @@ def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> 
         stream.seek(start)
         return zipfile.ZipExtFile(stream, "r", member)
 
-    def unpack() -> DenseArray | npy.ColumnMajorArray:
+    def unpack() -> tuple[DType, DenseArray | npy.ColumnMajorArray]:
         return npy.read_header(Unpacked(file.path, options.spool_folder, open_member), options)
 
-    array = unpack()
+    dtype, array = unpack()
     if array.offset + array.nbytes != member.file_size:
         raise Error(f"the header says {array}, but the member has {member.file_size:,} bytes.")
     if member.compress_type != zipfile.ZIP_STORED:
-        return CompressedMember(array.shape, array.dtype, unpack)
+        return CompressedMember(array.shape, dtype, lambda: npy.holding(*unpack()))
     if start + member.file_size > file.size:
         raise Error(f"{array} reaches past the end of the archive's {file.size:,} bytes.")
     data = DenseArray((member.file_size,), UINT8, file, start)
     stored = StoredMember(file, member.filename, data, member.CRC)
-    return dataclasses.replace(array, file=stored, offset=start + array.offset)
+    return npy.holding(dtype, dataclasses.replace(array, file=stored, offset=start + array.offset))
 
 
 def check(specs: Mapping[str, Spec]) -> None:

@@ -15,6 +15,7 @@ from narrowcast.dtypes import DTYPES, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import NoRowsError, Spec, StoredArray, checked_shape
 from narrowcast.files.formats import Backend, Metadata, diagnosis
+from narrowcast.files.formats.parquet_pages import check_page_sizes
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
@@ -36,6 +37,8 @@ class Column(StoredArray):
 
     file: Input
     name: str
+    # Its place among the file's columns, where each field of a struct counts as one.
+    leaf: int
     columns: int
     # The row-major position at which each row group starts.
     group_starts: tuple[int, ...]
@@ -55,8 +58,8 @@ class Column(StoredArray):
         row = self.group_starts[first_group] // self.columns
         rows = max(_BATCH_BYTES // self.dtype.nbytes(self.columns), 1)
         for group in range(first_group, len(self.group_starts)):
-            for batch in table.iter_batches(rows, [group], [self.name], use_threads=False):
-                yield self._values(_stored(batch, self.name), row)
+            for batch in _batches(self.file, table, self.name, self.leaf, group, rows):
+                yield self._values(batch, row)
                 row += len(batch)
 
     def _values(self, array: Any, first_row: int) -> Bytes:
@@ -112,7 +115,11 @@ def read(file: Input, options: ReadOptions) -> Source:
         *starts, rows = itertools.accumulate((group.num_rows for group in groups), initial=0)
         if rows != table.metadata.num_rows or [*starts, rows] != sorted([*starts, rows]):
             raise Error("its row groups do not add up to its count of rows, so it is damaged.")
-        found = {field.name: _column(file, table, field, starts, rows) for field in fields}
+        leaves = {path[0]: leaf for leaf, path in enumerate(table.reader.column_paths)}
+        found = {
+            each.name: _column(file, table, each, leaves.get(each.name, 0), starts, rows)
+            for each in fields
+        }
     if len(found) < len(fields):
         names = listed(field.name for field in fields)
         raise Error(f"each column needs a name of its own, but they are {names}.")
@@ -131,7 +138,9 @@ def read(file: Input, options: ReadOptions) -> Source:
     return Source.of(file, arrays, notes, default=default, unread=unread)
 
 
-def _column(file: Input, table: Any, field: Any, starts: list[int], rows: int) -> Column | None:
+def _column(
+    file: Input, table: Any, field: Any, leaf: int, starts: list[int], rows: int
+) -> Column | None:
     """None if it is not numbers. An extension type, such as a tensor, counts as its lists."""
     kind, order = field.type, list(getattr(field.type, "permutation", None) or ())
     if _is_list(getattr(kind, "storage_type", None)) and order == sorted(order):
@@ -141,24 +150,31 @@ def _column(file: Input, table: Any, field: Any, starts: list[int], rows: int) -
         return None
     row: list[int] = []
     if _is_list(kind):
-        row = getattr(field.type, "shape", None) or [_row_length(table, field.name, kind)]
+        row = getattr(field.type, "shape", None) or [
+            _row_length(file, table, field.name, leaf, kind)
+        ]
     shape, columns = checked_shape((rows, *row)), math.prod(row)
-    return Column(shape, dtype, file, field.name, columns, tuple(at * columns for at in starts))
+    return Column(
+        shape, dtype, file, field.name, leaf, columns, tuple(at * columns for at in starts)
+    )
 
 
-def _row_length(table: Any, name: str, kind: Any) -> int:
+def _row_length(file: Input, table: Any, name: str, leaf: int, kind: Any) -> int:
     if hasattr(kind, "list_size"):
         return int(kind.list_size)
-    first = next(table.iter_batches(1, columns=[name], use_threads=False), None)
-    if first is None:
-        return 0
-    # A null or empty first row is refused, by its number, when the column is read.
-    return len(_stored(first, name)[0].as_py() or [None])
+    for group in range(table.num_row_groups):
+        for first in _batches(file, table, name, leaf, group, 1):
+            # A null or empty first row is refused, by its number, when the column is read.
+            return len(first[0].as_py() or [None])
+    return 0
 
 
-def _stored(batch: Any, name: str) -> Any:
-    array = batch.column(name)
-    return getattr(array, "storage", array)
+def _batches(file: Input, table: Any, name: str, leaf: int, group: int, rows: int) -> Iterator[Any]:
+    """One column of a row group, as Arrow arrays of `rows` rows."""
+    check_page_sizes(file, table.metadata.row_group(group).column(leaf))
+    for batch in table.iter_batches(rows, [group], [name], use_threads=False):
+        array = batch.column(name)
+        yield getattr(array, "storage", array)
 
 
 def _is_list(kind: Any) -> bool:
@@ -181,8 +197,10 @@ def _numbers(array: Any) -> np.ndarray[Any, Any]:
 
 def _open(file: Input) -> Any:
     parquet = import_extra("pyarrow.parquet", "parquet")
-    # Without these two, a whole row group is read into memory first.
-    return parquet.ParquetFile(file.for_library(), buffer_size=1 << 20, pre_buffer=False)
+    # Without a buffer, or with `pre_buffer`, a whole row group is read into memory first.
+    return parquet.ParquetFile(
+        file.for_library(), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 @contextlib.contextmanager
@@ -227,7 +245,16 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) 
         scratch.recycle()
         return arrow.table({name: column(array, first, stop) for name, array in arrays.items()})
 
-    with parquet.ParquetWriter(draft.path, table(0, 0).schema, use_dictionary=False) as writer:
+    # Parquet gives any integer four bytes, but an index into a dictionary only the bits it needs.
+    narrow = [
+        f"{name}.list.element" if len(array.shape) > 1 else name
+        for name, array in arrays.items()
+        if array.dtype.is_integer and array.dtype.bits < 32
+    ]
+    with (
+        draft.path.open("wb") as file,
+        parquet.ParquetWriter(file, table(0, 0).schema, use_dictionary=narrow) as writer,
+    ):
         for first in range(0, rows, step):
             writer.write_table(table(first, min(first + step, rows)))
 

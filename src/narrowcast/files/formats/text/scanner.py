@@ -80,7 +80,7 @@ def scan(text: Bytes, dialect: Dialect, dtype: DType) -> Scanned | None:
     length, columns = len(text) - len(PADDING), dialect.columns
     wanted = dialect.fields, columns.start, columns.stop
     job = _Scan(text, length, *wanted, most_left, _tables(), values, left, counts)
-    if Job(kernel, records.pack(job), tasks=1, nanoseconds=0).run():
+    if Job(kernel, job, tasks=1, nanoseconds=0).run():
         return None
     return Scanned(values[: counts[0]].reshape(-1, len(columns)), left[: counts[1]].tolist())
 

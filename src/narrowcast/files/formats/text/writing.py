@@ -63,7 +63,7 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) 
         first = chunk.position % columns
         job = _Rows(values, values.size, first, columns, delimiter, _powers(), text, length)
         kernel = _print_rows.address(dtype=DTYPES[values.dtype.name])
-        Job(kernel, records.pack(job), tasks=1, nanoseconds=0).run()
+        Job(kernel, job, tasks=1, nanoseconds=0).run()
         return text[: length[0]].data
 
     chunks = Chunks.of(array.shape, array.dtype.bits, values=_VALUES_A_CHUNK)
