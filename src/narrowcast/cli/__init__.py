@@ -10,6 +10,7 @@ import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 import narrowcast
@@ -17,7 +18,7 @@ from narrowcast.advice import spelled_by
 from narrowcast.cli.flags import FlagSpelling
 from narrowcast.cli.parser import Command, Parser
 from narrowcast.cli.printing import as_json, complain, explain, progress_bar, say
-from narrowcast.errors import check_choice
+from narrowcast.errors import FillWarning, check_choice
 
 COMMANDS = (
     "convert",
@@ -39,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         _take_over_process()
     try:
-        with spelled_by(FlagSpelling()):
+        with (
+            spelled_by(FlagSpelling()),
+            warnings.catch_warnings(action="ignore", category=FillWarning),
+        ):
             status = _run(*words or ["--help"])
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -13,10 +13,6 @@ class Loss(str):
     """A note that says that part of the input was left out. Even `load` passes it on."""
 
 
-class FillWarning(UserWarning):
-    """Values that a file lacks were filled in. A source also has it among its notes."""
-
-
 @contextlib.contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put `subject`, usually a path, at the front of any refusal that does not start with it."""

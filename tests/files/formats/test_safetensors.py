@@ -5,7 +5,7 @@ import safetensors
 import safetensors.numpy
 
 import narrowcast as nc
-from tests.files.by_hand import assert_same, normal, with_header, written
+from tests.files.by_hand import assert_same, normal, safetensors_bytes, with_header, written
 
 ARRAYS = {
     "bytes": np.arange(3, dtype=np.uint8),

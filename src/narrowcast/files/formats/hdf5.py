@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.dtypes import DTYPES
-from narrowcast.errors import Error
+from narrowcast.errors import Error, FillWarning
 from narrowcast.files.arrays import (
     DenseArray,
     Spec,
@@ -25,7 +25,7 @@ from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import FillWarning, import_extra, listed
+from narrowcast.files.messages import import_extra, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.layout import Shape

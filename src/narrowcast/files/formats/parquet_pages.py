@@ -1,4 +1,4 @@
-"""The sizes in Parquet's page headers. pyarrow fills as much memory as one claims, before reading."""
+"""The sizes in Parquet's page headers. pyarrow fills as much memory as a damaged one claims."""
 
 import contextlib
 import io

@@ -202,7 +202,8 @@ def _scan_rows(
             is_wrong.value |= ~cursor.take_line_end() | (handed_back.value > job.most_left)
     counts = job.counts.view(I64)
     counts[0], counts[1] = done.value, handed_back.value
-    return is_wrong.value
+    failed: Vector = is_wrong.value
+    return failed
 
 
 def _take_number(
