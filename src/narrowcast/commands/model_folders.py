@@ -1,5 +1,7 @@
 """What `convert` does for a model alone: its folder, and the markers of its quantization."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import functools
@@ -7,6 +9,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from narrowcast.advice import option
 from narrowcast.commands.steps.run import Run
@@ -17,10 +20,11 @@ from narrowcast.errors import Error
 from narrowcast.files.formats import FileName
 from narrowcast.files.messages import listed
 from narrowcast.files.source import PathLike, Source
-from narrowcast.models import markers
 from narrowcast.models.config import Config, dtype_in, with_dtype
 from narrowcast.models.folders import CONFIG, Checkpoint, Model
-from narrowcast.models.writing import NewFolder
+
+if TYPE_CHECKING:  # Converting a vector file starts sooner without this.
+    from narrowcast.models.markers import Remainder
 
 Steps = Mapping[str, Step]
 
@@ -55,6 +59,9 @@ def folder_dtype(model: Model, asked: DType | None) -> DType | None:
 
 
 def into_folder(path: Path, model: Model, steps: Steps, dtype: DType | None, run: Run) -> Summary:
+    from narrowcast.models.markers import declared
+    from narrowcast.models.writing import NewFolder
+
     if model.unread:
         raise Error(
             f"{model.path}: {listed(model.unread)} cannot be read, so the new model would lack "
@@ -67,7 +74,7 @@ def into_folder(path: Path, model: Model, steps: Steps, dtype: DType | None, run
         steps = _without_marker_arrays(model, steps, remainder)
         documents = remainder.true_files(model)
         headers = {name: remainder.true_header(header) for name, header in headers.items()}
-        if not remainder.quantized and (places := list(markers.declared(model, reads_folder=True))):
+        if not remainder.quantized and (places := list(declared(model))):
             model = model.noting(f"Removed the quantization settings of {', '.join(places)}.")
     if dtype and dtype is _main_dtype(steps):
         documents[CONFIG] = with_dtype(documents[CONFIG] or {}, dtype)
@@ -85,7 +92,9 @@ def with_true_markers(source: Source, steps: Steps) -> tuple[Source, dict[str, S
     return true, _without_marker_arrays(source, steps, remainder)
 
 
-def _remainder(source: Checkpoint, steps: Steps, config: Config) -> markers.Remainder:
+def _remainder(source: Checkpoint, steps: Steps, config: Config) -> Remainder:
+    from narrowcast.models.markers import Remainder
+
     assert source.scheme is not None
     quantized, matrices, is_changed = [], [], False
     for name, tensor in source.tensors.items():
@@ -94,14 +103,14 @@ def _remainder(source: Checkpoint, steps: Steps, config: Config) -> markers.Rema
         elif name in steps and tensor.is_real and len(tensor.shape) > 1:
             matrices.append(name)
             is_changed |= bool(tensor.originals)
-    return markers.Remainder(source.scheme, quantized, matrices if is_changed else [], config)
+    return Remainder(source.scheme, quantized, matrices if is_changed else [], config)
 
 
 def _without_marker_arrays(
-    source: Checkpoint, steps: Steps, remainder: markers.Remainder
+    source: Checkpoint, steps: Steps, remainder: Remainder
 ) -> dict[str, Step]:
     dropped = () if remainder.quantized else source.marker_arrays
-    return {name: step for name, step in steps.items() if name not in dropped}
+    return {name: step for name, step in steps.items() if name not in dropped} or dict(steps)
 
 
 def _main_dtype(steps: Steps) -> DType | None:

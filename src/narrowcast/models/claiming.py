@@ -32,7 +32,7 @@ def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
     _check_no_telltale(arrays)
     # Beside a lone file that holds no codes, a config may be about something else.
     has_codes = any(_may_be_codes(name, arrays) for name in arrays)
-    declared = markers.declared(checkpoint, reads_folder=isinstance(checkpoint, Model) or has_codes)
+    declared = markers.declared(checkpoint) if has_codes or isinstance(checkpoint, Model) else {}
     scheme = scheme_of(arrays, declared, checkpoint.headers)
     weights = {name: weight for name in arrays if (weight := scheme.read(name))}
     used = {name for weight in weights.values() for name in weight.originals}

@@ -33,17 +33,16 @@ _HARMLESS_LABEL = re.compile(r"(fp8|float8|int8|e4m3(fn)?|e5m2|scaled|false|[ _-
 _EXPERTS = re.compile(r"(.*\.)?experts(?=\.)")
 
 
-def declared(checkpoint: Checkpoint, *, reads_folder: bool) -> dict[str, Config]:
+def declared(checkpoint: Checkpoint) -> dict[str, Config]:
     """The quantization settings, by where they stand."""
+    folder = checkpoint.paths[0].parent
+    config = checkpoint.config if isinstance(checkpoint, Model) else _read_beside(folder)
     found: dict[str, Config] = {}
-    if reads_folder:
-        folder = checkpoint.paths[0].parent
-        config = checkpoint.config if isinstance(checkpoint, Model) else _read_beside(folder)
-        for number, settings in enumerate(quantizations_in(config)):
-            found[f"a part of {CONFIG} ({number})" if number else CONFIG] = _flat(settings)
-        for name, whole in _settings_files(folder).items():
-            implied = _SETTINGS_FILES[name] or found.get(CONFIG, {}).get("quant_method")
-            found[name] = {"quant_method": implied, **_flat(whole)}
+    for number, settings in enumerate(quantizations_in(config)):
+        found[f"part {number} of {CONFIG}" if number else CONFIG] = _flat(settings)
+    for name, whole in _settings_files(folder).items():
+        implied = _SETTINGS_FILES[name] or found.get(CONFIG, {}).get("quant_method")
+        found[name] = {"quant_method": implied, **_flat(whole)}
     for header in (header for header in checkpoint.headers if _HEADER_SETTINGS in header):
         found["the header"] = _flat(parse_object(_HEADER_SETTINGS, header[_HEADER_SETTINGS]))
     return found

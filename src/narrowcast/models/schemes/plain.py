@@ -12,7 +12,7 @@ class Plain(Scheme):
 
     def read(self, name: str) -> StoredTensor | None:
         codes, scale = self.arrays[name], f"{name}_scale"
-        zero_point = next(iter(self.present([f"{name}_zero_point"])), None)
+        zero_point = f"{name}_zero_point" if f"{name}_zero_point" in self.arrays else None
         # Unsigned bytes with no zero point are packed codes of some other scheme.
         is_codes = codes.dtype.bits == 8 and (codes.dtype.is_signed or zero_point)
         if not is_codes or scale not in self.arrays:

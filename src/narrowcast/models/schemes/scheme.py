@@ -102,7 +102,8 @@ class Scheme(abc.ABC):
             others = " and other zero points" if zero_point else ""
             raise unknown(f"{scale} scales{others} for {name!r}")
         grid = grid_shape(codes.shape, scaling.block)
-        activations = (stem(name) + leaf for leaf in ACTIVATION_SCALES)
+        start = stem(name)
+        activations = [start + leaf for leaf in ACTIVATION_SCALES]
         tensor = StoredTensor(
             codes,
             parts.map(lambda part: part.seen_as(grid, part.dtype)),
