@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from narrowcast.api.casts import cast as cast
+    from narrowcast.api.layers import quantize_layer as quantize_layer
     from narrowcast.api.quantizing import dequantize as dequantize, quantize as quantize
     from narrowcast.api.test_data import (
         assert_close as assert_close,
@@ -56,6 +57,7 @@ else:
     _HOMES = {
         "api.test_data": ["assert_close", "compare", "fill", "random"],
         "api.casts": ["cast"],
+        "api.layers": ["quantize_layer"],
         "commands.bench": ["bench"],
         "commands.compare": ["compare_files"],
         "commands.conv": ["conv_files"],

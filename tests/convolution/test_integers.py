@@ -172,6 +172,7 @@ def quantized(shape, **options):
         ({}, {}, {"output_scale": 1, "output_zero_point": 200}, "within the range of int8"),
         ({}, {}, {"output_scale": 1, "output_zero_point": 0.5}, "must be an integer"),
         ({}, {}, {"requantize": "floor"}, "one of onnx, tflite, tflite_single"),
+        ({}, {}, {"requantize": "tflite"}, "goes with output_scale"),
         ({}, {}, {"algorithm": "winograd"}, "not exact enough for int8"),
     ],
 )
@@ -180,8 +181,58 @@ def test_what_cannot_be_exact_is_refused(x, weight, options, message):
         nc.conv(quantized((2, 2, 8), **x), quantized((2, 2, 3), **weight), **options)
 
 
-def test_a_bias_quantized_as_the_refusal_suggests_is_taken():
-    x, weight, bias = quantized((2, 2, 8)), quantized((2, 2, 3), axis=0), np.float32([0.5, -7])
-    codes = nc.quantize(bias, "int32", axis=0, scale=x.scale * weight.scale)
-    expected = convolve(np.asarray(x), np.asarray(weight), bias)
-    np.testing.assert_allclose(np.asarray(nc.conv(x, weight, codes)), expected, atol=0.01)
+def faint_layer(tap):
+    """The second filter is all `tap`, beside an ordinary one."""
+    weight = np.float32([0.1, tap]).reshape(2, 1, 1, 1) * np.ones((3, 3, 3), np.float32)
+    x = np.linspace(0, 255, 75, dtype=np.float32).reshape(1, 3, 5, 5)
+    return x, weight
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("bias", [4.5, -0.4, 0, 1e-30])
+@pytest.mark.parametrize("tap", [-4e-9, 1e-42, 0])
+def test_a_faint_filter_keeps_its_bias(tap, bias, rule):
+    (x, weight), biases = faint_layer(tap), np.float32([0.5, bias])
+    qx, expected = nc.quantize(x, "uint8"), convolve(x, weight, biases)
+    qw, qb = nc.quantize_layer(weight, biases, qx.scale)
+    sums = np.asarray(nc.conv(qx, qw, qb))
+    np.testing.assert_allclose(sums[:, 0], expected[:, 0], rtol=0.01)
+    np.testing.assert_allclose(sums[:, 1], expected[:, 1], rtol=0.01, atol=1e-25)
+    layer = nc.Conv(qw, qb, output_scale=0.05, output_zero_point=100, requantize=rule)
+    assert layer.plan(x.shape, "uint8").algorithm != "reference"
+    np.testing.assert_allclose(np.asarray(layer(qx))[:, 1], expected[:, 1], atol=0.026)
+
+
+def test_ordinary_filters_are_quantized_as_they_would_be_alone():
+    rng = np.random.default_rng(0)
+    weight, bias = (rng.standard_normal(shape, np.float32) for shape in [(16, 8, 3), 16])
+    (qw, qb), alone = nc.quantize_layer(weight, bias, 0.02), nc.quantize(weight, "int8", axis=0)
+    np.testing.assert_array_equal(qw.codes, alone.codes)
+    np.testing.assert_array_equal(qw.scale, alone.scale)
+    assert abs(qb.codes - bias / (0.02 * alone.scale)).max() < 0.51
+
+
+@pytest.mark.parametrize(
+    ("bias", "scale", "message"),
+    [([1, 2, 3], 1, "each of the 2 filters"), ([1, np.nan], 1, "finite"), ([1, 2], 0, "above 0")],
+)
+def test_a_layer_that_cannot_be_quantized_is_refused(bias, scale, message):
+    with pytest.raises(nc.Error, match=message):
+        nc.quantize_layer(np.ones((2, 1, 1)), bias, scale)
+
+
+@pytest.mark.parametrize(("tap", "bias"), [(-4e-9, 4.5), (4e-9, -4.5), (0, 0.4)])
+def test_a_bias_that_was_lost_under_its_filters_own_scale_is_refused(tap, bias):
+    x, weight = faint_layer(tap)
+    qx, qw = nc.quantize(x, "uint8"), nc.quantize(weight, "int8", axis=0)
+    steps = qx.scale * qw.scale
+    codes = np.rint(np.float64([0.5, bias]) / steps).clip(-(2**31), 2**31 - 1).astype(np.int32)
+    with pytest.raises(nc.Error, match=r"bias at index 1 was .*quantize_layer"):
+        nc.conv(qx, qw, nc.Tensor.from_codes(codes, scale=steps, axis=0))
+
+
+def test_a_bias_in_other_steps_is_refused_beside_plain_codes_too():
+    x, weight = quantized((2, 2, 8)), quantized((2, 2, 3), axis=0)
+    weight, bias = nc.quantize_layer(weight, [0.5, -7], x.scale)
+    with pytest.raises(nc.Error, match="must have the sums' scale"):
+        nc.conv(x.codes, weight, bias)

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -121,6 +122,58 @@ def test_pytorch_in_gives_pytorch_out():
         nc.conv(x, module.weight)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracing_is_refused_even_once_the_shape_has_run(arrays):
+    torch = pytest.importorskip("torch")
+    x, weight, _ = map(torch.tensor, arrays)
+    for convolution in (nc.Conv(weight), lambda x: nc.conv(x, weight)):
+        convolution(x)
+        with pytest.raises(nc.Error, match="tracing"):
+            torch.jit.trace(lambda x, run=convolution: run(x), x)
+
+
+@pytest.mark.parametrize("freed", ["x", "weight", "bias", "out"])
+@pytest.mark.parametrize("algorithm", ["auto", "reference"])
+def test_a_view_of_a_freed_storage_is_refused_even_once_its_shape_has_run(arrays, freed, algorithm):
+    torch = pytest.importorskip("torch")
+    given = dict(zip(["x", "weight", "bias"], map(torch.tensor, arrays), strict=True))
+    result = nc.conv(**given, algorithm=algorithm)
+    given |= {"out": result} if freed == "out" else {}
+    given[freed] = torch.stack([given[freed]] * 2)[1]
+    nc.conv(**given, algorithm=algorithm)
+    given[freed].untyped_storage().resize_(0)
+    with pytest.raises(nc.Error, match=f"{freed} has no memory"):
+        nc.conv(**given, algorithm=algorithm)
+    if freed == "x":
+        with pytest.raises(nc.Error, match="x has no memory"):
+            nc.Conv(*arrays[1:], algorithm=algorithm)(given["x"])
+
+
+def test_a_zero_tensor_is_zeros(arrays):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(arrays[0], requires_grad=True)
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert (nc.Conv(*arrays[1:])(zeros).numpy() == arrays[2][:, None, None]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "whole", "lookalike"),
+    [("stride", 1, 1.0), ("groups", 1, 1.0), ("dilation", (1, 1), (1, 1.0)), ("padding", 0, 0.0)],
+)
+def test_an_option_is_refused_whatever_was_accepted_before(arrays, name, whole, lookalike):
+    nc.conv(*arrays, **{name: whole})
+    with pytest.raises(nc.Error, match="whole numbers"):
+        nc.conv(*arrays, **{name: lookalike})
+
+
+def test_a_layers_weights_are_freed_with_it(arrays):
+    layer = nc.Conv(*arrays[1:])
+    layer(arrays[0])
+    watched = weakref.ref(layer._filters)
+    del layer
+    assert watched() is None
+
+
 @pytest.mark.parametrize(
     ("x", "weight", "expected"),
     [
@@ -212,7 +265,7 @@ def test_scratch_does_not_grow_with_the_batch(algorithm, step):
         ((1, 3, 8), (4, 3, 3), {"padding": "full"}, "one of valid, same"),
         ((1, 3, 8, 8), (4, 3, 3, 3), {"padding": (1, 1, 1, 1)}, "pair for each of the 2"),
         ((1, 3, 8), (4, 3, 3), {"bias": [1, 2]}, r"the shape \(4,\), but has \(2,\)"),
-        ((1, 3, 8), (4, 3, 3), {"channel_axis": 0}, "channel_axis must be one of"),
+        ((1, 3, 8), (4, 3, 3), {"channel_axis": 0}, "channel axis must be one of"),
         ((1, 3, 8), (4, 3, 3), {"activation": "gelu"}, "one of relu, relu6"),
         ((1, 3, 8), (4, 3, 3), {"activation": (2, 1)}, "low <= high"),
         ((1, 3, 8), (4, 3, 3), {"algorithm": "fft"}, "algorithm must be one of"),

@@ -16,7 +16,7 @@ from narrowcast.commands.plots.figure import plotting
 from narrowcast.commands.plots.races import plot_races
 from narrowcast.commands.tables import table
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.problem import Limits
+from narrowcast.convolution.options import Limits
 from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error, check_choice

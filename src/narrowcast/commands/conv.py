@@ -12,8 +12,8 @@ from narrowcast.commands.loading import save
 from narrowcast.commands.opening import open_source
 from narrowcast.convolution import conv
 from narrowcast.convolution.geometry import PaddingLike
+from narrowcast.convolution.options import Limits
 from narrowcast.convolution.planner import Algorithm
-from narrowcast.convolution.problem import Limits
 from narrowcast.convolution.requantization import Rule
 from narrowcast.errors import Error
 from narrowcast.files.io.output import Output

@@ -18,7 +18,7 @@ from narrowcast.commands.layers.verdicts import pieces_of, reference
 from narrowcast.commands.loading import save
 from narrowcast.commands.tables import printable
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.problem import Limits, read_activation
+from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.messages import dimensions

@@ -30,12 +30,12 @@ def allowed_error(x: Any, weight: Any, bias: Any = None, **options: Any) -> NDAr
     geometry, inputs = window.over(inputs.shape), inputs.transpose(window.axis_order)
     by_group = inputs.reshape(*inputs.shape[:-1], window.groups, window.group_channels)
     lowest, highest = by_group.min(-1, initial=0), by_group.max(-1, initial=0)
-    peaks = np.zeros((geometry.batch, *geometry.outputs, window.groups))
+    magnitudes = np.zeros((geometry.batch, *geometry.outputs, window.groups))
     for pixels in inputs_by_tap(geometry, np.maximum(-lowest.astype(np.float64), highest)):
-        np.maximum(peaks, pixels, out=peaks)
-    sizes = np.abs(weights, dtype=np.float64).reshape(window.filters, window.terms).sum(1)
+        np.maximum(magnitudes, pixels, out=magnitudes)
+    weight_sums = np.abs(weights, dtype=np.float64).reshape(window.filters, window.terms).sum(1)
     with np.errstate(invalid="ignore"):
-        bound: NDArray[np.float64] = peaks.repeat(window.group_filters, -1) * sizes
+        bound: NDArray[np.float64] = magnitudes.repeat(window.group_filters, -1) * weight_sums
     if bias is not None:
         bound += np.abs(real_values(as_operand(bias, allows_grad=True)), dtype=np.float64)
     return tolerance(window) * bound.transpose(np.argsort(window.axis_order))

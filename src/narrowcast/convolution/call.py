@@ -1,4 +1,4 @@
-"""A convolution on inputs of one form, worked out once so that repeating it costs microseconds.
+"""Running a plan on inputs of one form: where the result goes, and the job that makes it.
 
 The engine runs it whole wherever it can read and write the arrays. Otherwise it goes a few images
 at a time through copies, so that scratch does not grow with the batch.
@@ -6,122 +6,143 @@ at a time through copies, so that scratch does not grow with the batch.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from narrowcast.convolution.engine.box_job import BoxJob
-from narrowcast.convolution.geometry import Geometry, Window
-from narrowcast.convolution.planner import Algorithm, Arithmetic, choose, is_native, plan_job
-from narrowcast.convolution.problem import Loaded, Problem
-from narrowcast.convolution.results import allocator, as_result
+from narrowcast.convolution.geometry import Geometry
+from narrowcast.convolution.planner import ConvPlan, is_native, plan_job
+from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute, view
 from narrowcast.product.workspace import scratch
-from narrowcast.tensor.pytorch import is_torch
+from narrowcast.tensor import Tensor, as_destination, as_operand
+from narrowcast.tensor.calls import Argument
+from narrowcast.tensor.outputs import result_allocator
 from narrowcast.walk.transfer import copy, real_values, transfer
+
+Convolve = Callable[[Any, Any], Any]
+"""Takes an admitted x, and `out` or None."""
+Reference = Callable[[Geometry, NDArray[Any], int], NDArray[Any]]
+"""From some images and the first one's number, their unrounded results. Channels are last."""
 
 # How many values are copied at a time, unless one image has more.
 _PIECE_VALUES = 1 << 20
 
 
-class Call:
-    """It knows no weight's value, so layers of one shape share it."""
+class Constants(NamedTuple):
+    """All that a call reads besides its input: `buffers` for kernels, or else a `reference`."""
+
+    buffers: tuple[Any, ...] = ()
+    """Packed weights, bias, activation limits, requantization table and the padding's value."""
+    scaling: Scaling[Operand] | None = None
+    """The result's."""
+    reference: Reference | None = None
+
+
+class Filters:
+    """A `Conv` keeps one for life. `conv` makes one for each call, since arrays may change."""
+
+    def __init__(self, weight: Any, bias: Any) -> None:
+        self.weight, self.bias = weight, bias
+        self.derived: dict[str, Any] = {}
+        """What is worked out from their values, such as the packing for each method."""
+
+
+class ConvCall:
+    """It knows no weight's value, so layers share it. `scaling` is the result's."""
 
     def __init__(
-        self,
-        window: Window,
-        source: Form,
-        arithmetic: Arithmetic,
-        algorithm: Algorithm,
-        result_scaling: Scaling[Form] | None,
-        is_prepared: bool,
-        gives_torch: bool,
+        self, plan: ConvPlan, x: Form, gives_torch: bool, scaling: Scaling[Form] | None = None
     ) -> None:
-        self._geometry, self._arithmetic = window.over(source.shape), arithmetic
-        self.method = choose(self._geometry, arithmetic, algorithm, is_prepared)
+        self._plan = plan
         # Integers are summed as codes, and floats as real values.
-        self._source = source._replace(scaling=None) if arithmetic.is_exact else source
-        shape, packs = self._geometry.output_shape, result_scaling is not None
-        self._result = Form.dense(arithmetic.result, shape, source.order, packs=packs)
-        self._allocate = allocator(self._result._replace(scaling=result_scaling), gives_torch)
-        self._job, self._has_scales = self._plan_job(self._result), packs
+        self._source = x._replace(scaling=None) if plan.arithmetic.is_exact else x
+        self._result = Form.dense(
+            plan.arithmetic.result, plan.output_shape, x.order, packs=scaling is not None
+        )
+        # If vectors spanned two cache lines, a depthwise layer would take half as long again.
+        self._allocate = result_allocator(
+            self._result._replace(scaling=scaling), gives_torch, is_aligned=True
+        )
+        self._job = self._job_into(self._result)
 
-    def __call__(self, problem: Problem, loaded: Loaded, source: Operand, out: Any) -> Any:
-        """`loaded` is what `problem.load` gave for this call's method."""
-        if out is not None:
-            self._run_into(problem, loaded, source, as_result(out, self._result, problem.scaling))
-            return out
-        result, address = self._allocate(problem.scaling)
-        if job := self._job:
-            job.run(source.address, address, scratch(job.scratch_bytes), *loaded)
-        else:
-            self._run_in_pieces(problem, loaded, source, Operand(self._result, address, result))
-        return result
+    def bind(self, argument: Argument, constants: Constants) -> Convolve:
+        job, allocate, read = self._job, self._allocate, argument.buffers
+        buffers, scaling, _ = constants
 
-    def shortcut(self, like: Any) -> Callable[..., Any] | None:
-        """`run(x, loaded)`, for a new result from a plain NumPy array or PyTorch tensor."""
-        job, allocate, is_array = self._job, self._allocate, type(like) is np.ndarray
-        if job is None or self._has_scales or not (is_array or is_torch(like)):
-            return None
-
-        def run(x: Any, loaded: Loaded) -> Any:
-            result, address = allocate(None)
-            job.run(x if is_array else x.data_ptr(), address, scratch(job.scratch_bytes), *loaded)
+        def convolve(x: Any, out: Any) -> Any:
+            if out is not None:
+                self._run_into(as_operand(x), constants, _codes_of(out, self._result, scaling))
+                return out
+            result, address = allocate(scaling)
+            if job:
+                job.run(read(x)[0], address, scratch(job.scratch_bytes), *buffers)
+            else:
+                self._run_in_pieces(
+                    as_operand(x), constants, Operand(self._result, address, result)
+                )
             return result
 
-        return run
+        return convolve
 
-    def _run_into(
-        self, problem: Problem, loaded: Loaded, source: Operand, destination: Operand
-    ) -> None:
-        job = self._job if destination.form == self._result else self._plan_job(destination.form)
+    def _run_into(self, source: Operand, constants: Constants, destination: Operand) -> None:
+        job = self._job if destination.form == self._result else self._job_into(destination.form)
         if source.overlaps(destination):
             form = Form.dense(source.dtype, source.shape, source.form.order)
             source, job = copy(source.scaled(None), form).scaled(source.scaling), None
         if job:
-            job.run(source.address, destination.address, scratch(job.scratch_bytes), *loaded)
+            _run_job(job, source, constants, destination)
         else:
-            self._run_in_pieces(problem, loaded, source, destination)
+            self._run_in_pieces(source, constants, destination)
 
-    def _plan_job(self, destination: Form) -> BoxJob | None:
-        order = self._geometry.window.axis_order
+    def _job_into(self, destination: Form) -> BoxJob | None:
+        order = self._plan.geometry.window.axis_order
         forms = [
-            Form(
-                form.dtype,
-                tuple([form.shape[axis] for axis in order]),
-                tuple([form.strides[axis] for axis in order]),
-                *form[3:],
+            form._replace(
+                shape=tuple([form.shape[axis] for axis in order]),
+                strides=tuple([form.strides[axis] for axis in order]),
             )
             for form in (self._source, destination)
         ]
-        if self.method is None or not all(map(is_native, forms)):
+        if self._plan.method is None or not all(map(is_native, forms)):
             return None
-        return plan_job(self._geometry, self._arithmetic, self.method, *forms)
+        return plan_job(self._plan, *forms)
 
-    def _run_in_pieces(
-        self, problem: Problem, loaded: Loaded, source: Operand, destination: Operand
-    ) -> None:
-        source = source.scaled(None) if self._arithmetic.is_exact else source
-        for piece, first_image, inputs, outputs in _pieces(self._geometry, source, destination):
-            if self.method is None:
-                sums = problem.reference(piece, real_values(inputs), first_image)
+    def _run_in_pieces(self, source: Operand, constants: Constants, destination: Operand) -> None:
+        plan = self._plan
+        source = source.scaled(None) if plan.arithmetic.is_exact else source
+        for piece, first_image, inputs, outputs in _pieces(plan.geometry, source, destination):
+            if constants.reference:
+                sums = constants.reference(piece, real_values(inputs), first_image)
                 transfer(Operand.of(sums), outputs)
                 continue
             if not is_native(inputs.form):
-                inputs = copy(inputs, Form.dense(self._arithmetic.source, inputs.shape))
+                inputs = copy(inputs, Form.dense(plan.arithmetic.source, inputs.shape))
             results = outputs
             if not is_native(outputs.form):
                 results = Operand.empty(Form.dense(outputs.dtype, outputs.shape))
-            job = plan_job(piece, self._arithmetic, self.method, inputs.form, results.form)
-            job.run(inputs.address, results.address, scratch(job.scratch_bytes), *loaded)
+            job = plan_job(plan._replace(geometry=piece), inputs.form, results.form)
+            _run_job(job, inputs, constants, results)
             if results is not outputs:
                 transfer(results, outputs)
 
 
-plan_call = plan_cache(Call)
+conv_call = plan_cache(ConvCall)
+
+
+def zero_bias(plan: ConvPlan) -> NDArray[Any]:
+    """Longer than the filters, since kernels read the last panel whole."""
+    spare = plan.method.channels.panel_width if plan.method else 0
+    return np.zeros(plan.geometry.window.filters + spare, f"float{plan.arithmetic.dot.sums.bits}")
+
+
+def _run_job(job: BoxJob, source: Operand, constants: Constants, destination: Operand) -> None:
+    job.run(source.address, destination.address, scratch(job.scratch_bytes), *constants.buffers)
 
 
 def _pieces(
@@ -134,3 +155,27 @@ def _pieces(
         picked = range(first, min(first + images, geometry.batch))
         inputs, outputs = (view(each, [picked, *map(range, each.shape[1:])]) for each in operands)
         yield geometry._replace(batch=len(picked)), first, inputs, outputs
+
+
+def _codes_of(out: Any, form: Form, scaling: Scaling[Operand] | None) -> Operand:
+    """`out` must be a plain array, or a `Tensor` that has the result's own scales."""
+    destination = as_destination(out, dtype=form.dtype, shape=form.shape)
+    if destination.scaling is None:
+        return destination
+    if destination.scaling is not scaling and not _is_same(destination.scaling, scaling):
+        given = Tensor(destination)
+        raise Error(
+            "out must have the result's scale and zero point, or be a plain array, but has the "
+            f"scale {given.scale} and the zero point {given.zero_point}."
+        )
+    return destination.scaled(None)
+
+
+def _is_same(given: Scaling[Operand], wanted: Scaling[Operand] | None) -> bool:
+    def values(scaling: Scaling[Operand]) -> list[Any]:
+        parts = (scaling.scale, 1), (scaling.zero_point, 0), (scaling.global_scale, 1)
+        return [real_values(part) if part else default for part, default in parts]
+
+    if wanted is None or given.block != wanted.block:
+        return False
+    return all(np.all(a == b) for a, b in zip(values(given), values(wanted), strict=True))

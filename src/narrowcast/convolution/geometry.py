@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, SupportsIndex
 
+from narrowcast.advice import option
 from narrowcast.errors import Error, check_choice
 from narrowcast.layout import Shape, ShapeLike, as_integers, as_shape
 
@@ -13,7 +14,7 @@ Pads = tuple[tuple[int, int], ...]
 """Before and after, for each spatial axis."""
 PaddingLike = SupportsIndex | Iterable[ShapeLike] | Literal["valid", "same"]
 
-# Kernels work out places in 64 bits, from products of these with the strides of arrays.
+# Kernels multiply options by the strides of arrays, and the products must fit 64 bits.
 LARGEST_OPTION = 2**31 - 1
 
 
@@ -56,7 +57,7 @@ class Window(NamedTuple):
             stride=_for_each_axis("stride", stride, rank, least=1),
             dilation=_for_each_axis("dilation", dilation, rank, least=1),
             padding=_read_padding(padding, rank),
-            is_channels_last=check_choice("channel_axis", channel_axis, (1, -1, rank + 1)) != 1,
+            is_channels_last=check_choice("The channel axis", channel_axis, (1, -1, rank + 1)) != 1,
         )
 
     @property
@@ -106,7 +107,7 @@ class Window(NamedTuple):
     def _check_input(self, shape: Shape) -> None:
         rank, weight = len(self.kernel), (self.filters, self.group_channels, *self.kernel)
         if len(shape) != rank + 2:
-            hint = " For one image, pass x[None]." if len(shape) == rank + 1 else ""
+            hint = " One image needs a batch axis: x[None]." if len(shape) == rank + 1 else ""
             raise Error(
                 f"With a weight of the shape {weight}, x must have {rank + 2} axes (batch, "
                 f"channels and {rank} spatial), but has the shape {shape}.{hint}"
@@ -115,12 +116,12 @@ class Window(NamedTuple):
         if shape[axis] != self.channels:
             hint = ""
             if shape[other] == self.channels:
-                hint = f" If axis {other} holds the channels, pass channel_axis={other}."
+                hint = f" If axis {other} holds the channels, pass {option('channel_axis', other)}."
             elif self.group_channels and shape[axis] % self.group_channels == 0:
-                hint = f" That many would fit groups={shape[axis] // self.group_channels}."
+                hint = f" That would fit {option('groups', shape[axis] // self.group_channels)}."
             raise Error(
-                f"With a weight of the shape {weight} and groups={self.groups}, x must have "
-                f"{self.channels} channels, but its shape {shape} has {shape[axis]}.{hint}"
+                f"With a weight of the shape {weight} and {option('groups', self.groups)}, x must "
+                f"have {self.channels} channels, but its shape {shape} has {shape[axis]}.{hint}"
             )
 
     def _same_padding(self, size: Iterable[int]) -> Pads:

@@ -5,142 +5,167 @@ taken. Padding is the input's zero point, so what that adds is the same for ever
 filter, and comes off with the bias.
 """
 
-import functools
+import ctypes
+import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.convolution.engine.method import Method
-from narrowcast.convolution.geometry import Geometry
-from narrowcast.convolution.integer_scales import (
-    Scales,
-    check_bias_scale,
-    output_scaling,
-    read_bias,
-)
-from narrowcast.convolution.planner import Arithmetic
-from narrowcast.convolution.problem import (
-    Arguments,
-    Loaded,
-    Problem,
-    limits_array,
-    read_activation,
+from narrowcast.convolution.call import (
+    Constants,
+    Convolve,
+    Filters,
+    Reference,
+    conv_call,
     zero_bias,
 )
+from narrowcast.convolution.geometry import Geometry
+from narrowcast.convolution.integer_operands import (
+    IntegerFilters,
+    input_scale,
+    output_scaling,
+    spread_scales,
+)
+from narrowcast.convolution.options import ConvOptions
+from narrowcast.convolution.planner import Arithmetic, ConvPlan, plan_conv
 from narrowcast.convolution.reference import window_sums
 from narrowcast.convolution.requantization import Integers, Requantization
-from narrowcast.dtypes import INT8, INT32, DType
+from narrowcast.dtypes import INT32
 from narrowcast.errors import Error
 from narrowcast.jit import Type, current_target
 from narrowcast.jit.dot import PAIRS, Dot
 from narrowcast.layout import unravel
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
-from narrowcast.product.workspace import Bytes
+from narrowcast.tensor import as_operand
+from narrowcast.tensor.calls import Argument
 from narrowcast.tensor.scales import Granularity, make_scaling
-from narrowcast.walk.transfer import real_values
+
+# The activation is part of the requantization, so the sums themselves are not clamped.
+_NO_LIMITS = np.array([-math.inf, math.inf], np.float32)
+# An input's scale may be new in every call, and each scale has its own constants.
+_MOST_SCALES = 64
 
 
-def is_small_integer(dtype: DType) -> bool:
-    return dtype.is_integer and dtype.bits <= 8
+class IntegerConv:
+    """Takes filters, and gives what convolves x by them. Their values decide the plan."""
 
+    def __init__(self, options: ConvOptions, x: Argument, *, is_reused: bool) -> None:
+        self._options, self._x, self._is_reused = options, x, is_reused
+        self._output = output_scaling(x.form.dtype, options)
+        (scale,), (zero_point,) = spread_scales(self._output, 1)
+        self._output_scale, self._output_zero_point = float(scale), int(zero_point)
 
-class IntegerLayer:
-    """All that an input's scale does not change, since that may be new in every call."""
+    def __call__(self, filters: Filters) -> Convolve:
+        if self._x.form.scaling is None:
+            return self._bind(filters, np.float32(1), 0)
+        by_scale: dict[Hashable, Convolve] = filters.derived.setdefault("by scale", {})
 
-    def __init__(self, arguments: Arguments) -> None:
-        self.arguments, window = arguments, arguments.window
-        self.scales, zero_points = Scales.of_weight(arguments.weight)
-        self.bias = read_bias(arguments.bias, window.filters)
-        self.weights = real_values(arguments.weight.scaled(None))
-        if zero_points.any():
-            wide = np.int16 if is_small_integer(arguments.weight.dtype) else np.int64
-            self.weights = (self.weights.T.astype(wide) - zero_points.astype(wide)).T
-        self._ends = int(self.weights.min(initial=0)), int(self.weights.max(initial=0))
-        if (farthest := max(self._ends, key=abs)) not in range(-255, 256):
-            raise Error(
-                f"With an integer x, integer weights must be within 255 of their zero point, but "
-                f'one is {farthest}. For float sums, pass cast(weight, "float32").'
-            )
-        self.output = functools.cache(functools.partial(_output, arguments))
+        def convolve(x: Any, out: Any) -> Any:
+            key = self, *_scale_bytes(x.operand.scaling)
+            if (bound := by_scale.get(key)) is None:
+                if len(by_scale) >= _MOST_SCALES:
+                    by_scale.clear()
+                bound = by_scale[key] = self._bind(filters, *input_scale(x.operand))
+            return bound(x, out)
 
-    @property
-    def fits_bytes(self) -> bool:
-        return INT8.min <= self._ends[0] and self._ends[1] <= INT8.max
+        return convolve
 
-    @functools.cached_property
-    def sums(self) -> Integers:
-        return self._for_each_filter(self.weights)
-
-    def cannot_overflow(self, largest_input: int) -> bool:
-        """Whatever the inputs, if none is farther than that from its zero point."""
-        room = (INT32.max - abs(self.bias)) // max(largest_input, 1)
-        if (max(map(abs, self._ends)) * self.arguments.window.terms <= room).all():
-            return True
-        return bool((self._for_each_filter(abs(self.weights.astype(np.int16))) <= room).all())
-
-    def _for_each_filter(self, weights: NDArray[Any]) -> Integers:
-        sums: Integers = weights.sum(axis=tuple(range(1, weights.ndim)), dtype=np.int64)
-        return sums
-
-
-def _output(arguments: Arguments, dtype: DType) -> tuple[Scaling[Operand] | None, float, int]:
-    """The scaling of a requantized result, with its scale and its zero point."""
-    rank = len(arguments.weight.shape)
-    scaling = output_scaling(dtype, rank, arguments.output_scale, arguments.output_zero_point)
-    (scale,), (zero_point,) = Scales.of(scaling, 1)
-    return scaling, float(scale), int(zero_point)
-
-
-class IntegerProblem(Problem):
-    def __init__(self, layer: IntegerLayer, source: Operand) -> None:
-        (scale,), (zero_point,) = Scales.of_input(source)
-        self._layer, self._zero_point, arguments = layer, int(zero_point), layer.arguments
+    def requantization(self, filters: Filters, scale: Any) -> Requantization:
+        options, weights = self._options, _integers(filters)
         with np.errstate(over="ignore", under="ignore"):
-            sum_scales = scale * layer.scales
-        if arguments.bias and arguments.bias.scaling and source.scaling:
-            check_bias_scale(arguments.bias.scaling, sum_scales)
+            sum_scales = scale * weights.scales
+        if self._x.form.scaling or weights.scaling:
+            weights.check_bias_scale(sum_scales)
+        if self._output is None:
+            return Requantization.of_sums(sum_scales, options.activation)
+        scales, zero_point = (scale, weights.scales, self._output_scale), self._output_zero_point
+        dtype = self._x.form.dtype
+        return Requantization.of(options.rule, dtype, scales, zero_point, options.activation)
 
-        if arguments.output_scale is None:
-            result, is_scaled = INT32, source.scaling or arguments.weight.scaling
-            self.scaling = _sum_scaling(arguments, sum_scales) if is_scaled else None
-            self.requantization = Requantization.of_sums(sum_scales, arguments.activation)
-        else:
-            result, (self.scaling, *output) = source.dtype, layer.output(source.dtype)
-            self.requantization = Requantization.of(
-                arguments.rule,
-                result,
-                (scale, layer.scales, output[0]),
-                int(output[1]),
-                arguments.activation,
+    def _bind(self, filters: Filters, scale: Any, zero_point: int) -> Convolve:
+        x, weights, scaling = self._x, _integers(filters), self._output
+        requantization = self.requantization(filters, scale)
+        if scaling is None and (x.form.scaling or weights.scaling):
+            scaling = self._sum_scaling(weights, requantization.factors)
+        plan = plan_integers(self._options, x.form, self._is_reused, filters, zero_point)
+        forms = scaling.map(lambda part: part.form) if scaling else None
+        call = conv_call(plan, x.form, x.library == "torch", forms)
+        if plan.method is None:
+            return call.bind(
+                x, Constants((), scaling, _reference(weights, zero_point, requantization))
             )
-        dot = Dot.of_bytes(current_target()) if layer.fits_bytes else PAIRS
-        self.arithmetic = Arithmetic(source.dtype, dot, result, self.requantization.rule)
-        ends = source.dtype.min, source.dtype.max
-        self.fits_kernels = layer.cannot_overflow(
-            max(abs(int(end) - self._zero_point) for end in ends)
-        )
+        if (packed := filters.derived.get(plan.packing)) is None:
+            codes = np.asarray(weights.centred, _numpy_type(plan.method.dot.weights))
+            packed = filters.derived[plan.packing] = plan.method.pack(codes)
+        bias, offsets, padding = _offsets(plan, weights, zero_point)
+        buffers = packed, bias, _NO_LIMITS, requantization.table(offsets), padding
+        return call.bind(x, Constants(buffers, scaling))
 
-    def weights(self, method: Method) -> NDArray[Any]:
-        return np.asarray(self._layer.weights, _numpy_type(method.dot.weights))
+    def _sum_scaling(
+        self, weights: IntegerFilters, scales: NDArray[Any]
+    ) -> Scaling[Operand] | None:
+        """One scale for the sums, or one for each channel if the weights have that."""
+        window = self._options.window
+        axis, rank = window.axis_order[-1], len(window.axis_order)
+        form = Form.dense(INT32, tuple(window.filters if at == axis else 1 for at in range(rank)))
+        if (weights.scaling and weights.scaling.block[0]) or not window.filters:
+            return make_scaling(form, Granularity(axis), scales)
+        return make_scaling(form, Granularity(), scales[0])
 
-    def load(self, method: Method, packed: Bytes) -> Loaded:
-        entry, _ = self.arithmetic.conversions(method)
-        zero, offsets, bias = self._zero_point + entry.shift, self._layer.bias, zero_bias(method)
-        if zero:
-            offsets = offsets - zero * self._layer.sums
-        if not method.dot.sums.is_float:
-            bias.view(np.int32)[: len(offsets)] = offsets
-        padding = np.full(32 // entry.work.bits, zero, _numpy_type(entry.work)).view(np.int32)
-        no_limits = limits_array(read_activation(None), 32)
-        return packed, bias, no_limits, self.requantization.table(offsets), int(padding[0])
 
-    def reference(self, geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
-        centred = x.astype(np.int16) - self._zero_point
-        sums = (
-            window_sums(geometry, centred, self._layer.weights).astype(np.int64) + self._layer.bias
-        )
+def plan_integers(
+    options: ConvOptions, x: Form, is_reused: bool, filters: Filters, zero_point: int = 0
+) -> ConvPlan:
+    weights = _integers(filters)
+    dot = Dot.of_bytes(current_target()) if weights.fits_bytes else PAIRS
+    arithmetic = Arithmetic(x.dtype, dot, INT32)
+    if options.output_scale is not None:
+        arithmetic = Arithmetic(x.dtype, dot, x.dtype, options.rule)
+    # Kernels would wrap round, so the reference takes any layer whose sums might overflow.
+    farthest = max(int(x.dtype.max) - zero_point, zero_point - int(x.dtype.min))
+    algorithm = options.algorithm if weights.cannot_overflow(farthest) else "reference"
+    return plan_conv(options.window, x.shape, arithmetic, algorithm, is_reused)
+
+
+def _integers(filters: Filters) -> IntegerFilters:
+    if (integers := filters.derived.get("integers")) is None:
+        bias = None if filters.bias is None else as_operand(filters.bias, "bias")
+        integers = IntegerFilters(as_operand(filters.weight, "weight"), bias)
+        filters.derived["integers"] = integers
+    return integers
+
+
+def _scale_bytes(scaling: Scaling[Operand]) -> list[Hashable]:
+    """The first scale and zero point, which are all that an exact convolution allows."""
+    parts = [part for part in scaling.parts if 0 not in part.form.shape]
+    return [ctypes.string_at(part.address, part.form.dtype.itemsize) for part in parts]
+
+
+def _offsets(
+    plan: ConvPlan, weights: IntegerFilters, zero_point: int
+) -> tuple[NDArray[Any], Integers, int]:
+    """The kernel's bias; each filter's bias less what the zero point adds; a word of padding."""
+    assert plan.method
+    entry, _ = plan.arithmetic.conversions(plan.method)
+    zero, bias = zero_point + entry.shift, zero_bias(plan)
+    offsets = weights.bias - zero * weights.sums if zero else weights.bias
+    if not plan.method.dot.sums.is_float:
+        bias.view(np.int32)[: len(offsets)] = offsets
+    padding = np.full(32 // entry.work.bits, zero, _numpy_type(entry.work)).view(np.int32)
+    return bias, offsets, int(padding[0])
+
+
+def _reference(
+    weights: IntegerFilters, zero_point: int, requantization: Requantization
+) -> Reference:
+    codes = weights.centred.copy()  # `out` may be the memory that holds them.
+
+    def reference(geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
+        centred = x.astype(np.int16) - zero_point
+        sums = window_sums(geometry, centred, codes).astype(np.int64) + weights.bias
         ordered = sums.transpose(np.argsort(geometry.window.axis_order))
         if (is_too_large := (ordered < INT32.min) | (ordered > INT32.max)).any():
             image, *rest = index = unravel(int(is_too_large.argmax()), ordered.shape)
@@ -149,18 +174,10 @@ class IntegerProblem(Problem):
                 f"{(first_image + image, *rest)} is {ordered[index]}. Use a smaller bias, or "
                 "split the channels and add the results in int64."
             )
-        return self.requantization.apply(sums)
+        return requantization.apply(sums)
+
+    return reference
 
 
 def _numpy_type(type: Type) -> np.dtype[Any]:
     return np.dtype(f"{'i' if type.kind == 'signed' else type.kind[0]}{type.bytes}")
-
-
-def _sum_scaling(arguments: Arguments, scales: NDArray[Any]) -> Scaling[Operand] | None:
-    """One scale for the sums, or one for each channel if the weights have that."""
-    window, weight = arguments.window, arguments.weight
-    axis = window.axis_order[-1]
-    shape = tuple(window.filters if each == axis else 1 for each in range(len(weight.shape)))
-    if (weight.scaling and weight.scaling.block[0]) or not window.filters:
-        return make_scaling(Form.dense(INT32, shape), Granularity(axis), scales)
-    return make_scaling(Form.dense(INT32, shape), Granularity(), scales[0])

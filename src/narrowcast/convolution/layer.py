@@ -1,52 +1,69 @@
-"""`Conv`: a layer whose weights are laid out once."""
+"""`conv` and `Conv`. Both check their options, prepare a call for x's form, and bind it to filters.
 
-import ctypes
+A `Conv` binds once, and keeps the packed weights. `conv` binds in every call, so its plan counts
+the cost of packing.
+"""
+
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from narrowcast import dtypes
-from narrowcast.convolution.call import Call, plan_call
-from narrowcast.convolution.engine.method import Method
-from narrowcast.convolution.floats import FloatProblem
-from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
-from narrowcast.convolution.integers import IntegerLayer, IntegerProblem, is_small_integer
-from narrowcast.convolution.planner import ALGORITHMS, Algorithm, choose, obstacle
-from narrowcast.convolution.problem import Arguments, Limits, Loaded, Problem, read_activation
-from narrowcast.convolution.requantization import RULES, Requantization, Rule
-from narrowcast.errors import Error, check_choice
-from narrowcast.jit import plan_cache
-from narrowcast.layout import Shape, ShapeLike, as_shape
-from narrowcast.operand.form import Form, Scaling
+from narrowcast.convolution.call import Convolve, Filters
+from narrowcast.convolution.floats import FloatConv, plan_floats
+from narrowcast.convolution.geometry import PaddingLike
+from narrowcast.convolution.integer_operands import input_scale, is_small_integer
+from narrowcast.convolution.integers import IntegerConv, plan_integers
+from narrowcast.convolution.options import ConvOptions, Limits
+from narrowcast.convolution.planner import Algorithm, ConvPlan
+from narrowcast.convolution.requantization import Requantization, Rule
+from narrowcast.errors import Error
+from narrowcast.layout import ShapeLike, as_shape
+from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.product.workspace import Bytes
-from narrowcast.tensor import as_operand
-from narrowcast.tensor.pytorch import is_torch
-from narrowcast.tensor.shortcuts import signature
-from narrowcast.walk.transfer import copy, real_values
-
-# How many forms and scales of input a layer remembers.
-_REMEMBERED = 64
+from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.calls import Argument, admit, prepared
+from narrowcast.walk.transfer import copy
 
 
-class Plan(NamedTuple):
-    """What a layer will do with an input of one shape and type."""
+def conv(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: ShapeLike = 1,
+    padding: PaddingLike = 0,
+    dilation: ShapeLike = 1,
+    groups: SupportsIndex = 1,
+    channel_axis: SupportsIndex = 1,
+    activation: str | Limits | None = None,
+    algorithm: Algorithm = "auto",
+    output_scale: Any = None,
+    output_zero_point: Any = None,
+    requantize: Rule = "onnx",
+    out: Any = None,
+) -> Any:
+    """Cross-correlate in 1, 2 or 3 dimensions, with PyTorch's shapes.
 
-    algorithm: Algorithm
-    detail: str
-    """The tile or the path within the algorithm."""
-    geometry: Geometry
-    algorithms: tuple[Algorithm, ...]
-    """All that could run it."""
+    `x` is (N, C, ...), or (N, ..., C) with `channel_axis=-1`; `weight` is (O, C / groups, ...).
+    `padding` is a number, a number or a (before, after) pair for each axis, "valid" or "same".
+    `activation` is "relu", "relu6" or a (low, high) clamp.
 
-    @property
-    def output_shape(self) -> Shape:
-        return self.geometry.output_shape
+    Integers of at most 8 bits give exact int32 sums. With `output_scale` and `output_zero_point`
+    these become a quantized `Tensor` of x's type, under the rule `requantize`.
 
-    def __str__(self) -> str:
-        return f"{self.algorithm}, {self.detail}"
+    >>> conv([[[1.0, 2.0, 3.0]]], [[[1.0, -2.0]]], [4.0], activation="relu")
+    array([[[1., 0.]]])
+    """
+    x_signature, x = admit(x)
+    weight_signature, weight = admit(weight, "weight")
+    bias_signature, bias = (None, None) if bias is None else admit(bias, "bias")
+    call = _prepare_once(
+        x_signature, weight_signature, bias_signature, stride, padding, dilation, groups,
+        channel_axis, activation, algorithm, output_scale, output_zero_point, requantize,
+    )  # fmt: skip
+    return call(Filters(weight, bias))(x, out)
 
 
 class Conv:
@@ -58,8 +75,6 @@ class Conv:
     >>> layer([[[1.0, 2.0, 3.0]]])
     array([[[3., 5., 3.]]])
     """
-
-    _is_prepared = True
 
     def __init__(
         self,
@@ -77,150 +92,88 @@ class Conv:
         output_zero_point: Any = None,
         requantize: Rule = "onnx",
     ) -> None:
-        weights = self._keep(weight, "weight")
-        window = Window.of(weights.shape, stride, padding, dilation, groups, channel_axis)
-        biases = None if bias is None else self._keep(bias, "bias")
-        if biases and biases.shape != (window.filters,):
-            raise Error(
-                f"bias must have one value for each filter, the shape ({window.filters},), "
-                f"but has {biases.shape}."
-            )
-        if output_scale is None and output_zero_point is not None:
-            raise Error("output_zero_point goes with output_scale. Give that too.")
-        self._arguments = Arguments(
-            window,
-            weights,
-            biases,
-            read_activation(activation),
-            check_choice("algorithm", algorithm, ALGORITHMS),
-            _keep_number(output_scale, "output_scale"),
-            _keep_number(output_zero_point, "output_zero_point"),
-            check_choice("requantize", requantize, RULES),
+        weight, bias = (
+            _own_copy(weight, "weight"),
+            None if bias is None else _own_copy(bias, "bias"),
         )
-        self._forget()
+        options = ConvOptions.of(
+            weight.operand.form, None if bias is None else bias.operand.form, stride, padding,
+            dilation, groups, channel_axis, activation, algorithm, output_scale, output_zero_point,
+            requantize,
+        )  # fmt: skip
+        self.__setstate__((options, weight, bias))
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         """Convolve `x`, into `out` if that is given."""
-        quick_key: Any = signature(x), _settings()
-        if out is None and (shortcut := self._shortcuts.get(quick_key)):
-            return shortcut(x)
-        source = as_operand(x)
-        key: Any = source.form, source.scaling and _scale_key(source.scaling), type(x), _settings()
-        if (bound := self._calls.get(key)) is None:
-            problem = self._problem(source)
-            call = self._call(problem, x, source)
-            loaded: Loaded = ()
-            if call.method:
-                loaded = problem.load(call.method, self._pack(problem, call.method))
-            bound = _remember(self._calls, key, functools.partial(call, problem, loaded))
-            if quick_key[0] and (run := call.shortcut(x)):
-                _remember(self._shortcuts, quick_key, functools.partial(run, loaded=loaded))
-        return bound(source, out)
+        signature, x = admit(x)
+        return self._find(signature)(x, out)
 
-    def plan(self, shape: ShapeLike, dtype: object = None) -> Plan:
+    def plan(self, shape: ShapeLike, dtype: object = None) -> ConvPlan:
         """What will run. The type is float32 by default, or bytes if the layer requantizes.
 
         >>> Conv([[[1.0, 1.0]]], stride=2).plan((1, 1, 10)).output_shape
         (1, 1, 5)
         """
-        default = "float32"
-        if self._arguments.output_scale is not None:
-            zero_point = self._arguments.output_zero_point
-            default = "uint8" if zero_point is not None and np.max(zero_point) > 127 else "int8"
-        geometry = self._arguments.window.over(as_shape(shape))
-        form = Form.dense(dtypes.dtype(dtype or default), as_shape(shape))
-        problem = self._problem(Operand(form, 0, None))
-        method = choose(geometry, problem.arithmetic, self._algorithm(problem), is_prepared=True)
-        window = geometry.window
-        usable = tuple(a for a in ALGORITHMS[1:] if not obstacle(a, window, problem.arithmetic))
-        if method is None:
-            return Plan("reference", "plain sums in float64", geometry, usable)
-        return Plan(method.algorithm, method.description, geometry, usable)
+        if dtype is None and self._options.output_scale is not None:
+            dtype = "uint8" if (self._options.output_zero_point or 0) > 127 else "int8"
+        form = Form.dense(dtypes.dtype("float32" if dtype is None else dtype), as_shape(shape))
+        if _is_exact(self._options, form):
+            return plan_integers(self._options, form, True, self._filters)
+        return plan_floats(self._options, form, True)
 
     def requantization(self, x: Any) -> Requantization:
         """The multipliers, shifts and limits that turn sums into results, for a quantized `x`."""
-        problem = self._problem(as_operand(x))
-        if not isinstance(problem, IntegerProblem):
+        source = as_operand(x)
+        if not _is_exact(self._options, source.form):
             raise Error("Only a convolution of integers of at most 8 bits is requantized.")
-        return problem.requantization
+        argument = Argument(source.form, "narrowcast", lambda x: x.operand.addresses)
+        call = IntegerConv(self._options, argument, is_reused=True)
+        return call.requantization(self._filters, input_scale(source)[0])
 
     def __repr__(self) -> str:
-        weight, window = self._arguments.weight, self._arguments.window
+        weight, window = self._filters.weight, self._options.window
         names = ("stride", "padding", "dilation", "groups")
         options = ", ".join(f"{name}={getattr(window, name)!r}" for name in names)
         return f"Conv({weight.dtype} weight of the shape {weight.shape}, {options})"
 
-    def __getstate__(self) -> Arguments:
-        return self._arguments
+    def __getstate__(self) -> tuple[ConvOptions, Tensor, Tensor | None]:
+        return self._options, self._filters.weight, self._filters.bias
 
-    def __setstate__(self, arguments: Arguments) -> None:
-        self._arguments = arguments
-        self._forget()
-
-    def _forget(self) -> None:
-        self._calls: dict[Hashable, Callable[[Operand, Any], Any]] = {}
-        self._shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
-        self._integers: IntegerLayer | None = None
-        self._packed: dict[Hashable, Bytes] = {}
-
-    def _keep(self, array: Any, name: str) -> Operand:
-        def own(part: Operand) -> Operand:
-            return copy(part.scaled(None), Form.dense(part.dtype, part.shape))
-
-        given = as_operand(array, name, allows_grad=True)
-        return own(given).scaled(given.scaling and given.scaling.map(own))
-
-    def _problem(self, source: Operand) -> Problem:
-        if not (is_small_integer(source.dtype) and self._arguments.weight.dtype.is_integer):
-            return FloatProblem(self._arguments, source.form)
-        self._integers = self._integers or IntegerLayer(self._arguments)
-        return IntegerProblem(self._integers, source)
-
-    def _algorithm(self, problem: Problem) -> Algorithm:
-        return self._arguments.algorithm if problem.fits_kernels else "reference"
-
-    def _call(self, problem: Problem, x: Any, source: Operand) -> Call:
-        return plan_call(
-            self._arguments.window,
-            source.form,
-            problem.arithmetic,
-            self._algorithm(problem),
-            problem.scaling and problem.scaling.map(lambda part: part.form),
-            self._is_prepared,
-            is_torch(x),
-        )
-
-    def _pack(self, problem: Problem, method: Method) -> Bytes:
-        key = method.cpu, method.dot, method.description, problem.arithmetic.is_exact
-        if key not in self._packed:
-            _remember(self._packed, key, method.pack(problem.weights(method)))
-        return self._packed[key]
+    def __setstate__(self, state: tuple[ConvOptions, Tensor, Tensor | None]) -> None:
+        self._options, weight, bias = state
+        self._filters = Filters(weight, bias)
+        self._find = prepared("x")(functools.partial(_prepare_layer, self._options, self._filters))
 
 
-def _keep_number(given: Any, name: str) -> Any:
-    """One number that the caller cannot change afterwards. An array's keeps its type."""
-    if given is None or type(given) in (int, float):
-        return given
-    values = real_values(as_operand(given, name, allows_grad=True))
-    if values.size != 1:
-        raise Error(f"{name} must be one number, but has the shape {values.shape}.")
-    return values.flat[0]
+@prepared("x", "weight", "bias")
+def _prepare_once(
+    x: Argument, weight: Argument, bias: Argument | None, *given: Any
+) -> FloatConv | IntegerConv:
+    options = ConvOptions.of(weight.form, bias.form if bias else None, *given)
+    return _prepare(options, x, weight, bias, is_reused=False)
 
 
-@plan_cache
-def _settings() -> object:
-    """A token that changes with the destination and the thread count."""
-    return object()
+def _prepare_layer(options: ConvOptions, filters: Filters, x: Argument) -> Convolve:
+    return _prepare(options, x, is_reused=True)(filters)
 
 
-def _scale_key(scaling: Scaling[Operand]) -> Hashable:
-    """The first scale and zero point, which are all that an exact convolution allows."""
-    parts = [part for part in scaling[1:] if part and 0 not in part.form.shape]
-    return tuple([ctypes.string_at(part.address, part.form.dtype.itemsize) for part in parts])
+def _prepare(
+    options: ConvOptions, x: Argument, *filters: Argument | None, is_reused: bool
+) -> FloatConv | IntegerConv:
+    if _is_exact(options, x.form):
+        return IntegerConv(options, x, is_reused=is_reused)
+    return FloatConv(options, x, *filters, is_reused=is_reused)
 
 
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(cache) >= _REMEMBERED:
-        cache.clear()
-    cache[key] = value
-    return value
+def _is_exact(options: ConvOptions, x: Form) -> bool:
+    return is_small_integer(x.dtype) and options.weight_dtype.is_integer
+
+
+def _own_copy(array: Any, name: str) -> Tensor:
+    def copied(part: Operand) -> Operand:
+        return copy(part.scaled(None), Form.dense(part.dtype, part.shape))
+
+    given = as_operand(array, name, allows_grad=True)
+    if type(array) is np.ndarray:
+        return Tensor(Operand.of(array.copy()))
+    return Tensor(copied(given).scaled(given.scaling and given.scaling.map(copied)))

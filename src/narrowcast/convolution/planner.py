@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
+from narrowcast.advice import option
 from narrowcast.convolution.depthwise import Depthwise
 from narrowcast.convolution.direct import Direct, Im2col
 from narrowcast.convolution.engine.box_job import BoxJob
@@ -19,6 +20,7 @@ from narrowcast.dtypes import FLOAT64, DType
 from narrowcast.errors import Error
 from narrowcast.jit import F32, F64, I8, U8, get_num_threads, plan_cache
 from narrowcast.jit.dot import Dot
+from narrowcast.layout import Shape
 from narrowcast.operand.form import Form
 from narrowcast.product.costs import packing_cycles
 
@@ -48,7 +50,42 @@ class Arithmetic(NamedTuple):
         return entry, Encoding(self.result, sums)
 
 
-def obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> str | None:
+class ConvPlan(NamedTuple):
+    """What a layer will do with an input of one shape and type."""
+
+    geometry: Geometry
+    arithmetic: Arithmetic
+    method: Method | None
+    """None for the reference."""
+    packing: str = ""
+    """Plans with the same `packing` can share a layer's packed weights."""
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return self.method.algorithm if self.method else "reference"
+
+    @property
+    def detail(self) -> str:
+        """The tile, or the path within the algorithm."""
+        return self.method.description if self.method else "plain sums in float64"
+
+    @property
+    def algorithms(self) -> tuple[Algorithm, ...]:
+        """All that could run it."""
+        window = self.geometry.window
+        return tuple(
+            name for name in ALGORITHMS[1:] if not _obstacle(name, window, self.arithmetic)
+        )
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.geometry.output_shape
+
+    def __str__(self) -> str:
+        return f"{self.algorithm}, {self.detail}"
+
+
+def _obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> str | None:
     """Why an algorithm cannot run a layer, if it cannot."""
     if algorithm != "winograd":
         return None
@@ -60,16 +97,27 @@ def obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> st
 
 
 @plan_cache
-def choose(
-    geometry: Geometry, arithmetic: Arithmetic, algorithm: Algorithm, is_prepared: bool
-) -> Method | None:
-    """The cheapest method, as if on channels-last arrays. None stands for the reference."""
-    window = geometry.window
-    if reason := obstacle(algorithm, window, arithmetic):
-        raise Error(f'{algorithm} cannot run this layer: {reason}. Use algorithm="auto".')
+def plan_conv(
+    window: Window, shape: Shape, arithmetic: Arithmetic, algorithm: Algorithm, is_reused: bool
+) -> ConvPlan:
+    """For an input of `shape`. Unless the layer `is_reused`, packing its weights is a cost."""
+    geometry = window.over(shape)
+    if reason := _obstacle(algorithm, window, arithmetic):
+        advice = option("algorithm", "auto")
+        raise Error(f"{algorithm} cannot run this layer: {reason}. Use {advice}.")
     if algorithm == "reference" or not geometry.multiplies * math.prod(geometry.size):
-        return None
+        return ConvPlan(geometry, arithmetic, None)
     methods = [m for m in _methods(window, arithmetic) if algorithm in ("auto", m.algorithm)]
+    method = _cheapest(methods, geometry, arithmetic, is_reused)
+    packing = repr((method.cpu, method.dot, method.description, arithmetic.is_exact))
+    return ConvPlan(geometry, arithmetic, method, packing)
+
+
+def _cheapest(
+    methods: list[Method], geometry: Geometry, arithmetic: Arithmetic, is_reused: bool
+) -> Method:
+    """By estimated cycles, as if on channels-last arrays."""
+    window = geometry.window
     if len(methods) == 1:
         return methods[0]
     source = Form.dense(arithmetic.source, (geometry.batch, *geometry.size, window.channels))
@@ -79,7 +127,7 @@ def choose(
     methods.sort(key=lambda method: method.least_pixel_cycles)
     best, fewest = methods[0], math.inf
     for method in methods:
-        packing = 0 if is_prepared else packing_cycles(method.packed_bytes) / threads
+        packing = 0 if is_reused else packing_cycles(method.packed_bytes) / threads
         if method.least_pixel_cycles * pixels / threads + packing < fewest:
             cycles = _schedule(geometry, arithmetic, method, source, destination).cycles + packing
             if cycles < fewest:
@@ -88,15 +136,14 @@ def choose(
 
 
 @plan_cache
-def plan_job(
-    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, destination: Form
-) -> BoxJob:
+def plan_job(plan: ConvPlan, source: Form, destination: Form) -> BoxJob:
     """The forms have their channels as the last axis, and both are `is_native`."""
-    return BoxJob(_schedule(geometry, arithmetic, method, source, destination))
+    assert plan.method
+    return BoxJob(_schedule(plan.geometry, plan.arithmetic, plan.method, source, destination))
 
 
 def is_native(form: Form) -> bool:
-    """Whether the engine can stage it. The channels are its last axis."""
+    """Whether the engine can read or write it where it lies. The channels are its last axis."""
     is_plain = not (form.is_packed or form.is_swapped or form.scaling)
     return is_plain and (_is_contiguous(form, -1) or _is_contiguous(form, -2))
 
@@ -104,7 +151,7 @@ def is_native(form: Form) -> bool:
 @plan_cache
 def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
     dot = arithmetic.dot
-    # Bytes are multiplied lane by lane fastest as floats.
+    # Depthwise kernels have no dot product to use, and multiply bytes fastest as floats.
     codes = I8 if arithmetic.source.is_signed else U8
     lanewise = Dot(codes, F32, F32) if arithmetic.is_exact else dot
     is_accurate = not arithmetic.is_exact or window.terms <= _EXACT_FLOAT32_TERMS
@@ -115,7 +162,7 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
     ]
     if Rowwise.suits(window) and is_accurate:
         methods.append(Rowwise(window, Dot.of_floats(lanewise.sums)))
-    if not obstacle("winograd", window, arithmetic):
+    if not _obstacle("winograd", window, arithmetic):
         methods += [winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)]
     return methods
 
@@ -125,17 +172,17 @@ def _schedule(
     geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, destination: Form
 ) -> Schedule:
     entry, exit = arithmetic.conversions(method)
-    axes, ports = list(axes_of(geometry)), [_port(source, entry), _port(destination, exit)]
+    axes, arrays = list(axes_of(geometry)), [_staged(source, entry), _staged(destination, exit)]
     if isinstance(method, Direct):
-        axes, ports = _simplified(axes, *ports)
-    return Schedule(Staging(method, axes, *ports))
+        axes, arrays = _simplified(axes, *arrays)
+    return Schedule(Staging(method, axes, *arrays))
 
 
 def _is_contiguous(form: Form, axis: int) -> bool:
     return form.shape[axis] == 1 or form.strides[axis] == form.width
 
 
-def _port(form: Form, conversion: PixelConversion) -> StagedArray:
+def _staged(form: Form, conversion: PixelConversion) -> StagedArray:
     image_step, *steps, channel_step = (stride // 8 for stride in form.strides)
     is_planar = not _is_contiguous(form, -1)
     if form.shape[-1] == 1:

@@ -30,14 +30,14 @@ def inputs_by_tap(geometry: Geometry, x: NDArray[Any]) -> Iterator[NDArray[np.fl
     """For each tap, the pixel of channels-last `x` that it meets at every output, or zeros."""
     window = geometry.window
     for tap in itertools.product(*map(range, window.kernel)):
-        sources, targets = [slice(None)], [slice(None)]
+        sources, destinations = [slice(None)], [slice(None)]
         for axis, outputs in enumerate(geometry.outputs):
             stride = window.stride[axis]
             origin = tap[axis] * window.dilation[axis] - geometry.padding[axis][0]
             first = max(0, -(origin // stride))
             stop = max(first, min(outputs, -((origin - geometry.size[axis]) // stride)))
             sources.append(slice(origin + first * stride, origin + stop * stride, stride))
-            targets.append(slice(first, stop))
+            destinations.append(slice(first, stop))
         inputs = np.zeros((len(x), *geometry.outputs, x.shape[-1]))
-        inputs[tuple(targets)] = x[tuple(sources)]
+        inputs[tuple(destinations)] = x[tuple(sources)]
         yield inputs

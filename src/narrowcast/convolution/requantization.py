@@ -31,7 +31,8 @@ def fixed_point(factors: NDArray[np.float64]) -> tuple[Integers, Integers]:
     multipliers = np.floor(fractions * 2**31 + 0.5).astype(np.int64)
     carries = multipliers >> 31
     multipliers, shifts = multipliers >> carries, exponents + carries
-    # As there, a factor under 2^-32 is zero. One of 2^30 saturates any sum but 0, as more would.
+    # As in TensorFlow Lite, a factor under 2^-32 is zero. Shifts stop at 30, which already
+    # saturates every sum but 0.
     is_tiny = shifts < -31
     return np.where(is_tiny, 0, multipliers), np.where(is_tiny, 0, np.minimum(shifts, 30))
 
@@ -120,7 +121,7 @@ class Requantization(NamedTuple):
 
 @dataclass(frozen=True)
 class Requantizing:
-    """The way out for whole-numbered sums: add each channel's offset, and apply the rule."""
+    """The epilogue of integer sums: add each channel's offset, and apply the rule."""
 
     dtype: DType
     work: Type
@@ -152,7 +153,7 @@ class Requantizing:
 
 
 def _scale(sums: Vector, multiplier: Vector, shift: Vector, rule: Rule) -> Vector:
-    """Rounding twice, first up and then away from zero, is one shift with the right nudge."""
+    """`tflite` rounds twice: ties up, then ties away from zero. One nudged shift does both."""
     nudge = 1 << (shift - 1)
     if rule == "tflite":
         nudge += select(shift > 31, select(sums < 0, -(2**30), 2**30), 0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast.commands.layers.samples import LayerSample
-from narrowcast.convolution.problem import read_activation
+from narrowcast.convolution.options import read_activation
 from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from narrowcast.jit import get_num_threads
 

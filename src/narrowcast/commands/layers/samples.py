@@ -10,7 +10,7 @@ import numpy as np
 from narrowcast import dtypes
 from narrowcast.commands.layers.networks import Layer
 from narrowcast.convolution import Conv
-from narrowcast.convolution.problem import Limits, read_activation
+from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
