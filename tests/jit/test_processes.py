@@ -45,7 +45,7 @@ def test_eight_processes_fill_one_empty_cache_and_the_next_compiles_nothing(tmp_
 
 def test_damaged_cache_files_are_replaced(tmp_path):
     run(CAST, NARROWCAST_CACHE_DIR=str(tmp_path))
-    empty, cut, flipped, swapped = sorted(tmp_path.iterdir())
+    empty, cut, flipped, swapped = sorted(tmp_path.iterdir(), key=os.path.getsize)[-4:]
     swapped.write_bytes(cut.read_bytes())
     empty.write_bytes(b"")
     cut.write_bytes(cut.read_bytes()[:100])
@@ -78,6 +78,20 @@ for _ in range(10):
     assert os.waitpid(child, 0)[1] == 0
 """
     run(CAST + forks, NARROWCAST_NUM_THREADS="3")
+
+
+def test_a_fork_while_another_thread_compiles_leaves_the_child_able_to(tmp_path):
+    forks = """
+import os, signal, threading
+busy = threading.Thread(target=lambda: [nc.cast(x, to) for to in ("int8", "int16", "int32")])
+busy.start()
+for _ in range(3):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int((nc.cast(x, "uint16") != x).any()))
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    run(CAST + forks, NARROWCAST_CACHE_DIR=str(tmp_path))
 
 
 def test_eight_threads_compile_and_run_at_once(tmp_path):

@@ -1,5 +1,8 @@
 """Kernels build for every CPU, and need nothing that llvmlite's loader lacks."""
 
+import contextlib
+import importlib
+import pkgutil
 import sys
 
 import numpy as np
@@ -7,9 +10,9 @@ import pytest
 from llvmlite import binding
 
 import narrowcast as nc
-from narrowcast.jit import F64, compiler, settings, task_kernel
-from narrowcast.jit.launcher import launcher
+from narrowcast.jit import F64, compiler, host, launcher, settings, task_kernel
 from narrowcast.jit.targets import TARGETS, runnable_targets
+from tests.jit.exercises import EXERCISES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads ELF objects.")
 
@@ -24,21 +27,12 @@ def undefined_symbols(code):
     return int(((table["section"] == 0) & (table["name"] != 0)).sum())
 
 
-def everyday_calls():
-    x = np.ones((40, 40), np.float32)
-    for dtype in ("float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "int8", "uint64"):
-        nc.cast(nc.cast(x, dtype), "float64")
-        nc.cast(x.astype(np.float64), dtype, rounding="down")
-    nc.cast(x.astype(np.int64).T, "float16", out=np.zeros((40, 40), np.float16))
-    nc.cast(x.astype(np.float64), "int16")
-    for recipe in ("uint4", "mxfp6", "binary"):
-        nc.dequantize(nc.quantize(x, recipe))
-    nc.compare(x, nc.random(x.shape, "float16", nc.Normal(), seed=0))
-    image, codes = x.reshape(1, 16, 10, 10), np.ones((1, 10, 10, 16), np.uint8)
-    nc.conv(image.astype(np.float16), np.ones((16, 16, 3, 3)), algorithm="winograd")
-    for weight in (np.ones((16, 16, 1, 1), np.int8), np.full((16, 16, 1, 1), 200, np.uint8)):
-        nc.conv(codes, weight, channel_axis=-1, output_scale=1, requantize="tflite")
-    nc.conv(codes, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
+def every_kernel():
+    for module in pkgutil.walk_packages(nc.__path__, "narrowcast."):
+        if not module.name.endswith("__main__"):
+            with contextlib.suppress(ImportError):  # It needs an optional package.
+                importlib.import_module(module.name)
+    return {kernel for kernel in compiler.KERNELS if repr(kernel).startswith("narrowcast.")}
 
 
 @task_kernel
@@ -47,27 +41,31 @@ def do_nothing(parameters, buffers, task, thread):
 
 
 @pytest.mark.parametrize("cpu", TARGETS[:-1], ids=lambda cpu: cpu.name)
-def test_no_kernel_calls_a_helper_library(cpu, monkeypatch):
-    """The calls are planned and compiled for `cpu`, but their jobs do nothing."""
+def test_every_kernel_builds_and_calls_no_helper_library(cpu, monkeypatch, tmp_path):
     idle, needs = do_nothing.address(), {}
-    launcher()
+    launcher.launcher()
 
     def compile_only(kernel, **options):
-        if (variant := repr((kernel, options))) not in needs:
-            module = kernel.build(cpu, "kernel", options)
-            code = compiler.compile_module(module, cpu, kernel.as_written)
-            needs[variant] = undefined_symbols(code)
+        with host.LLVM_LOCK:
+            if (variant := (kernel, repr(options))) not in needs:
+                module = kernel.build(cpu, "kernel", options)
+                code = compiler.compile_module(module, cpu, kernel.as_written)
+                needs[variant] = undefined_symbols(code)
         return idle
 
     monkeypatch.setattr(compiler.Kernel, "address", compile_only)
     monkeypatch.setitem(runnable_targets(), "foreign", cpu)
     settings.set_target("foreign")
     try:
-        everyday_calls()
+        launcher.launcher.__wrapped__()
+        for exercise in EXERCISES:
+            with contextlib.suppress(nc.Error):
+                exercise(tmp_path)
     finally:
         settings.set_target(None)
-    assert len(needs) > 25
     assert [variant for variant, count in needs.items() if count] == []
+    unused = every_kernel() - {kernel for kernel, _ in needs}
+    assert not unused, "Add a call that reaches these kernels to tests/jit/exercises.py."
 
 
 def test_a_call_to_a_helper_would_be_noticed():

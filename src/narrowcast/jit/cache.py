@@ -4,17 +4,23 @@ import contextlib
 import functools
 import hashlib
 import os
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
+_SOURCE = Path(__file__).parents[1]
+_IMPORTED_AT = time.time()
+# Some file systems round times to this many seconds, so a second edit within it could go unseen.
+_COARSEST_TICK = 2
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WRITABLE_BY_OTHERS = 0o022
 
 
 def key(*parts: object) -> str:
     """A name that changes with any of `parts`, and with any line of narrowcast's source."""
-    return hashlib.sha256(repr((_source_digest(), parts)).encode()).hexdigest()[:40]
+    return _name(_source_digest(), parts)
 
 
 def read(name: str) -> bytes | None:
@@ -56,9 +62,30 @@ def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
+def _name(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+
+
 @functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _source_digest() -> bytes:
+    """A hash of every source file. It is cached too, by the files' sizes and times, as git does."""
+    files = sorted(_source_files(str(_SOURCE))) if _SOURCE.is_dir() else []
+    changes = [max(modified, changed) for _, _, modified, changed in files]
+    now = time.time()
+    if not files or any(_IMPORTED_AT < changed <= now for changed in changes):
+        return os.urandom(16)  # The files are not the code that runs, as after an upgrade.
+    name = _name(files)
+    if (digest := read(name)) is None:
+        digest = hashlib.sha256(b"".join(Path(path).read_bytes() for path, *_ in files)).digest()
+        if max(changes) < now - _COARSEST_TICK:
+            write(name, digest)
+    return digest
+
+
+def _source_files(folder: str) -> Iterator[tuple[str, int, float, float]]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py") and entry.is_file():
+            status = entry.stat()
+            yield entry.path, status.st_size, status.st_mtime, status.st_ctime
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _source_files(entry.path)

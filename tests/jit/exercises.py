@@ -1,0 +1,85 @@
+"""Small calls that between them use every kernel. A new kernel needs a call here that reaches it.
+
+They are planned and compiled for each CPU in turn, but their jobs do nothing. So results are
+rubbish, and a call that depends on one may stop early with an `Error`. Each call takes a folder.
+"""
+
+import contextlib
+
+import numpy as np
+
+import narrowcast as nc
+from narrowcast.comparison.noise import measure_noise
+from narrowcast.comparison.statistics import measure
+from narrowcast.tensor import as_operand
+from narrowcast.walk.transfer import check_transfer
+from narrowcast.walk.transfer_kernel import Rules
+
+X = np.ones((40, 40), np.float32)
+IMAGE, CODES = X.reshape(1, 16, 10, 10), np.ones((1, 10, 10, 16), np.uint8)
+
+
+def casts(folder):
+    for dtype in ("float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "int8", "uint64"):
+        nc.cast(nc.cast(X, dtype), "float64")
+        nc.cast(X.astype(np.float64), dtype, rounding="down")
+    nc.cast(X.astype(np.int64).T, "float16", out=np.zeros((40, 40), np.float16))
+    nc.cast(X.astype(np.float64), "int16")
+
+
+def refusal(folder):
+    source, destination = as_operand(X), as_operand(np.zeros(X.shape, np.int8))
+    check_transfer(source, destination, Rules(overflow="raise"))
+
+
+def recipes(folder):
+    for recipe in ("uint4", "mxfp6", "binary"):
+        nc.dequantize(nc.quantize(X, recipe))
+    nc.quantize(np.ones((1024, 1024), np.float32), "int8", axis=0)
+
+
+def percentile(folder):
+    with contextlib.suppress(IndexError):  # The histogram stays empty.
+        nc.quantize(np.ones(1 << 20, np.float32), "int8", percentile=99)
+
+
+def comparisons(folder):
+    nc.compare(X, nc.random(X.shape, "float16", nc.Normal(), seed=0))
+    measure(as_operand(X), pivot=1)
+    measure_noise(as_operand(X), as_operand(X))
+
+
+def float_convolutions(folder):
+    weight = np.ones((16, 16, 3, 3), np.float32)
+    nc.conv(IMAGE.astype(np.float16), weight, algorithm="winograd")
+    nc.conv(IMAGE, weight, algorithm="im2col")
+    nc.conv(np.ones((1, 4, 64, 64), np.float32), weight[:4, :1], groups=4)
+
+
+def integer_convolutions(folder):
+    for weight in (np.ones((16, 16, 1, 1), np.int8), np.full((16, 16, 1, 1), 200, np.uint8)):
+        nc.conv(CODES, weight, channel_axis=-1, output_scale=1, requantize="tflite")
+    nc.conv(CODES, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
+
+
+def text(folder):
+    (folder / "rows.csv").write_text("1.5,2.5\n" * 20_000)
+    nc.load(folder / "rows.csv")
+
+
+def normalizing(folder):
+    np.save(folder / "rows.npy", X)
+    nc.convert(folder / "rows.npy", folder / "unit.npy", normalize=True)
+
+
+EXERCISES = (
+    casts,
+    refusal,
+    recipes,
+    percentile,
+    comparisons,
+    float_convolutions,
+    integer_convolutions,
+    text,
+    normalizing,
+)
