@@ -53,7 +53,7 @@ def float_convolutions(folder):
     weight = np.ones((16, 16, 3, 3), np.float32)
     nc.conv(IMAGE.astype(np.float16), weight, algorithm="winograd")
     nc.conv(IMAGE, weight, algorithm="im2col")
-    nc.conv(np.ones((1, 4, 64, 64), np.float32), weight[:4, :1], groups=4)
+    nc.conv(np.ones((1, 1, 200, 256), np.float32), weight[:1, :1])
 
 
 def integer_convolutions(folder):
@@ -63,7 +63,7 @@ def integer_convolutions(folder):
 
 
 def text(folder):
-    (folder / "rows.csv").write_text("1.5,2.5\n" * 20_000)
+    (folder / "rows.csv").write_text("1.5,2.5\n" * 50_000)
     nc.load(folder / "rows.csv")
 
 

@@ -1,6 +1,6 @@
 """From exact values to the codes of any format, with one rounding.
 
-A float is encoded in two steps. Its size is rounded as if the format's exponent had no upper
+A float is encoded in two steps. Its magnitude is rounded as if the format's exponent had no upper
 end, which gives a magnitude code that may be too large. Then the overflow rule limits that code,
 and the sign and NaN go in. The processor's own conversions are shortcuts for the first step only.
 """
@@ -190,15 +190,15 @@ def _sign_bit(value: Vector, dtype: DType) -> Vector:
 
 
 def _round_by_scaling(value: Vector, dtype: DType, rounder: Rounder) -> Vector:
-    """Count the format's last places in the value's size, then add the exponent field."""
+    """Count the format's last places in the value's magnitude, then add the exponent field."""
     source = float_format(value.type)
-    size = minimum(abs(value), math.ldexp(1, dtype.max_exponent + 1))
+    magnitude = minimum(abs(value), math.ldexp(1, dtype.max_exponent + 1))
     if not dtype.has_zero:
-        size = maximum(size, dtype.min)
+        magnitude = maximum(magnitude, dtype.min)
     lowest = (dtype.min_exponent + source.bias) << source.mantissa_bits
-    exponent = maximum(size.view(value.type.signed) & (-1 << source.mantissa_bits), lowest)
+    exponent = maximum(magnitude.view(value.type.signed) & (-1 << source.mantissa_bits), lowest)
     per_place = ((2 * source.bias + dtype.mantissa_bits) << source.mantissa_bits) - exponent
-    places = size * per_place.view(value.type)
+    places = magnitude * per_place.view(value.type)
     if rounder.is_nearest:
         places = rounder.integer(places)
     else:

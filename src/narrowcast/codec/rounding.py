@@ -28,16 +28,16 @@ class Rounder:
         """Round floats to I32. They must fit."""
         return nearest_integer(value) if self.is_nearest else self.whole(value).to(I32)
 
-    def magnitude(self, size: Vector, is_negative: Vector) -> Vector:
-        """Round the sizes of values to whole numbers."""
+    def magnitude(self, magnitude: Vector, is_negative: Vector) -> Vector:
+        """Round the magnitudes of values to whole numbers."""
         if self.is_nearest:
-            return nearest(size)
-        lower = floor(size)
-        fraction = size - lower
+            return nearest(magnitude)
+        lower = floor(magnitude)
+        fraction = magnitude - lower
         if self.mode == "nearest_away":
             goes_up = fraction >= 0.5
         elif self.mode == "stochastic":
-            goes_up = fraction > self._threshold().to(size.type)
+            goes_up = fraction > self._threshold().to(magnitude.type)
         else:
             goes_up = (fraction > 0) & ~self.shrinks(is_negative)
         return select(goes_up, lower + 1, lower)
@@ -70,7 +70,7 @@ def split_integer(value: Vector) -> tuple[Vector, Vector]:
 
 
 def truncate_integer(value: Vector) -> tuple[Vector, Vector]:
-    """The float64 code of a 64-bit integer cut toward zero, and the share of a place cut off."""
+    """A 64-bit integer as a float64 code, rounded toward zero, and the part of an ulp lost."""
     head, tail = split_integer(value)
     codes = head.view(I64) - (head * tail < 0).to(I64)
     truncated = codes.view(F64)

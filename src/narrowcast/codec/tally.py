@@ -1,4 +1,4 @@
-"""What can befall a value on its way into another format: counted, or refused."""
+"""Counts of the values that a conversion clips or flushes, and the error for one it refuses."""
 
 from __future__ import annotations
 

@@ -1,11 +1,11 @@
-"""The difference of two values of any types, in float64, with nothing lost at their ends."""
+"""The difference of two values of any types, in float64, exact for integers and never infinite."""
 
 import math
 from typing import Literal
 
 from narrowcast.codec.decoder import float_format
 from narrowcast.codec.rounding import split_integer
-from narrowcast.comparison.extremes import Size
+from narrowcast.comparison.extremes import Magnitude
 from narrowcast.comparison.sums import Factor
 from narrowcast.dtypes import DType
 from narrowcast.jit import F64, I32, I64, U32, U64, Type, Vector, constant, maximum, minimum, select
@@ -22,7 +22,7 @@ def real_value(span: Span, port: Port, *also_holds: DType) -> Vector:
 
 
 def real_type(port: Port) -> Type:
-    """The type of `real_value`, if that need hold no other format."""
+    """The type that `real_value` returns when it is given no other format to hold."""
     if port.scaling or port.dtype.is_float:
         return work_type(*(part.dtype for part in port.parts))
     kind: Literal["signed", "unsigned"] = "signed" if port.dtype.is_signed else "unsigned"
@@ -56,10 +56,10 @@ class Difference:
         tail = self.remainder
         if tail is not None:
             tail = select(self.error.value < 0, -tail, tail)
-        self.size = Size(abs(self.error.value), tail)
+        self.magnitude = Magnitude(abs(self.error.value), tail)
         self._shrink: Vector | None = None
         if first.type == second.type == F64:
-            overflows = self.size.head == math.inf
+            overflows = self.magnitude.head == math.inf
             self._shrink = select(overflows, constant(0.5, F64), 1)
             times = select(overflows, constant(2, F64), 1)
             self.error = Factor(self.shrunk(first) - self.shrunk(second), times)

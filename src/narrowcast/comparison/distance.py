@@ -39,37 +39,37 @@ class Distance(NamedTuple):
         return self.places > clamp(limit / self.unit, 0, UINT32.max).to(U32)
 
 
-def distance_in_ulps(span: Span, first: Side, second: Side, size: Vector) -> Distance:
-    """`size` is |first - second|. Which side is coarser may vary by element."""
+def distance_in_ulps(span: Span, first: Side, second: Side, magnitude: Vector) -> Distance:
+    """`magnitude` is |first - second|. Which side is coarser may vary by element."""
     orders = [(first, second), (second, first)]
     if not (first.port.scaling or second.port.scaling):
         coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
         orders = coarser[:1] or orders
-    distances = [_on_grid(span, own, other, size) for own, other in orders]
+    distances = [_on_grid(span, own, other, magnitude) for own, other in orders]
     if len(distances) == 1:
         return distances[0]
     return Distance(minimum(*(each.in_float64() for each in distances)))
 
 
-def distance_from_whole(span: Span, first: Side, second: Side, size: Vector) -> Distance:
+def distance_from_whole(span: Span, first: Side, second: Side, magnitude: Vector) -> Distance:
     """Where a side holds whole numbers, which are exact: the distance in ulps of the other."""
     if first.is_whole and second.is_whole:
-        return Distance(size)
+        return Distance(magnitude)
     rounded, whole = (second, first) if first.is_whole else (first, second)
-    return _on_grid(span, rounded, whole, size)
+    return _on_grid(span, rounded, whole, magnitude)
 
 
-def _on_grid(span: Span, own: Side, other: Side, size: Vector) -> Distance:
+def _on_grid(span: Span, own: Side, other: Side, magnitude: Vector) -> Distance:
     dtype = own.port.dtype
     if own.port.scaling:
         code, place = _in_code_units(span, own.port, other)
         steps = _between_floats(code, place, dtype) if dtype.is_float else Distance(code - place)
-        return Distance(select(size == 0, 0, abs(steps.in_float64())))
+        return Distance(select(magnitude == 0, 0, abs(steps.in_float64())))
     if dtype.is_float:
         # Rounding to odd keeps a 64-bit integer on its side of every narrower format's midpoints.
         place = other.real.to(F64) if dtype is FLOAT64 else to_float(other.real)
         return _between_floats(own.real, place, dtype)
-    return Distance(size, 0.5 if dtype.kind == "sign" else 1)
+    return Distance(magnitude, 0.5 if dtype.kind == "sign" else 1)
 
 
 def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
@@ -110,10 +110,12 @@ def _between_floats(first: Vector, second: Vector, dtype: DType) -> Distance:
 
 
 def _places_between(first: Vector, second: Vector, work: Type, least: float) -> Vector:
-    """The floats of type `work` between the two, leaving out those of a size under `least`."""
+    """The floats of type `work` between the two, leaving out those of a magnitude under `least`."""
     start = constant(least, work).view(work.signed)
-    sizes = [abs(value).view(work.signed) for value in (first, second)]
-    rank, other_rank = (maximum(size, start) - start if least else size for size in sizes)
+    magnitudes = [abs(value).view(work.signed) for value in (first, second)]
+    rank, other_rank = (
+        maximum(magnitude, start) - start if least else magnitude for magnitude in magnitudes
+    )
     is_opposite = (first.view(work.signed) ^ second.view(work.signed)) < 0
     places = select(is_opposite, rank + other_rank, abs(rank - other_rank))
     return places.view(work.unsigned)

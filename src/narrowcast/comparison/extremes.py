@@ -47,34 +47,34 @@ class Largest:
         return self._seen.result().to(F64) * self._unit
 
 
-class Size(NamedTuple):
-    """A size in F64, and for 64-bit integers exactly what that leaves out."""
+class Magnitude(NamedTuple):
+    """A magnitude as an F64 `head`. For 64-bit integers, `tail` is what that rounded away."""
 
     head: Vector
     tail: Vector | None = None
 
-    def only(self, mask: Vector) -> "Size":
+    def only(self, mask: Vector) -> "Magnitude":
         """Zero outside `mask`."""
         tail = None if self.tail is None else select(mask, self.tail, 0)
-        return Size(select(mask, self.head, 0), tail)
+        return Magnitude(select(mask, self.head, 0), tail)
 
-    def equals(self, other: "Size") -> Vector:
+    def equals(self, other: "Magnitude") -> Vector:
         if self.tail is None or other.tail is None:
             return self.head == other.head
         return (self.head == other.head) & (self.tail == other.tail)
 
 
-class LargestSize:
+class LargestMagnitude:
     def __init__(self, *, has_tail: bool) -> None:
         self._head = Variable(constant(0, F64, register_lanes(F64)))
         self._tail = Variable(self._head.value) if has_tail else None
 
-    def see(self, sizes: Size) -> None:
+    def see(self, magnitudes: Magnitude) -> None:
         lanes = register_lanes(F64)
-        for number, head in enumerate(split(sizes.head, lanes)):
+        for number, head in enumerate(split(magnitudes.head, lanes)):
             best = self._head.value
-            if self._tail is not None and sizes.tail is not None:
-                tail = split(sizes.tail, lanes)[number]
+            if self._tail is not None and magnitudes.tail is not None:
+                tail = split(magnitudes.tail, lanes)[number]
                 wins = (head > best) | (head == best) & (tail > self._tail.value)
                 self._tail.value = select(wins, tail, self._tail.value)
             self._head.value = maximum(head, best)

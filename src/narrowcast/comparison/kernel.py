@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from narrowcast.comparison.difference import value_bits
-from narrowcast.comparison.extremes import Largest, LargestSize, Size
+from narrowcast.comparison.extremes import Largest, LargestMagnitude, Magnitude
 from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.screen import Bounds, can_screen, screen
 from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
@@ -127,8 +127,8 @@ class _TileFindings:
 
     def __init__(self, tile: Tile, judge: Judge) -> None:
         self._failures, self._unmatched, self.nonfinite = (Variable(0) for _ in range(3))
-        self._size, self._failing_size = (
-            LargestSize(has_tail=judge.has_remainder) for _ in range(2)
+        self._magnitude, self._failing_magnitude = (
+            LargestMagnitude(has_tail=judge.has_remainder) for _ in range(2)
         )
         self._relative, self._ulps, self._excess, *self.sides = (Largest() for _ in range(5))
         for span in tile.spans():
@@ -136,8 +136,8 @@ class _TileFindings:
 
     def _see(self, pair: Pair) -> None:
         gap = pair.difference
-        self._size.see(gap.size)
-        self._relative.see(pair.size / pair.reference)
+        self._magnitude.see(gap.magnitude)
+        self._relative.see(pair.magnitude / pair.reference)
         self._ulps.see(*pair.ulps)
         for extreme, value in zip(self.sides, pair.finite, strict=True):
             extreme.see(abs(value if value.type == F32 else value.to(F64)))
@@ -146,8 +146,8 @@ class _TileFindings:
             self._unmatched.value += count_lanes(pair.is_unmatched)
         with when(any_lane(pair.fails), likely=False):
             self._failures.value += count_lanes(pair.fails)
-            self._failing_size.see(gap.size.only(pair.fails))
-            excess = pair.size - pair.relative_share
+            self._failing_magnitude.see(gap.magnitude.only(pair.fails))
+            excess = pair.magnitude - pair.relative_share
             excess = excess if gap.error.times is None else excess * gap.error.times
             self._excess.see(select(pair.fails, excess, 0))
 
@@ -155,18 +155,18 @@ class _TileFindings:
         found.beyond_tolerance += self._failures.value
         found.unmatched += self._unmatched.value
         found.nonfinite += self.nonfinite.value
-        size = self._size.result()
-        with when(_is_above(size, [found.max_abs, found.max_abs_tail])):
-            found.max_abs, found.max_abs_tail = size
+        magnitude = self._magnitude.result()
+        with when(_is_above(magnitude, [found.max_abs, found.max_abs_tail])):
+            found.max_abs, found.max_abs_tail = magnitude
         found.max_rel = maximum(self._relative.result(), found.max_rel)
         found.max_ulp = maximum(self._ulps.result(), found.max_ulp)
         found.max_excess = maximum(self._excess.result(), found.max_excess)
 
     def worst(self) -> list[Vector]:
-        """The severity of the tile's worst element, then the head and tail of its size."""
+        """The severity of the tile's worst element, then the head and tail of its magnitude."""
         has_failed, has_unmatched = self._failures.value != 0, self._unmatched.value != 0
         severity = select(has_unmatched, Severity.UNMATCHED, has_failed.to(I64))
-        pairs = zip(self._failing_size.result(), self._size.result(), strict=True)
+        pairs = zip(self._failing_magnitude.result(), self._magnitude.result(), strict=True)
         return [severity, *(select(has_unmatched, 0, select(has_failed, *pair)) for pair in pairs)]
 
 
@@ -181,7 +181,7 @@ def _find_worst(tile: Tile, index: Port, judge: Judge, worst: Sequence[Vector], 
     with when(may_be_earlier & ~_is_above(known, worst)):
         for span in tile.spans():
             pair = Pair(span, judge, severity == Severity.UNMATCHED)
-            is_worst = pair.difference.size.equals(Size(head, tail)) & span.is_live
+            is_worst = pair.difference.magnitude.equals(Magnitude(head, tail)) & span.is_live
             with when(any_lane(is_worst), likely=False):
                 is_severe = ~pair.is_nonfinite & (pair.fails | (severity == Severity.PASSES))
                 is_worst &= select(severity == Severity.UNMATCHED, pair.is_unmatched, is_severe)

@@ -57,7 +57,7 @@ def _add_squares(tile: Tile, *, actual: Port, expected: Port, record: Port) -> N
     judge, error, signal = Judge(actual, expected), Largest(), Largest()
     for span in tile.spans():
         gap = Pair(span, judge).difference
-        error.see(gap.size.head)
+        error.see(gap.magnitude.head)
         signal.see(abs(gap.second))
     largest, exact = [error.result(), signal.result()], [1] * judge.is_narrow
     sums = Sums(words, _TERMS, largest=largest, is_wide=judge.is_wide, exact=exact)

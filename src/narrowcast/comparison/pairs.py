@@ -34,7 +34,7 @@ class Judge:
 
 
 class Pair:
-    """Lanes that are dead or not finite count as a pair of zeros. What is not used costs nothing.
+    """The errors and verdicts of one span. Lanes past its end, or not finite, count as zeros.
 
     A caller that knows whether the tile `has_nonfinite` spares each span the test.
     """
@@ -51,18 +51,18 @@ class Pair:
         self.finite = [value.value for value in kept]
         self.difference = gap = Difference(*self.finite)
         first, second = map(Side, judge.ports, self.finite)
-        self.ulps = distance_in_ulps(span, first, second, gap.size.head)
+        self.ulps = distance_in_ulps(span, first, second, gap.magnitude.head)
 
-        self.size, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
+        self.magnitude, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
         self.relative_share = self.reference * judge.limits.rtol
         allowed = self.relative_share + gap.shrunk(judge.limits.atol)
-        if gap.size.tail is None:
-            is_beyond = self.size > allowed
+        if gap.magnitude.tail is None:
+            is_beyond = self.magnitude > allowed
         else:
-            is_beyond = self.size - allowed > judge.limits.atol_tail - gap.size.tail
+            is_beyond = self.magnitude - allowed > judge.limits.atol_tail - gap.magnitude.tail
         is_far = self.ulps.exceeds(judge.limits.ulps)
         if first.is_whole or second.is_whole:
-            rounding = distance_from_whole(span, first, second, gap.size.head)
+            rounding = distance_from_whole(span, first, second, gap.magnitude.head)
             is_far |= rounding.exceeds(judge.limits.rounding_ulps)
         self.fails = is_beyond & is_far
 

@@ -1,7 +1,7 @@
-"""A quick look at a tile in float32, which has twice the lanes and needs no conversions.
+"""A first pass over a tile in float32, which has twice the lanes and needs no conversions.
 
-Most tiles of two arrays that agree hold no failure and no new maximum. The look shows that with a
-margin for its own roundings, and those tiles are then only summed.
+Most tiles of two arrays that agree hold no failure and no new maximum. This pass proves that, with
+a margin for its own roundings, so those tiles skip the exact pass and are only summed.
 """
 
 import math
@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
     relative: Vector
     ulps: Vector
     sides: list[Vector]
-    """The exact greatest size of each operand."""
+    """The exact greatest magnitude of each operand."""
     may_fail: Vector
     """The other fields mean nothing if this is set."""
 
@@ -43,19 +43,19 @@ def screen(tile: Tile, judge: Judge) -> Bounds:
     doubts = Variable(constant(0, I32, tile.lanes))
     for span in tile.spans():
         actual, expected = reals = judge.reals(span)
-        size = abs(actual - expected)
+        magnitude = abs(actual - expected)
         first, second = map(Side, judge.ports, reals)
-        distance = distance_in_ulps(span, first, second, size.to(F64))
-        error.see(size)
-        relative.see(size / abs(expected))
+        distance = distance_in_ulps(span, first, second, magnitude.to(F64))
+        error.see(magnitude)
+        relative.see(magnitude / abs(expected))
         ulps.see(*distance)
         for side, value in zip(sides, reals, strict=True):
             side.see(abs(value).view(U32))  # As integers, NaN is above infinity.
-        may_fail = ~(size < abs(expected) * rtol + atol) & distance.exceeds(judge.limits.ulps)
+        may_fail = ~(magnitude < abs(expected) * rtol + atol) & distance.exceeds(judge.limits.ulps)
         doubts.value |= select(may_fail, constant(-1, I32), 0)
-    sizes = [side.result().to(U32).view(F32).to(F64) for side in sides]
-    is_finite = (sizes[0] < math.inf) & (sizes[1] < math.inf)
+    magnitudes = [side.result().to(U32).view(F32).to(F64) for side in sides]
+    is_finite = (magnitudes[0] < math.inf) & (magnitudes[1] < math.inf)
     may_fail = any_lane(doubts.value != 0) | ~is_finite
     return Bounds(
-        error.result() * _MARGIN, relative.result() * _MARGIN, ulps.result(), sizes, may_fail
+        error.result() * _MARGIN, relative.result() * _MARGIN, ulps.result(), magnitudes, may_fail
     )

@@ -63,7 +63,7 @@ _THREAD_WORDS = _COUNTS_WORDS + sum_words(_TERMS)
 
 @dataclass(frozen=True)
 class Statistics:
-    """The last four are those of the finite values, and are None if there is none."""
+    """`min`, `max`, `mean` and `std` are of the finite values, and None if there are none."""
 
     zeros: int = 0
     nan: int = 0
@@ -124,7 +124,8 @@ def first_finite(values: Operand) -> float | None:
 def measure(values: Operand, pivot: float) -> Moments:
     """Measure one chunk. All of a tensor's chunks take the same `pivot`.
 
-    That is any of its values. Squares are summed around it, so 1e9 + noise keeps its deviation.
+    The pivot is any one of its values. Squares are summed around it, so a large mean
+    does not swamp a small deviation.
     """
     walk, code = _plan(values.form), word_code(values.form)
     records = np.zeros((walk.threads, _THREAD_WORDS), np.int64)
@@ -150,9 +151,9 @@ def _measure(tile: Tile, *, values: Port, pivot: Port, record: Port, is_wide: bo
     words = tile.pointer(record).view(I64)
     centre = from_bits(tile.word(pivot).to(I64), real_type(values))
     ends = _count_and_bound(tile, values, centre, in_place(_ThreadCounts, words))
-    size = maximum(*(abs(end.to(F64)) for end in ends))
-    offset = maximum(*(Difference(end, centre).size.head for end in ends))
-    sums = Sums(words + _COUNTS_WORDS, _TERMS, largest=[size, offset, size], is_wide=is_wide)
+    largest = maximum(*(abs(end.to(F64)) for end in ends))
+    offset = maximum(*(Difference(end, centre).magnitude.head for end in ends))
+    sums = Sums(words + _COUNTS_WORDS, _TERMS, largest=[largest, offset, largest], is_wide=is_wide)
     for span in tile.spans():
         value = real_value(span, values)
         is_finite = value.is_finite() & span.is_live

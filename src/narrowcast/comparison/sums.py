@@ -110,7 +110,7 @@ class Totals(NamedTuple):
 
 
 class Sums:
-    """One tile's sums, inside a kernel. `largest` are the greatest sizes of its factors.
+    """One tile's sums, inside a kernel. `largest` are the greatest magnitudes of its factors.
 
     Factors that are `is_wide` may lie anywhere in float64's range, and so are scaled first. Those
     that are `exact` have at most 26 digits, so that fusing their products changes nothing.
@@ -128,7 +128,9 @@ class Sums:
         self._bins, self._terms = words + len(largest), terms
         self._is_wide, self._exact = is_wide, exact
         least = 0 if is_wide else _LEAST_NARROW_EXPONENT + _REACH_OFFSET
-        reaches = [maximum(_exponent_above(size) + _REACH_OFFSET, least) for size in largest]
+        reaches = [
+            maximum(_exponent_above(magnitude) + _REACH_OFFSET, least) for magnitude in largest
+        ]
         for factor, reach in enumerate(reaches):
             words[factor] = maximum(reach, words[factor])
         shifts = [clamp(reach - _REACH_OFFSET, -1000, 1000) * is_wide for reach in reaches]
@@ -192,8 +194,8 @@ def _power_of_two(exponent: Vector) -> Vector:
     return ((exponent + 1023) << 52).view(F64)
 
 
-def _exponent_above(size: Vector) -> Vector:
-    """That of the least power of two above `size`. Infinity stands for something under 2^1025."""
-    is_tiny = size < 2.0**-900
-    field = select(is_tiny, size * 2.0**100, size).view(I64) >> 52
+def _exponent_above(magnitude: Vector) -> Vector:
+    """The exponent of the least power of two above it. Infinity counts as under 2^1025."""
+    is_tiny = magnitude < 2.0**-900
+    field = select(is_tiny, magnitude * 2.0**100, magnitude).view(I64) >> 52
     return field - 1022 - select(is_tiny, 100, 0)

@@ -5,6 +5,8 @@ A kernel is a function decorated with `kernel`. It runs once, to build its code:
 and `if` choose what is emitted. A `Job` runs a kernel's tasks on the thread pool.
 """
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from narrowcast.jit.compiler import kernel
 from narrowcast.jit.control import Variable, loop, loop_while, repeat, when
 from narrowcast.jit.emitter import target
@@ -31,39 +33,3 @@ from narrowcast.jit.vector import (
     minimum,
     select,
 )
-
-__all__ = [
-    "F16",
-    "F32",
-    "F64",
-    "I8",
-    "I16",
-    "I32",
-    "I64",
-    "MASK",
-    "POINTER",
-    "U8",
-    "U16",
-    "U32",
-    "U64",
-    "Job",
-    "Pointer",
-    "Type",
-    "Variable",
-    "Vector",
-    "constant",
-    "current_target",
-    "get_num_threads",
-    "kernel",
-    "loop",
-    "loop_while",
-    "maximum",
-    "minimum",
-    "plan_cache",
-    "repeat",
-    "select",
-    "stack",
-    "target",
-    "task_kernel",
-    "when",
-]

@@ -57,7 +57,7 @@ def nearest(value: Vector) -> Vector:
     """Round to a whole number, ties to even."""
     if target().has_rounding:
         return value.apply("roundeven")
-    # From this size up a float has no fraction, so adding it rounds the fraction away.
+    # From this magnitude up a float has no fraction, so adding it rounds the fraction away.
     whole = 2.0 ** (23 if value.type.bits == 32 else 52)
     return select(abs(value) < whole, copy_sign(abs(value) + whole - whole, value), value)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from narrowcast.jit import cache, loader
+from narrowcast.jit import cache
 from narrowcast.jit.emitter import builder, emitting
 from narrowcast.jit.host import LLVM_LOCK
 from narrowcast.jit.memory import Pointer
@@ -77,7 +77,7 @@ class Kernel:
         if code is None:
             code = compile_module(self.build(target, symbol, options), target, self.as_written)
             cache.write(name, code)
-        return loader.load(code, symbol)
+        return load(code, symbol)
 
 
 def _fingerprint(item: object) -> object:
@@ -132,3 +132,22 @@ def target_machine(target: Target) -> binding.TargetMachine:
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=features, opt=2, jit=True
     )
+
+
+def load(code: bytes, symbol: str) -> int:
+    """Load an object file for good, and return the address of its function `symbol`."""
+    engine = _engine()
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))
+
+
+@functools.cache
+def _engine() -> binding.ExecutionEngine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    # Workers may still be spinning in its code when Python exits, so it is never disposed of.
+    engine.close = engine.detach
+    return engine

@@ -1,4 +1,4 @@
-"""All that a plan needs to know of an operand: everything but its address."""
+"""The form of an operand: its type, shape, strides and scales, but not its address."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def split_blocks(operand: Operand, sides: Block) -> Operand:
 
 
 def _surviving_side(side: int, picked: range) -> int:
-    """Blocks shrink if a pick cuts through them."""
+    """The block size of a view. It is smaller than `side` if the view cuts through blocks."""
     if len(picked) < 2:
         return 1
     if picked[0] // side == picked[-1] // side:

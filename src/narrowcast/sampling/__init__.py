@@ -4,6 +4,8 @@ A distribution and the destination's format choose a sampler (`dispatch`), which
 (`fill_kernel`). docs/random-streams.md states the streams, which never change.
 """
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from narrowcast.sampling.distributions import (
     AllCodes,
     Bernoulli,
@@ -20,20 +22,3 @@ from narrowcast.sampling.distributions import (
     Uniform,
 )
 from narrowcast.sampling.filling import Filler
-
-__all__ = [
-    "AllCodes",
-    "Bernoulli",
-    "Constant",
-    "Cycle",
-    "Distinct",
-    "Distribution",
-    "DistributionLike",
-    "Filler",
-    "Integers",
-    "NonZero",
-    "Normal",
-    "Ramp",
-    "Sparse",
-    "Uniform",
-]

@@ -27,7 +27,7 @@ _TABLE_TYPES = {"f": F64, "i": I64, "u": U64}
 
 
 class Mixture(NamedTuple):
-    """Any nest of `Sparse` and `NonZero` comes to Sparse(NonZero(base), density) at most."""
+    """A distribution with its `Sparse` and `NonZero` wrappers, however nested, flattened."""
 
     base: DistributionLike | None
     is_nonzero: bool = False
@@ -56,7 +56,7 @@ class _Choice(NamedTuple):
 def choose_steps(
     mixture: Mixture, form: Form, size: int, rounding: Rounding, origin: int
 ) -> tuple[Steps, FillParameters]:
-    """For a tensor of `size` elements in the format of `form`. A `Cycle` starts at `origin`."""
+    """How to fill `size` elements in the format of `form`. A `Cycle` starts at `origin`."""
     if mixture.density < 1 and not form.dtype.has_zero:
         raise Error(f"Sparse needs a type that has a zero, but {form.dtype} has none.")
     choice = _choose(mixture, form, size, origin)

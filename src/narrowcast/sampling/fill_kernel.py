@@ -30,7 +30,7 @@ class Steps(NamedTuple):
     is_nonzero: bool = False
     is_sparse: bool = False
     keeps_infinity: bool = False
-    """An infinity is meant as one, and is not just a value too large to saturate."""
+    """The caller asked for an infinity, so it is stored as one, and not saturated."""
 
 
 class FillParameters(NamedTuple):

@@ -43,7 +43,7 @@ class Draw(NamedTuple):
 
     @property
     def later_indices(self) -> Vector:
-        """What a fixed sequence has in place of new bits: the index of a later element."""
+        """A fixed sequence cannot draw new bits, so another attempt takes a later element."""
         return self.positions.indices + self.attempt
 
 

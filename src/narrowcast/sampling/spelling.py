@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.sampling import distributions as dists
 from narrowcast.sampling.distributions import Distribution
@@ -24,25 +25,21 @@ def parse_distribution(text: str) -> Distribution:
     name = name.strip().lower().replace("-", "").replace("_", "")
     kind = _KINDS.get(name)
     if kind is None:
-        raise Error(f"--dist must be one of {' '.join(SPELLINGS)}, but has {text!r}.")
+        raise Error(f"{option('dist')} must be one of {' '.join(SPELLINGS)}, but has {text!r}.")
     if kind is dists.NonZero and rest:
         return dists.NonZero(parse_distribution(rest))
     density, _, inner = rest.partition(":")
     if kind is dists.Sparse and inner:
         return dists.Sparse(parse_distribution(inner), _number(density))
-    numbers = (
-        [_number(each) for each in rest.split(",")] if rest and kind is not dists.Sparse else []
-    )
+    has_numbers = rest and kind is not dists.Sparse
+    numbers = [_number(each) for each in rest.split(",")] if has_numbers else []
     if kind is dists.Cycle:
         return dists.Cycle(numbers)
     fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    if (
-        not sum(each.default is dataclasses.MISSING for each in fields)
-        <= len(numbers)
-        <= len(fields)
-    ):
+    required = sum(each.default is dataclasses.MISSING for each in fields)
+    if not required <= len(numbers) <= len(fields):
         spelling = next(each for each in SPELLINGS if each.startswith(name))
-        raise Error(f"--dist {name} is written {spelling}, but is {text!r}.")
+        raise Error(f"{option('dist', name)} is written {spelling}, but is {text!r}.")
     return kind(*numbers)
 
 
@@ -50,4 +47,5 @@ def _number(text: str) -> float:
     for read in (int, float):
         with contextlib.suppress(ValueError):
             return read(text)
-    raise Error(f"--dist takes numbers after its name, as in normal:0,1, but has {text!r}.")
+    example = option("dist", "normal:0,1")
+    raise Error(f"A distribution takes numbers after its name, as in {example}, but has {text!r}.")

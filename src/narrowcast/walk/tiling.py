@@ -65,7 +65,7 @@ class Tiling:
             is_aligned = step == 8 and not access.form.phase and self._rows_start_on(slot, 4)
             return Port(slot, access.form.dtype, is_consecutive=step == 8, is_aligned=is_aligned)
         is_direct = slot not in self._staged
-        # The end of a ragged row is stored the plain way, which stalls a line that is streaming.
+        # A row's last partial vector takes an ordinary store, which stalls streaming stores.
         has_few_ends = self.row_length % GRAIN == 0 or self.row_length >= LONG_ROW
         can_stream = is_direct and has_few_ends and self._rows_start_on(slot, STREAM_ALIGNMENT)
         return Port(
