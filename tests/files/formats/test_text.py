@@ -64,6 +64,12 @@ def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
         ("0,1\n5,6\n", "counts from 0.*header=0", {"header": 0}, [[0, 1], [5, 6]]),
         ("0\n1.5\n2.5\n", "counts from 0", {"header": 1}, [[1.5], [2.5]]),
         ("\n1.5\n2.5\n", "(?s)line 1 is a row of empty.*header=", {"header": 1}, [[1.5], [2.5]]),
+        (
+            "id,x\n1,2\n2,3\nTotal,5\n",
+            "(?s)'Total'.*columns='1:2'",
+            {"columns": "1:2", "header": 1},
+            [[2], [3], [5]],
+        ),
         ("x,id,y\n1,7,2\n", "ids.*'id'.*columns='0:1'", {"columns": "0:1", "header": 1}, [[1]]),
         (
             "cat 1 2\ndog 3 4\n",

@@ -65,6 +65,25 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     return _with_decimal(dialect, rows, options), notes
 
 
+def check_last_label(file: Input, dialect: Dialect) -> None:
+    """Under numbered rows, one with a word for its id is a spreadsheet's total, or may be."""
+    head = _rows_from(file, dialect, dialect.start)
+    tail = _rows_from(file, dialect, max(file.size - SAMPLE_BYTES, dialect.start))
+    at = 0 if dialect.columns.start else -1
+    is_whole = head and tail and len(head[0]) == len(tail[-1]) == dialect.fields
+    if is_whole and head[0][at].strip().isdecimal() and not re.search(r"\d", tail[-1][at]):
+        span = f"{dialect.columns.start}:{dialect.columns.stop}"
+        raise Error(
+            f"its rows are numbered, but the last is labelled {tail[-1][at][:60]!r}, so it may be "
+            f"a total.\nDelete that line, or keep it with {option('columns', span)}."
+        )
+
+
+def _rows_from(file: Input, dialect: Dialect, start: int) -> list[list[str]]:
+    lines = dialect.lines(file.peek(start, SAMPLE_BYTES))
+    return list(filter(any, (dialect.split(line) for _, line in lines)))
+
+
 def _skip_preamble(file: Input, lines: int) -> tuple[int, str | None, str]:
     """Where `lines` lines end, the delimiter that Excel's first line names, and the last line."""
     head = file.peek(0, 256)

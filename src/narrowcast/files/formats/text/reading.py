@@ -8,7 +8,7 @@ import numpy as np
 from narrowcast.dtypes import FLOAT64, INT64, UINT64
 from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.derived import CastArray
-from narrowcast.files.formats.text.detection import detect
+from narrowcast.files.formats.text.detection import check_last_label, detect
 from narrowcast.files.formats.text.dialect import (
     MAX_LINE_BYTES,
     Dialect,
@@ -39,6 +39,8 @@ def read(file: Input, options: ReadOptions) -> Source:
         with contextlib.suppress(TooNarrowError):
             wide, more = _spool(file, PieceParser(dialect, dtype, is_float), options)
             break
+    if dialect.wanted and not options.columns and not options.rows_needed:
+        check_last_label(file, dialect)
     array: StoredArray = wide
     if options.dtype and options.dtype is not wide.dtype:
         reason = f"{file.path}: its type is given as {options.dtype}"
