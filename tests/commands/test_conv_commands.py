@@ -60,6 +60,23 @@ def test_conv_never_replaces_an_input(run):
     assert np.load("w.npy").shape == (1, 1, 2)
 
 
+def test_advice_on_reading_the_weights_leads_to_a_result(run):
+    np.save("x.npy", np.ones((1, 1, 3), np.float32))
+    np.ones(2, np.float32).tofile("w.raw")
+    assert "give it to narrowcast convert first" in run("conv x.npy w.raw y.npy", 2)
+    run("convert w.raw w.npy --from float32 --shape 1,1,2")
+    run("conv x.npy w.npy y.npy")
+    assert np.load("y.npy").tolist() == [[[2, 2]]]
+
+
+def test_bench_leaves_pytorchs_thread_count_as_it_was(monkeypatch):
+    torch = pytest.importorskip("torch")
+    before = torch.get_num_threads()
+    monkeypatch.setattr(races.onednn, "get_num_threads", lambda: before + 1)
+    assert nc.bench((1, 4, 8, 8, 3, 3, 4), rounds=1).ok
+    assert torch.get_num_threads() == before
+
+
 def test_bench_csv_leads_with_the_seven_sizes(run):
     pytest.importorskip("torch")
     lines = run(

@@ -39,7 +39,7 @@ def test_a_planted_error_is_caught_and_named_even_outside_the_sample(dtype, chan
     found = verdicts.judge(sample, {"first": wrong, "second": right})
     assert [str(each) for each in found.values()] == ["Wrong Answer", "Accept"]
     assert found["first"].is_sampled
-    assert found["first"].worst.place == place
+    assert found["first"].worst.position == place
 
 
 def test_an_error_that_all_share_is_caught_on_the_borders(sampled):

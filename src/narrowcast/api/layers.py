@@ -38,7 +38,10 @@ def quantize_layer(weight: Any, bias: Any, input_scale: Any) -> tuple[Tensor, Te
         )
     is_nonzero = alone.codes.any(axis=tuple(range(1, alone.ndim)))
     least = np.maximum(abs(biases) / step / _LARGEST_BIAS_CODE, _SMALLEST_SCALE / min(step, 1))
-    scales = np.maximum(np.where(is_nonzero, np.asarray(alone.scale), 0), least).astype(np.float32)
+    with np.errstate(over="ignore"):  # `quantize` refuses an infinite scale.
+        scales = np.maximum(np.where(is_nonzero, np.asarray(alone.scale), 0), least).astype(
+            np.float32
+        )
     return (
         quantize(weight, "int8", axis=0, scale=scales),
         quantize(biases, "int32", axis=0, scale=step * scales),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
-from narrowcast.advice import current_spelling, option, spelled_by
+from narrowcast.advice import command, current_spelling, option, spelled_by
 from narrowcast.commands.layers.options import parse_activation, parse_window
 from narrowcast.commands.loading import save
 from narrowcast.commands.opening import open_source
@@ -23,6 +23,8 @@ from narrowcast.files.source import Source
 from narrowcast.files.writer import output_name
 from narrowcast.layout import Shape, ShapeLike
 from narrowcast.tensor import Tensor
+
+_X_OPTIONS = ReadKeywords.__optional_keys__ - {"name"}
 
 
 class Convolved(NamedTuple):
@@ -91,7 +93,15 @@ def _open(path: str | os.PathLike[str], keyword: str, **reading: Unpack[ReadKeyw
     """One array of a file. `keyword` is the option that gives its name."""
     options = ReadOptions.of(**reading)
     with spelled_by(dataclasses.replace(current_spelling(), renamed={"name": keyword})):
-        source = open_source(path, options)
+        try:
+            source = open_source(path, options)
+        except Error as error:
+            if keyword == "name" or not any(option(each) in str(error) for each in _X_OPTIONS):
+                raise
+            way_out = (
+                f"Here that option would apply to x, so give it to {command('convert')} first."
+            )
+            raise Error(f"{error}\n{way_out}") from None
         if options.names and not source.format.has_names:
             raise Error(f"{path} holds one array, which has no name. Leave out {option('name')}.")
         if keyword != "name" and len(source.picked) > 1:  # A file's default array is its data.

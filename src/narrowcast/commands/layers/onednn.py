@@ -1,8 +1,9 @@
 """oneDNN as a contestant, through PyTorch, with its weights laid out beforehand as ours are."""
 
+import contextlib
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,15 +32,17 @@ def obstacle(sample: LayerSample) -> str | None:
     return None
 
 
-def prepare(sample: LayerSample, x: Any) -> Callable[[], Any]:
+@contextlib.contextmanager
+def contestant(sample: LayerSample, x: Any) -> Iterator[Callable[[], Any]]:
     """`conv2d` would pass small layers to other code, so this calls what `torch.compile` does."""
     torch = importlib.import_module("torch")
-    torch.set_num_threads(get_num_threads())
 
     def tensor(array: Any) -> Any:
         bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
         return bits.view(getattr(torch, sample.dtype.name))
 
+    threads = torch.get_num_threads()
+    torch.set_num_threads(get_num_threads())
     geometry, inputs = sample.layer.geometry, tensor(x)
     window, (top, left) = geometry.window, [after - before for before, after in geometry.padding]
     if top or left:  # It pads both sides alike, so uneven padding is added beforehand.
@@ -52,4 +55,9 @@ def prepare(sample: LayerSample, x: Any) -> Callable[[], Any]:
     )
     limits, bias = read_activation(sample.epilogue["activation"]), tensor(sample.bias)
     fused = ("hardtanh", list(limits), "") if np.isfinite(limits).any() else ("none", [], "")
-    return lambda: torch.ops.mkldnn._convolution_pointwise(inputs, weight, bias, *options, *fused)
+    try:
+        yield lambda: torch.ops.mkldnn._convolution_pointwise(
+            inputs, weight, bias, *options, *fused
+        )
+    finally:
+        torch.set_num_threads(threads)

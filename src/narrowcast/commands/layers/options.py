@@ -9,7 +9,7 @@ from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.requantization import RULES, Rule
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.read_options import parse_sizes
-from narrowcast.layout import ShapeLike
+from narrowcast.layout import ShapeLike, as_integers
 
 SIZE_NAMES = ("N", "IC", "IH", "IW", "FH", "FW", "OC")
 TYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8")
@@ -56,14 +56,10 @@ def parse_layer(sizes: ShapeLike | str | None, window: dict[str, Any]) -> Layer:
             f"but got {name or 'none'}."
         )
     batch, channels, height, width, filter_height, filter_width, filters = numbers
-    groups, *others = parse_sizes(option("groups"), window["groups"]) or (0,)
-    if others or groups < 1 or channels % groups:
-        raise Error(
-            f"{option('groups')} must divide the {channels} input channels, "
-            f"but is {window['groups']}."
-        )
+    (groups,) = as_integers(option("groups"), [window["groups"]])
+    if groups < 1 or channels % groups:
+        raise Error(f"{option('groups', groups)} must divide the {channels} input channels.")
     weight_shape = filters, channels // groups, filter_height, filter_width
-    window = window | {"groups": groups}
     return Layer(name, (batch, channels, height, width), weight_shape, **window)
 
 

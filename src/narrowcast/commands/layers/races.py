@@ -1,5 +1,6 @@
 """Timing the convolution algorithms on one layer, and checking what each of them computed."""
 
+import contextlib
 import functools
 import statistics
 from collections.abc import Callable
@@ -51,13 +52,13 @@ def race(sample: LayerSample, rounds: int, *, is_channels_last: bool = True) -> 
         if name in plan.algorithms
     }
     notes = [] if "winograd" in calls else ["Winograd is left out where it does not apply."]
-    if obstacle := onednn.obstacle(sample):
-        notes.append(f"{onednn.NAME} did not run, since {obstacle}.")
-    else:
-        calls[onednn.NAME] = onednn.prepare(sample, x)
-
-    seconds = time_rounds(calls, rounds)
-    verdicts = judge(sample, {name: _as_array(call()) for name, call in calls.items()})
+    with contextlib.ExitStack() as stack:
+        if obstacle := onednn.obstacle(sample):
+            notes.append(f"{onednn.NAME} did not run, since {obstacle}.")
+        else:
+            calls[onednn.NAME] = stack.enter_context(onednn.contestant(sample, x))
+        seconds = time_rounds(calls, rounds)
+        verdicts = judge(sample, {name: _as_array(call()) for name, call in calls.items()})
     timings = []
     for name, times in seconds.items():
         median = statistics.median(times)

@@ -24,7 +24,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 
 # Outputs fill an interval this wide, unless an activation with two limits gives another.
 _WIDTH = 8.0
-# The interval in standard deviations of a sum. A few outputs in a hundred then reach a limit.
+# That width in standard deviations of a sum, so that a few outputs in a hundred reach a limit.
 _DEVIATIONS = 5
 _INPUT, _WEIGHT, _BIAS, _WEIGHT_SCALES, _INPUT_SCALE, _INPUT_ZERO_POINT = range(6)
 
@@ -52,7 +52,7 @@ def make_sample(
     activation: str | Limits | None = None,
     requantize: Rule = "onnx",
 ) -> LayerSample:
-    """Each array has a stream of its own, seeded with (seed, its number), and both signs."""
+    """Each array has values of both signs, from a stream seeded with (seed, the array's number)."""
     format = dtypes.dtype(dtype)
     _check_size(layer, format)
     low, high = _interval(*read_activation(activation))
@@ -65,7 +65,7 @@ def make_sample(
     biases = Uniform(middle - (high - low) / 8, middle + (high - low) / 8)
     if format.is_float:
         x = draw(_INPUT, layer.input_shape, format, Uniform(-1, 1))
-        # The product of two values that are even over [-1, 1) has a deviation of 1/3.
+        # The product of two values that are uniform over [-1, 1) has a deviation of 1/3.
         weight = draw(_WEIGHT, layer.weight_shape, format, Uniform(-3 * deviation, 3 * deviation))
         bias = draw(_BIAS, filters, format, biases)
         return LayerSample(layer, format, x, weight, bias, {"activation": activation})
@@ -99,7 +99,7 @@ def _interval(low: float, high: float) -> tuple[float, float]:
 
 
 def _check_size(layer: Layer, dtype: DType) -> None:
-    """A system that lends memory freely would otherwise kill the process later, without a word."""
+    """Where memory is overcommitted, allocating succeeds and the process is killed later."""
     shapes = layer.input_shape, layer.weight_shape, layer.output_shape
     needed = 4 * sum(dtype.nbytes(math.prod(shape)) for shape in shapes)
     if hasattr(os, "sysconf") and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):

@@ -1,7 +1,7 @@
 """Judging a convolution's outputs: floats by the accuracy rule, and integers by equality.
 
-The reference is slow, so a huge layer is checked against it on a sample of pieces. That has the
-borders, and every piece in which the contestants disagree with one another.
+The reference is slow, so a huge layer is checked against it only on some pieces: an even
+spread, the borders, and every piece in which the contestants disagree with one another.
 """
 
 import itertools
@@ -20,8 +20,7 @@ from narrowcast.convolution import allowed_error
 from narrowcast.dtypes import DType
 from narrowcast.layout import Shape, unravel
 
-# Multiplications: the reference takes about a second for a sample, and its scratch for a piece
-# stays in tens of megabytes.
+# The reference takes about a second for a sample this large, and tens of megabytes for a piece.
 SAMPLE_MULTIPLIES = 1 << 32
 PIECE_MULTIPLIES = 1 << 28
 PIECE_OUTPUTS = 1 << 21
@@ -39,15 +38,15 @@ class Piece(NamedTuple):
         return output[self.images, :, self.rows]
 
 
-class Element(NamedTuple):
-    place: Shape
+class WorstOutput(NamedTuple):
+    position: Shape
     actual: float
     expected: float
     allowed: float
 
     def __str__(self) -> str:
         rule = f"it may be off by {self.allowed:.3g}" if self.allowed else "they must be equal"
-        return f"output {self.place} is {self.actual:.9g}, not {self.expected:.9g}, and {rule}"
+        return f"output {self.position} is {self.actual:.9g}, not {self.expected:.9g}, and {rule}"
 
 
 @dataclass
@@ -55,7 +54,7 @@ class Verdict:
     max_error: float = 0.0
     share_of_allowed: float = 0.0
     """The largest error, as a share of what the rule allows that output."""
-    worst: Element | None = None
+    worst: WorstOutput | None = None
     is_sampled: bool = False
 
     @property
@@ -72,9 +71,11 @@ class Verdict:
         self.max_error = max(self.max_error, float(errors.max()))
         image, channel, row, column = at = unravel(int(shares.argmax()), shares.shape)
         if shares[at] > self.share_of_allowed:
-            place = image + piece.images.start, channel, row + piece.rows.start, column
+            position = image + piece.images.start, channel, row + piece.rows.start, column
             self.share_of_allowed = float(shares[at])
-            self.worst = Element(place, float(actual[at]), float(expected[at]), float(allowed[at]))
+            self.worst = WorstOutput(
+                position, float(actual[at]), float(expected[at]), float(allowed[at])
+            )
 
 
 def judge(sample: LayerSample, outputs: Mapping[str, NDArray[Any]]) -> dict[str, Verdict]:
@@ -130,11 +131,11 @@ def _allowed(sample: LayerSample, piece: Piece) -> NDArray[np.float64]:
     return allowed_error(x, sample.weight, sample.bias, **options)
 
 
-def _one_rounding(size: NDArray[np.float64], dtype: DType) -> NDArray[np.float64]:
+def _one_rounding(magnitude: NDArray[np.float64], dtype: DType) -> NDArray[np.float64]:
     """The rule covers rounding to float32, but not to a narrower type."""
     if dtype.bits >= 32:
         return np.zeros(())
-    return np.maximum(size * dtype.eps, dtype.smallest_subnormal) / 2
+    return np.maximum(magnitude * dtype.eps, dtype.smallest_subnormal) / 2
 
 
 def _sampled(pieces: list[Piece], multiplies: int) -> set[int]:
