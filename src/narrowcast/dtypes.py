@@ -59,7 +59,7 @@ class DType:
         """False for a bare sign, and for a bare exponent, which has no subnormals either."""
         return self.mantissa_bits > 0 if self.is_float else self.kind != "sign"
 
-    @property
+    @functools.cached_property
     def itemsize(self) -> int:
         """Bytes that a value takes when it is not packed."""
         return -(-self.bits // 8)
@@ -128,6 +128,7 @@ class DType:
         """The smallest value above zero."""
         return math.ldexp(self.eps, self.min_exponent) if self.is_float else 1
 
+    @functools.cache  # noqa: B019
     def holds(self, other: DType) -> bool:
         """Whether every finite value of `other` is also a value of this type."""
         if self.kind == "sign":

@@ -246,5 +246,5 @@ def test_a_command_line_spells_a_distribution(text, dist):
     ["", "gauss", "normal:a", "normal:1,2,3", "integers:4", "sparse:0.1", "nonzero", "cycle"],
 )
 def test_a_misspelt_distribution_is_refused(text):
-    with pytest.raises(nc.Error, match=r"--dist|Cycle needs"):
+    with pytest.raises(nc.Error, match=r"dist=|Cycle needs"):
         parse_distribution(text)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from narrowcast.codec.decoder import float_format
 from narrowcast.codec.rounding import to_float
-from narrowcast.dtypes import FLOAT32, FLOAT64, UINT32, DType
+from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, UINT32, DType
 from narrowcast.jit import F32, F64, U32, Type, Vector, constant, maximum, minimum, select
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.walk.tile import Port, Span, work_type
@@ -49,6 +49,12 @@ def distance_in_ulps(span: Span, first: Side, second: Side, magnitude: Vector) -
     if len(distances) == 1:
         return distances[0]
     return Distance(minimum(*(each.in_float64() for each in distances)))
+
+
+def has_fractional_ulps(first: Side, second: Side) -> bool:
+    """Whether another value can lie within half an ulp of a side's whole number."""
+    wholes = [side.port.dtype for side in (first, second) if side.is_whole]
+    return len(wholes) == 1 or BINARY in wholes  # An ulp between signs is 2.
 
 
 def distance_from_whole(span: Span, first: Side, second: Side, magnitude: Vector) -> Distance:

@@ -1,10 +1,17 @@
 """A span of both operands of a comparison, and the verdict on each of its elements."""
 
+import math
+
 from narrowcast.comparison.difference import Difference, real_value
-from narrowcast.comparison.distance import Side, distance_from_whole, distance_in_ulps
+from narrowcast.comparison.distance import (
+    Side,
+    distance_from_whole,
+    distance_in_ulps,
+    has_fractional_ulps,
+)
 from narrowcast.comparison.tolerance import Limits
 from narrowcast.dtypes import FLOAT64, DType
-from narrowcast.jit import F32, F64, Variable, Vector, constant, select, when
+from narrowcast.jit import F32, F64, MASK, Variable, Vector, constant, select, when
 from narrowcast.jit.lanes import any_lane
 from narrowcast.walk.tile import Port, Span, work_type
 
@@ -60,11 +67,15 @@ class Pair:
             is_beyond = self.magnitude > allowed
         else:
             is_beyond = self.magnitude - allowed > judge.limits.atol_tail - gap.magnitude.tail
-        is_far = self.ulps.exceeds(judge.limits.ulps)
-        if first.is_whole or second.is_whole:
-            rounding = distance_from_whole(span, first, second, gap.magnitude.head)
-            is_far |= rounding.exceeds(judge.limits.rounding_ulps)
-        self.fails = is_beyond & is_far
+        self.fails = is_beyond & self.ulps.exceeds(judge.limits.ulps)
+        if has_fractional_ulps(first, second):
+            fails, limit = Variable(constant(0, MASK, span.lanes)), judge.limits.rounding_ulps
+            with when(any_lane(is_beyond), likely=False):
+                fails.value = self.fails
+                with when(limit < math.inf):
+                    rounding = distance_from_whole(span, first, second, gap.magnitude.head)
+                    fails.value |= is_beyond & rounding.exceeds(limit)
+            self.fails = fails.value
 
     @property
     def is_unmatched(self) -> Vector:

@@ -13,7 +13,7 @@ import functools
 import itertools
 import struct
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -63,26 +63,27 @@ def pack(record: Sequence[Any]) -> list[int]:
     words: list[int] = []
     tables: list[tuple[int, Sequence[Any], Any]] = []
 
-    def append(values: Sequence[Any], kind: Any) -> None:
-        for value, field in zip(values, _parts(kind) or itertools.repeat(Word), strict=False):
-            if field is Word and isinstance(value, int):
-                words.append(value)
-            elif field is Float:
+    def append(values: Sequence[Any], fields: Iterable[Any]) -> None:
+        for value, field in zip(values, fields or itertools.repeat(Word), strict=False):
+            if field is Float:
                 words.append(as_word(float(value)))
-            elif isinstance(value, np.ndarray):
-                words.append(address_of(value))
-            elif not isinstance(value, tuple | list):
+            elif isinstance(value, int):
                 words.append(value)
-            elif typing.get_origin(field) is Table:
-                tables.append((len(words), value, field))
+            elif not isinstance(value, (tuple, list)):
+                words.append(address_of(value) if isinstance(value, np.ndarray) else value)
+            elif getattr(field, "__origin__", None) is Table:
+                tables.append((len(words), value, field.__args__[0]))
                 words.append(0)
             else:
-                append(value, field if type(value) is tuple else type(value))
+                append(value, _parts(field if type(value) is tuple else type(value)))
 
-    append(record, type(record))
-    for place, items, table in tables:  # Tables within these items join the list as it runs.
+    append(record, _parts(type(record)))
+    for place, items, kind in tables:  # Tables within these items join the list as it runs.
         words[place] = len(words) - place
-        append(items, table)
+        if kind is Word:
+            words += items
+        else:
+            append(items, itertools.repeat(kind))
     return words
 
 
@@ -169,10 +170,8 @@ def _fields(kind: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _parts(kind: Any) -> Any:
-    """The kinds of a record's fields, or of the items of a tuple or a table, in order."""
-    if typing.get_origin(kind) is Table:
-        return itertools.repeat(*typing.get_args(kind))
+def _parts(kind: Any) -> tuple[Any, ...]:
+    """The kinds of a record's fields, or of the items of a tuple, in order."""
     if typing.get_origin(kind) is Annotated:
         items, length = typing.get_args(kind)
         return typing.get_args(items)[:1] * length if isinstance(length, int) else ()

@@ -126,10 +126,11 @@ def _unpickle(
 
 # An empty tensor may have a null address, which NumPy does not take.
 _NOTHING = np.empty(1)
+_dtype_of = functools.cache(dtypes.dtype)  # NumPy takes microseconds to spell a type's name.
 
 
 @functools.lru_cache(CACHED_PLANS)
 def _array_form(numpy: np.dtype[Any], shape: Shape, strides: Shape, dtype: DType | None) -> Form:
     bits = tuple(8 * stride for stride in strides)
     is_swapped = not numpy.isnative and numpy.itemsize > 1
-    return Form(dtype or dtypes.dtype(numpy), shape, bits, is_swapped=is_swapped)
+    return Form(dtype or _dtype_of(numpy), shape, bits, is_swapped=is_swapped)
