@@ -4,6 +4,7 @@ A fingerprint of the data file ties the two together. It depends on the bytes al
 a copy or a git checkout. A large file is only sampled, so that opening it stays instant.
 """
 
+import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,8 +34,9 @@ def fingerprint(file: Input) -> str:
 
     digest = hashlib.sha256(file.size.to_bytes(8, "little"))
     last = max(file.size - _SAMPLE_BYTES, 0)
+    peek = functools.cache(file.peek)  # A small file's samples are all the same.
     for number in range(_SAMPLES):
-        digest.update(file.peek(number * last // (_SAMPLES - 1), _SAMPLE_BYTES))
+        digest.update(peek(number * last // (_SAMPLES - 1), _SAMPLE_BYTES))
     return digest.hexdigest()
 
 

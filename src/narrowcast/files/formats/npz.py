@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from narrowcast.dtypes import UINT8, DType
+from narrowcast.dtypes import UINT8
 from narrowcast.errors import Error
 from narrowcast.files.arrays import DenseArray, Spec, StoredArray
 from narrowcast.files.formats import Backend, Metadata, diagnosis, npy
@@ -120,14 +120,19 @@ def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> 
         stream.seek(start)
         return zipfile.ZipExtFile(stream, "r", member)
 
-    def unpack() -> tuple[DType, DenseArray | npy.ColumnMajorArray]:
-        return npy.read_header(Unpacked(file.path, options.spool_folder, open_member), options)
+    def unpacked() -> Unpacked:
+        return Unpacked(file.path, options.spool_folder, open_member)
 
-    dtype, array = unpack()
+    dtype, array = npy.read_header(unpacked(), options)
+    array = dataclasses.replace(array, file=file)  # Let the spool go, since it holds a descriptor.
     if array.offset + array.nbytes != member.file_size:
         raise Error(f"the header says {array}, but the member has {member.file_size:,} bytes.")
     if member.compress_type != zipfile.ZIP_STORED:
-        return CompressedMember(array.shape, dtype, lambda: npy.holding(*unpack()))
+        return CompressedMember(
+            array.shape,
+            dtype,
+            lambda: npy.holding(dtype, dataclasses.replace(array, file=unpacked())),
+        )
     if start + member.file_size > file.size:
         raise Error(f"{array} reaches past the end of the archive's {file.size:,} bytes.")
     data = DenseArray((member.file_size,), UINT8, file, start)
