@@ -44,7 +44,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name):
     for _ in range(TRIALS):
         path.write_bytes(damaged(data, chance))
         with contextlib.suppress(nc.Error):
-            for array in nc.load_all(data_path, salvage=chance.random() < 0.3).values():
-                np.asarray(array)
+            # No array is kept, since Windows cannot rewrite a file that is mapped.
+            list(map(np.asarray, nc.load_all(data_path, salvage=chance.random() < 0.3).values()))
             read += 1
     assert read < TRIALS

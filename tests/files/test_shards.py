@@ -3,6 +3,7 @@ import pytest
 
 import narrowcast as nc
 from tests.files.by_hand import assert_same, bin_bytes, normal, written
+from tests.support.platforms import posix_only
 
 VALUES = normal((90, 10))
 PARTS = {"part_1": VALUES[:7], "part_2": VALUES[7:60], "part_3": VALUES[:0], "part_10": VALUES[60:]}
@@ -64,6 +65,7 @@ def test_shards_of_different_tensors_are_merged(tmp_path):
         nc.load_all(tmp_path)
 
 
+@posix_only
 def test_a_dangling_link_that_a_pattern_matches_is_not_passed_over(folder):
     (folder / "part_4.fbin").symlink_to(folder / "gone")
     with pytest.raises(FileNotFoundError, match=r"part_4.fbin"):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
+from tests.support.platforms import posix_only
 
 CAST = """
 import numpy as np, narrowcast as nc
@@ -40,7 +41,7 @@ def test_eight_processes_fill_one_empty_cache_and_the_next_compiles_nothing(tmp_
     for process in [start(CAST, **cache) for _ in range(8)]:
         finish(process)
     run(NO_COMPILING + CAST, **cache)
-    assert (tmp_path / "new").stat().st_mode & 0o077 == 0
+    assert os.name != "posix" or (tmp_path / "new").stat().st_mode & 0o077 == 0
 
 
 def test_damaged_cache_files_are_replaced(tmp_path):
@@ -54,6 +55,7 @@ def test_damaged_cache_files_are_replaced(tmp_path):
     run(NO_COMPILING + CAST, NARROWCAST_CACHE_DIR=str(tmp_path))
 
 
+@posix_only
 def test_code_that_others_could_have_written_is_not_run(tmp_path):
     run(CAST, NARROWCAST_CACHE_DIR=str(tmp_path))
     for file in tmp_path.iterdir():
@@ -67,6 +69,7 @@ def test_a_home_that_cannot_be_written_works(tmp_path):
     run(CAST, HOME=str(tmp_path / "home"), XDG_CACHE_HOME="", NARROWCAST_CACHE_DIR="")
 
 
+@posix_only
 def test_a_fork_after_use_works_in_both_processes():
     forks = """
 import os
@@ -80,6 +83,7 @@ for _ in range(10):
     run(CAST + forks, NARROWCAST_NUM_THREADS="3")
 
 
+@posix_only
 def test_a_fork_while_another_thread_compiles_leaves_the_child_able_to(tmp_path):
     forks = """
 import os, signal, threading
@@ -108,11 +112,11 @@ print(all(ThreadPoolExecutor(8).map(work, ["int16", "int32", "float64", "float16
 
 def test_a_long_call_can_be_interrupted():
     interrupted = """
-import signal
+import signal, threading
 endless = np.broadcast_to(np.float32(1), (2**20, 2**20))
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 nc.quantize(endless[:9], "int8")
-signal.setitimer(signal.ITIMER_REAL, 0.3)
+threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
 try:
     nc.quantize(endless, "int8", percentile=50)
 except KeyboardInterrupt:

@@ -14,8 +14,8 @@ import pytest
 import narrowcast as nc
 from narrowcast.files.io.input import Input, Unpacked
 from tests.files.by_hand import assert_same, names_in, normal, written
+from tests.support.platforms import posix_only
 
-forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 NOISE = np.random.default_rng(0).bytes(3 << 20)
 
 
@@ -49,7 +49,7 @@ def test_an_input_needs_only_its_size_and_a_read_at_an_offset():
     assert zipfile.ZipFile(InMemory().for_library()).read("member") == b"contents"
 
 
-@forks
+@posix_only
 @pytest.mark.parametrize("name", ["a.npz", "a.h5.gz"])
 def test_forked_readers_each_get_the_values_that_they_ask_for(tmp_path, name):
     arrays = {str(number): normal((8, 64), number) for number in range(30)}
@@ -66,7 +66,7 @@ def test_forked_readers_each_get_the_values_that_they_ask_for(tmp_path, name):
     assert all(map(succeeds, [forked(read_all) for _ in range(3)]))
 
 
-@forks
+@posix_only
 def test_a_fork_while_another_thread_unpacks_finishes_the_stream_itself(tmp_path):
     parent, is_midway, has_forked = os.getpid(), threading.Event(), threading.Event()
 

@@ -9,6 +9,7 @@ import pytest
 import narrowcast as nc
 from narrowcast.files.io.output import Output
 from tests.files.by_hand import assert_same, bin_bytes, names_in, normal, written
+from tests.support.platforms import posix_only
 
 # The command, with a signal to itself once the output has been begun.
 SIGNALLED = """
@@ -30,7 +31,6 @@ from narrowcast.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 sys.exit(main())
 """
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links or limits")
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import shutil
 import signal
 import subprocess
@@ -16,8 +15,7 @@ import pytest
 import narrowcast as nc
 from narrowcast.files.io.output import Output
 from tests.files.by_hand import assert_same, names_in, normal, written
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links or long paths")
+from tests.support.platforms import posix_only
 
 
 def publish(path, files, *, retire=(), **options):
