@@ -26,7 +26,8 @@ GFLOAT = {
 
 def check(x, dtype, rounding="nearest_even", overflow="auto"):
     values, stand_in = as_float64(x), None if oracle.has_nan(dtype) or dtype == "bool" else 0
-    actual = nc.cast(x, dtype, rounding=rounding, overflow=overflow, nan=stand_in, seed=1)
+    seed = 1 if rounding == "stochastic" else None
+    actual = nc.cast(x, dtype, rounding=rounding, overflow=overflow, nan=stand_in, seed=seed)
     context = f"{x.dtype} to {dtype}, {rounding}, {overflow}"
     if rounding != "stochastic":
         assert_same(actual, oracle.cast(values, dtype, rounding, overflow), x, context)

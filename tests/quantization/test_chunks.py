@@ -8,7 +8,7 @@ import pytest
 import narrowcast as nc
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
-from narrowcast.quantization import make_quantizer
+from narrowcast.quantization import QuantizeOptions, plan_quantizer
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from narrowcast.quantization import make_quantizer
 def test_chunks_give_the_codes_of_the_whole(dtype, options, has_whole_blocks):
     x = np.random.default_rng(0).standard_normal((250, 333), np.float32)
     chunks = [Chunk(x.shape, (row, 0), (25, 333)) for row in range(0, 250, 25)]
-    quantizer = make_quantizer(x.shape, nc.dtype("float32"), dtype, **options)
+    quantizer = plan_quantizer(QuantizeOptions(dtype, **options), x.shape, nc.dtype("float32"))
     while quantizer.needs_pass(has_whole_blocks):
         measures = (quantizer.measure(Operand.of(x[chunk.slices]), chunk) for chunk in chunks)
         quantizer = pickle.loads(

@@ -84,9 +84,23 @@ def test_the_largest_float_decodes_finite(recipe):
     np.testing.assert_allclose(np.asarray(nc.quantize(x, recipe, **options)), x, rtol=0.01)
 
 
-def test_float64_beyond_float32_saturates():
-    for recipe in ("nvfp4", "mxfp4"):
-        assert np.asarray(nc.quantize([3e50, 0.0], recipe)).tolist() == [np.finfo("f4").max, 0]
+@pytest.mark.parametrize("recipe", ["mxfp8", "mxint8", "nvfp4"])
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_a_value_that_no_scale_reaches_is_refused(recipe, rows):
+    x = np.full((rows, 64), float(np.finfo("f4").max))
+    assert np.isfinite(np.asarray(nc.quantize(x, recipe))).all()
+    for value in (-1e100, 2.0**128):
+        x[-1, 40] = value
+        with pytest.raises(nc.Error, match=rf"reach only to 3.4e\+38.*\({rows - 1}, 40\)"):
+            nc.quantize(x, recipe)
+
+
+@pytest.mark.parametrize("recipe", ["mxfp8", "nvfp4"])
+def test_small_blocks_round_to_zero_but_a_whole_tensor_may_not(recipe):
+    assert np.asarray(nc.quantize([[1e-100], [6.0]], recipe)).ravel() == pytest.approx([0, 6])
+    assert not np.asarray(nc.quantize([0.0, 0.0], recipe)).any()
+    with pytest.raises(nc.Error, match="do not reach down to 1e-100"):
+        nc.quantize([1e-101, -1e-100], recipe)
 
 
 def test_a_last_block_of_one_value_can_round_stochastically():

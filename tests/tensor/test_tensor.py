@@ -200,7 +200,7 @@ def test_empty_and_long_shapes():
         ({"scale": 1, "block": (1, 2, 3)}, "at most 2 sizes"),
         ({"scale": 1, "axis": np.array([0, 1])}, "axis must be whole"),
         ({"scale": 1, "block": (1, (2, 3))}, "must be whole"),
-        ({"zero_point": 1}, "Give scale too"),
+        ({"zero_point": 1}, "Give scale= too"),
     ],
 )
 def test_bad_scales_are_refused_by_name(scales, message):
@@ -227,3 +227,14 @@ def test_bad_scales_are_refused_by_name(scales, message):
 def test_bad_use_is_refused_by_name(action, message):
     with pytest.raises(nc.Error, match=message):
         action(Tensor.zeros((2, 3), "int4"))
+
+
+def test_equality_and_truth_are_by_value():
+    t = nc.Tensor.from_codes([0, 2], "int4", scale=0.5)
+    assert (t == nc.Tensor.from_codes([0, 1], "int8")).tolist() == [True, True]
+    assert (t != 1).tolist() == [True, False]
+    assert [bool(t[:1]), bool(t[1:])] == [False, True]
+    with pytest.raises(nc.Error, match="neither true nor false"):
+        bool(t)
+    with pytest.raises(TypeError):
+        hash(t)

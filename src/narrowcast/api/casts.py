@@ -1,19 +1,14 @@
 """`cast`."""
 
-from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from narrowcast.api.shortcuts import transfer_shortcut
-from narrowcast.casting import Cast, is_moderate
+from narrowcast.casting import Cast
+from narrowcast.casting.call import admit_factor, prepare_cast
 from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
+from narrowcast.tensor.calls import admit, admit_output
 from narrowcast.tensor.inputs import is_dask
-from narrowcast.tensor.shortcuts import Shortcuts, signature, spell
-
-_shortcuts: Shortcuts[Any] = Shortcuts()
 
 
 def cast(
@@ -39,54 +34,22 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    is_plain = bias is scale is nan is seed is None
-    side_inputs = (
-        ()
-        if is_plain
-        else _extras_key(bias, scale, nan, None if rounding == "stochastic" else seed)
-    )
-    key = (
-        signature(x),
-        dtype,
-        rounding,
-        overflow,
-        side_inputs,
-        () if out is None else signature(out),
-    )
-    shortcut = _shortcuts.find(key)
-    if shortcut and (result := shortcut(x, out, (bias, scale, seed))) is not None:
-        return result
-
-    job = Cast(
-        dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
-    )
-    if is_dask(x):
+    if hasattr(x, "__dask_graph__") and is_dask(x):
         from narrowcast.drivers import dask_arrays
 
+        job = Cast(
+            dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
+        )
         return dask_arrays.cast(x, job, out)
-    result = job(x, out)
-    _shortcuts.offer(key, lambda: transfer_shortcut(x, result, out, job.rules, job.side_inputs))
-    return result
-
-
-def _extras_key(bias: Any, scale: Any, nan: Any, unused_seed: Seed) -> Hashable:
-    """A shortcut reads the factors afresh, so only their kinds count. None if it cannot."""
-    parts = (
-        _factor_kind(bias),
-        _factor_kind(scale),
-        nan is unused_seed is None or spell(nan, unused_seed),
-    )
-    return parts if all(parts) else None
-
-
-def _factor_kind(factor: Any) -> Hashable:
-    if factor is None:
-        return "absent"
-    if type(factor) in (float, int):
-        return "number" if is_moderate(factor) else None
-    if type(factor) is np.ndarray and factor.ndim:
-        return signature(factor)
-    is_float = isinstance(factor, np.floating) or (
-        type(factor) is np.ndarray and factor.dtype.kind == "f"
-    )
-    return _factor_kind(float(factor)) if is_float else None
+    signature, x = admit(x)
+    out_signature = bias_signature = scale_signature = destination = None
+    if bias is not None:
+        bias_signature, bias = admit_factor(bias, "bias")
+    if scale is not None:
+        scale_signature, scale = admit_factor(scale, "scale")
+    if out is not None:
+        out_signature, destination = admit_output(out)
+    result = prepare_cast(
+        signature, out_signature, bias_signature, scale_signature, dtype, rounding, overflow, nan
+    )(x, destination, None if bias is scale is seed is None else (bias, scale, seed))
+    return result if out is None else out

@@ -1,28 +1,22 @@
 """`random`, `fill`, `compare` and `assert_close`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from narrowcast import comparison
-from narrowcast.api.shortcuts import buffers_of
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import Rounding
 from narrowcast.comparison import Comparison, Tolerance
 from narrowcast.comparison.comparing import plan_comparison
 from narrowcast.layout import ShapeLike
-from narrowcast.operand.form import Form
-from narrowcast.sampling import Distribution, DistributionLike, Filler
+from narrowcast.sampling import DistributionLike, Filler
 from narrowcast.sampling.filling import array_form
-from narrowcast.tensor import as_destination, as_operand
-from narrowcast.tensor.inputs import is_dask
-from narrowcast.tensor.pytorch import is_torch, mark_written
-from narrowcast.tensor.shortcuts import Shortcut, Shortcuts, signature, spell
-
-_randoms: Shortcuts[Any] = Shortcuts()
-_fills: Shortcuts[Any] = Shortcuts()
-_comparisons: Shortcuts[Comparison] = Shortcuts()
+from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.calls import Argument, admit, admit_output, prepared, single_use
+from narrowcast.tensor.inputs import is_dask, is_untyped
+from narrowcast.tensor.outputs import array_allocator
 
 
 def random(
@@ -40,23 +34,15 @@ def random(
     >>> random(6, "uint8", Integers(0, 10), seed=1)
     array([8, 8, 5, 7, 6, 8], dtype=uint8)
     """
-    key: tuple[Any, ...] = shape, dtype, _identity(dist), rounding
-    shortcut = _randoms.find(key) if chunks is None else None
-    if shortcut and (result := shortcut(None, seed)) is not None:
-        return result
+    if chunks is None:
+        return _prepare_random(shape, dtype, dist, rounding)(seed)
+    from narrowcast.files.messages import import_extra
 
-    filler, form = Filler(dist, seed=seed, rounding=rounding), array_form(shape, dtype)
-    if chunks is not None:
-        from narrowcast.files.messages import import_extra
+    import_extra("dask.array", "dask")
+    from narrowcast.drivers import dask_arrays
 
-        import_extra("dask.array", "dask")
-        from narrowcast.drivers import dask_arrays
-
-        return dask_arrays.random(form, filler, chunks)
-    result = filler.new_array(form)
-    if filler.is_repeatable and type(shape) in (int, tuple):
-        _randoms.offer(key, lambda: _random_shortcut(filler, form))
-    return result
+    filler = Filler(dist, seed=seed, rounding=rounding)
+    return dask_arrays.random(array_form(shape, dtype), filler, chunks)
 
 
 def fill(
@@ -76,14 +62,8 @@ def fill(
     >>> fill(np.zeros(4, np.int8), Ramp(125))
     array([125, 126, 127, 127], dtype=int8)
     """
-    key = signature(target), _identity(dist), rounding
-    if (shortcut := _fills.find(key)) and shortcut(target, seed):
-        return target
-
-    filler, operand = Filler(dist, seed=seed, rounding=rounding), as_destination(target, "target")
-    filler.run(operand)
-    if filler.is_repeatable and (is_torch(target) or isinstance(target, np.ndarray)):
-        _fills.offer(key, lambda: _fill_shortcut(filler, target))
+    signature, destination = admit_output(target, "target")
+    _prepare_fill(signature, dist, rounding)(destination, seed)
     return target
 
 
@@ -104,19 +84,15 @@ def compare(
     >>> found.ok, found.max_abs, found.worst_index
     (False, 4, (1,))
     """
-    numbers = "" if rtol is atol is ulps is None else spell(rtol, atol, ulps)
-    key = signature(actual), signature(expected), numbers
-    if (shortcut := _comparisons.find(key)) and (found := shortcut(actual, expected)) is not None:
-        return found
+    if type(actual) is not np.ndarray or type(expected) is not np.ndarray:
+        if is_dask(actual) or is_dask(expected):
+            from narrowcast.drivers import dask_arrays
 
-    tolerance = Tolerance.checked(rtol, atol, ulps)
-    if is_dask(actual) or is_dask(expected):
-        from narrowcast.drivers import dask_arrays
-
-        return dask_arrays.compare(actual, expected, tolerance)
-    found = comparison.compare_operands(*comparison.as_sides(actual, expected), tolerance)
-    _comparisons.offer(key, lambda: _compare_shortcut(actual, expected, tolerance))
-    return found
+            return dask_arrays.compare(actual, expected, Tolerance.checked(rtol, atol, ulps))
+        if is_untyped(actual) or is_untyped(expected):
+            actual, expected = map(Tensor, comparison.as_sides(actual, expected))
+    (first, actual), (second, expected) = admit(actual, "actual"), admit(expected, "expected")
+    return _prepare_compare(first, second, rtol, atol, ulps)(actual, expected)
 
 
 def assert_close(
@@ -133,37 +109,47 @@ def assert_close(
         raise AssertionError(str(found))
 
 
-def _identity(dist: object) -> Hashable:
-    return dist.identity if isinstance(dist, Distribution) else () if dist is None else None
+@prepared()
+def _prepare_random(
+    shape: ShapeLike, dtype: object, dist: DistributionLike | None, rounding: Rounding
+) -> Callable[[Seed], Any]:
+    filler, form = Filler(dist, seed=0, rounding=rounding), array_form(shape, dtype)
+
+    def in_general(seed: Seed) -> Any:
+        return Filler(dist, seed=seed, rounding=rounding).new_array(form)
+
+    if not filler.is_repeatable:
+        return single_use(in_general)
+    form.check_size()
+    run, new = filler.plan(form).run, array_allocator(form)
+    return lambda seed: result if run((result := new(),), 0, seed_key(seed)) else in_general(seed)
 
 
-def _random_shortcut(filler: Filler, form: Form) -> Shortcut[Any]:
-    run, shape, dtype = filler.plan(form).run, form.shape, form.dtype.numpy
+@prepared("target")
+def _prepare_fill(
+    target: Argument, dist: DistributionLike | None, rounding: Rounding
+) -> Callable[[Any, Seed], None]:
+    filler = Filler(dist, seed=0, rounding=rounding)
 
-    def again(_: None, seed: Seed) -> Any:
-        result = np.empty(shape, dtype)
-        return result if run((result,), 0, seed_key(seed)) else None
+    def in_general(destination: Any, seed: Seed) -> None:
+        Filler(dist, seed=seed, rounding=rounding).run(as_operand(destination))
 
-    return again
-
-
-def _fill_shortcut(filler: Filler, first: Any) -> Shortcut[bool]:
-    run, buffers = filler.plan(as_operand(first).form).run, buffers_of(first)
-
-    def again(target: Any, seed: Seed) -> bool:
-        if is_torch(target):
-            mark_written(target)
-        elif not target.flags.writeable:
-            return False
-        return run(buffers(target), 0, seed_key(seed))
-
-    return again
+    if not filler.is_repeatable:
+        return single_use(in_general)
+    if target.form.scaling:
+        return in_general  # Whether the distribution can be met depends on the scales' values.
+    run, write = filler.plan(target.form).run, target.buffers
+    return lambda x, seed: None if run(write(x), 0, seed_key(seed)) else in_general(x, seed)
 
 
-def _compare_shortcut(first: Any, second: Any, tolerance: Tolerance) -> Shortcut[Comparison] | None:
-    forms = as_operand(first).form, as_operand(second).form
-    if forms[0].scaling and forms[1].scaling:
-        return None  # Their scales may have to be brought to one grid.
-    run = plan_comparison(*forms, forms[0].shape, tolerance).run
-    read, read_other = buffers_of(first), buffers_of(second)
-    return lambda actual, expected: run((*read(actual), *read_other(expected)), 0)
+@prepared("actual", "expected")
+def _prepare_compare(
+    actual: Argument, expected: Argument, *limits: float | None
+) -> Callable[[Any, Any], Comparison]:
+    tolerance = Tolerance.checked(*limits)
+    comparison.check_same_shape(actual.form.shape, expected.form.shape)
+    if actual.form.scaling and expected.form.scaling:  # They may need one grid of scales first.
+        return lambda a, b: comparison.compare_operands(a.operand, b.operand, tolerance)
+    run = plan_comparison(actual.form, expected.form, actual.form.shape, tolerance).run
+    read_actual, read_expected = actual.buffers, expected.buffers
+    return lambda a, b: run((*read_actual(a), *read_expected(b)), 0)

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from narrowcast.advice import option
 from narrowcast.casting import Cast
 from narrowcast.comparison import (
     Comparison,
@@ -37,7 +38,7 @@ def cast(x: Any, job: Cast, out: Any = None) -> Any:
     """A lazy array with the chunks of `x`. A value is refused when its block is computed."""
     if out is not None:
         raise Error(
-            "A Dask array is cast lazily, so leave out out=, and call .store on the result."
+            f"A Dask array is cast lazily: leave out {option('out')}. Call .store on the result."
         )
     as_operand(x._meta)
     factors = {"bias": job.side_inputs.bias, "scale": job.side_inputs.scale}
@@ -53,24 +54,23 @@ def cast(x: Any, job: Cast, out: Any = None) -> Any:
 
 
 def _cast_block(block: Any, job: Cast, block_info: Any = None) -> Any:
-    source = as_operand(block)
-    result, destination = new_array(block, job.dtype, source.shape, source.form.order)
-    job.run(source, destination, _chunk_of(block_info), is_fresh=True)
-    return result
+    return job(block, _chunk_of(block_info))
 
 
 def random(form: Form, filler: Filler, chunks: Any) -> Any:
     """A lazy array with `chunks`, given in any way that Dask takes."""
     if filler.is_sequential:
-        raise Error("A function gives its values in order, so it cannot fill chunks= in parallel.")
+        raise Error(f"A function gives its values in order, so leave out {option('chunks')}.")
     filler.check(form)
     meta = _meta(form.dtype, len(form.shape))
     try:
         sizes = da.core.normalize_chunks(chunks, form.shape, dtype=meta.dtype)
     except (TypeError, ValueError, ZeroDivisionError) as error:
-        raise Error(f"chunks={chunks!r} does not cut the shape {form.shape}: {error}") from None
+        raise Error(
+            f"{option('chunks', chunks)} does not cut the shape {form.shape}: {error}"
+        ) from None
     if any(size < 0 for axis in sizes for size in axis):
-        raise Error(f"chunks={chunks!r} must not be negative, except -1 for a whole axis.")
+        raise Error(f"{option('chunks', chunks)} must not be negative, except -1 for a whole axis.")
     make = functools.partial(_random_block, filler, form.dtype)
     return da.map_blocks(make, chunks=sizes, meta=meta, dtype=meta.dtype, token="random")
 

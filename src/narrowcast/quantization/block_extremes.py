@@ -1,4 +1,4 @@
-"""The extremes of each block, as keys: unsigned integers that sort as the floats do.
+"""The extremes of each block, as keys: unsigned integers that sort in the order of the floats.
 
 A running maximum of keys starts from zero, merges in any order, and keeps NaN and infinity. So
 one loop finds a high, a low (the highest negated value) or a magnitude, and notices bad values.
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.codec.decoder import code_type
-from narrowcast.dtypes import FLOAT32, UINT32, UINT64, DType
+from narrowcast.dtypes import FLOAT32, UINT32, UINT64, DType, work_dtype
 from narrowcast.jit import Type, Variable, Vector, constant, maximum, plan_cache, select
 from narrowcast.jit.lanes import fold
 from narrowcast.jit.memory import CACHE_LINE
@@ -26,7 +26,7 @@ _BUNDLE = 64
 
 
 def key_type(source: Form) -> DType:
-    return UINT32 if FLOAT32.holds(real_dtype(source)) else UINT64
+    return UINT32 if work_dtype(real_dtype(source)) is FLOAT32 else UINT64
 
 
 def keys_of(span: Span, source: Port, key: Type, ends: int) -> list[Vector]:

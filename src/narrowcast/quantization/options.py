@@ -1,107 +1,147 @@
-"""From the options of `quantize` to a `Quantizer`. Contradictory options are refused."""
+"""From the options of `quantize` to a `Quantizer`. An option that would not act is refused."""
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast import dtypes
+from narrowcast.advice import option
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
-from narrowcast.dtypes import BFLOAT16, BINARY, FLOAT64, DType
+from narrowcast.dtypes import BINARY, FLOAT64, DType, work_dtype
 from narrowcast.errors import Error, check_choice
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
 from narrowcast.operand.operand import Operand
+from narrowcast.quantization.methods.affine import MODES, Mode
+from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
 from narrowcast.quantization.quantizer import Quantizer
-from narrowcast.quantization.recipes import (
-    MODES,
-    MXINT8_FRACTION_BITS,
-    RECIPES,
-    SCALE_RULES,
-    Mode,
-    Recipe,
-    ScaleRule,
-)
-from narrowcast.tensor import Tensor, as_operand
-from narrowcast.tensor.scales import (
-    BlockLike,
-    Granularity,
-    make_scaling,
-    scale_type,
-    whole_zero_point_type,
-)
-from narrowcast.walk.transfer import noise_key, real_values
+from narrowcast.quantization.recipes import RECIPES, Recipe
+from narrowcast.tensor import Coding, Tensor, as_operand
+from narrowcast.tensor.coding import row_shape
+from narrowcast.tensor.inputs import rounding_key
+from narrowcast.tensor.scales import BlockLike, Granularity, make_scaling
+from narrowcast.walk.transfer import real_values
 from narrowcast.walk.transfer_kernel import Rules
+
+_SCALE_OPTIONS = ("block", "mode", "percentile", "scale", "zero_point")
+
+
+class QuantizeOptions(NamedTuple):
+    """The options of `quantize`, in memory and on files, as the caller gave them."""
+
+    dtype: object = None
+    axis: int | None = None
+    block: BlockLike = None
+    mode: Mode | None = None
+    percentile: float | None = None
+    scale: Any = None
+    zero_point: Any = None
+    like: Coding | None = None
+    rounding: Rounding = "nearest_even"
+    scale_rule: ScaleRule = "floor"
+    seed: Seed = None
+
+    def refuse(self, reason: str, *names: str) -> None:
+        if given := [option(name) for name in names if getattr(self, name) is not None]:
+            raise Error(f"{reason}, so leave out {' and '.join(given)}.")
+
+
+def plan_quantizer(
+    options: QuantizeOptions, shape: Shape, source: DType, *, is_counted: bool = False
+) -> Quantizer:
+    """Plan for a tensor of `shape` whose real values are of the type `source`.
+
+    The caller repeats any preprocessing that `like` had, and describes the result of that here.
+    """
+    key, scaling = rounding_key(options.rounding, options.seed), None
+    named = RECIPES.get(str(options.dtype).strip().lower())
+    if options.like is not None:
+        recipe, scaling = _given(*_like(options, named, shape))
+    elif named:
+        recipe = _named(options, named, len(shape))
+    elif options.scale is not None or options.zero_point is not None:
+        recipe, scaling = _given(*_explicit(options, shape, source))
+    else:
+        recipe = _measured(options, len(shape), source)
+    if recipe.codes is BINARY and options.rounding != "nearest_even":
+        raise Error(f"binary keeps only the signs, so leave out {option('rounding')}.")
+    if check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES) != "floor":
+        if not (
+            method := recipe.scale_method
+            and recipe.scale_method.with_scale_rule(options.scale_rule)
+        ):
+            raise Error(f"{option('scale_rule')} is for the MX recipes, so leave it out.")
+        recipe = recipe._replace(scale_method=method)
+    fixed = Operand.of(np.array(recipe.global_scale, np.float32)) if recipe.global_scale else None
+    rules = Rules(options.rounding, "saturate", is_counted=is_counted)
+    return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options))
 
 
 def make_quantizer(
-    shape: Shape,
-    source: DType,
-    dtype: object = None,
-    *,
-    axis: int | None = None,
-    block: BlockLike = None,
-    mode: Mode | None = None,
-    percentile: float | None = None,
-    scale: Any = None,
-    zero_point: Any = None,
-    like: Tensor | None = None,
-    rounding: Rounding = "nearest_even",
-    scale_rule: ScaleRule = "floor",
-    seed: Seed = None,
-    is_counted: bool = False,
+    shape: Shape, source: DType, dtype: object = None, *, is_counted: bool = False, **options: Any
 ) -> Quantizer:
-    """Plan for a tensor of `shape` whose real values are of the type `source`."""
-    rules, key = Rules(rounding, "saturate", is_counted=is_counted), noise_key(rounding, seed)
-    named = RECIPES.get(str(dtype).strip().lower())
-    if check_choice("scale_rule", scale_rule, SCALE_RULES) != "floor" and (
-        named is None or named.method != "floor"
-    ):
-        raise Error(f"scale_rule is for the MX recipes, and does not apply to {dtype}.")
-    own = {
-        "block": block,
-        "mode": mode,
-        "percentile": percentile,
-        "scale": scale,
-        "zero_point": zero_point,
-    }
-
-    if like is not None:
-        _refuse("like= gives the scales", axis=axis, **own)
-        scaling = _scaling_like(like, shape, named.codes if named else dtype)
-        if named and named.scaling:
-            raise Error(
-                f"{dtype} takes its scales from each block's own values, so leave out like."
-            )
-        return Quantizer(_given(like.dtype, scaling), shape, rules, key, scaling)
-    if named:
-        _refuse(f"{dtype} is a whole recipe", **own, **({} if named.scaling else {"axis": axis}))
-        recipe, fixed = _named(named, len(shape), axis, scale_rule)
-        return Quantizer(recipe, shape, rules, key, global_scale=fixed)
-
-    codes, granularity = _code_type(dtype), Granularity(axis, block)
-    if mode is not None:
-        check_choice("mode", mode, MODES)
-    if scale is not None or zero_point is not None:
-        _refuse("scale= gives the scales", percentile=percentile)
-        work = FLOAT64 if mode == "range" else scale_type(source, codes)
-        point = None if zero_point is None else _zero_point(zero_point, mode, work)
-        scaling = make_scaling(Form.dense(codes, shape), granularity, scale, point, work=work)
-        return Quantizer(_given(codes, scaling), shape, rules, key, scaling)
-    if percentile is not None:
-        _refuse("A percentile gives one scale for the whole tensor", axis=axis, block=block)
-        if not isinstance(percentile, numbers.Real) or not 0 < float(percentile) <= 100:
-            raise Error(f"percentile must be above 0 and at most 100, but is {percentile!r}.")
-        percentile = float(percentile)
-    recipe = _measured(codes, source, mode, granularity, len(shape))
-    return Quantizer(recipe, shape, rules, key, percentile=percentile)
+    if isinstance(like := options.get("like"), Tensor):
+        options["like"] = like.coding
+    return plan_quantizer(QuantizeOptions(dtype, **options), shape, source, is_counted=is_counted)
 
 
-def _refuse(reason: str, **options: object) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise Error(f"{reason}, so leave out {' and '.join(given)}.")
+def _given(
+    codes: DType, scaling: Scaling[Operand] | None
+) -> tuple[Recipe, Scaling[Operand] | None]:
+    return Recipe("given", codes, None, scaling and scaling.map(lambda part: part.dtype)), scaling
+
+
+def _named(options: QuantizeOptions, recipe: Recipe, ndim: int) -> Recipe:
+    """The recipe with its blocks along `axis`."""
+    options.refuse(f"{recipe.name} is a whole recipe", *_SCALE_OPTIONS)
+    if recipe.scaling is None:
+        options.refuse(f"{recipe.name} has no scales", "axis")
+        return recipe
+    granularity = Granularity(options.axis, recipe.scaling.block[0])
+    sides = granularity.sides(ndim) if ndim or options.axis is not None else ()
+    return recipe._replace(scaling=recipe.scaling._replace(block=sides))
+
+
+def _measured(options: QuantizeOptions, ndim: int, source: DType) -> Recipe:
+    codes = _code_type(options.dtype)
+    mode = _mode(options) or ("symmetric" if codes.is_signed else "asymmetric")
+    sides = Granularity(options.axis, options.block).sides(ndim)
+    return Recipe(mode, codes, MODES[mode], Scaling(sides, *MODES[mode].dtypes(codes, source)))
+
+
+def _explicit(
+    options: QuantizeOptions, shape: Shape, source: DType
+) -> tuple[DType, Scaling[Operand] | None]:
+    options.refuse(f"{option('scale')} gives the scales", "percentile")
+    codes, mode = _code_type(options.dtype), _mode(options)
+    if mode == "asymmetric" and options.zero_point is None:
+        raise Error(
+            f"With {option('scale')}, no zero point is taken from the data. "
+            f"Give {option('zero_point')} too, or leave out {option('mode')}."
+        )
+    work = FLOAT64 if mode == "range" else work_dtype(source, codes)
+    point = None if options.zero_point is None else _zero_point(options.zero_point, mode, work)
+    form, granularity = Form.dense(codes, shape), Granularity(options.axis, options.block)
+    return codes, make_scaling(form, granularity, options.scale, point, work=work)
+
+
+def _mode(options: QuantizeOptions) -> Mode | None:
+    return None if options.mode is None else check_choice(option("mode"), options.mode, MODES)
+
+
+def _percentile(options: QuantizeOptions) -> float | None:
+    if (given := options.percentile) is None:
+        return None
+    options.refuse("A percentile gives one scale for the whole tensor", "axis", "block")
+    if not isinstance(given, numbers.Real) or not 50 <= float(given) <= 100:
+        raise Error(
+            f"{option('percentile')} is the percentage of values that are not clipped, from 50 to "
+            f"100, but is {given!r}. To clip 1 value in 100, give {option('percentile', 99)}."
+        )
+    return float(given)
 
 
 def _code_type(dtype: object) -> DType:
@@ -121,73 +161,57 @@ def _code_type(dtype: object) -> DType:
     return codes
 
 
-def _given(codes: DType, scaling: Scaling[Operand] | None) -> Recipe:
-    return Recipe(codes, "given", scaling and scaling.map(lambda part: part.dtype))
-
-
-def _named(
-    recipe: Recipe, ndim: int, axis: int | None, rule: ScaleRule
-) -> tuple[Recipe, Operand | None]:
-    """The recipe with its blocks along `axis`, and its global scale if that is a constant."""
-    if recipe.scaling is None:
-        return recipe, None
-    sides = Granularity(axis, recipe.scaling.block[0]).sides(ndim) if ndim else ()
-    recipe = recipe._replace(scaling=recipe.scaling._replace(block=sides))
-    if recipe.method == "nested":
-        return recipe, None
-    point = Operand.of(np.array(2.0**-MXINT8_FRACTION_BITS, np.float32))
-    return recipe._replace(method=rule), point if recipe.codes.is_integer else None
-
-
-def _measured(
-    codes: DType, source: DType, mode: Mode | None, granularity: Granularity, ndim: int
-) -> Recipe:
-    mode = mode or ("symmetric" if codes.is_signed else "asymmetric")
-    # bfloat16 codes span all of float32, so a float32 scale for them would be subnormal.
-    scale = FLOAT64 if mode == "range" or codes is BFLOAT16 else scale_type(source, codes)
-    zero_point = (
-        whole_zero_point_type(codes) if mode == "asymmetric" and codes.is_integer else scale
-    )
-    scaling = Scaling(granularity.sides(ndim), scale, None if mode == "symmetric" else zero_point)
-    return Recipe(codes, mode, scaling)
-
-
 def _zero_point(given: Any, mode: Mode | None, work: DType) -> NDArray[Any]:
     """Integers, which are added after rounding, or else floats, which are added before."""
     values = real_values(as_operand(given, "zero_point", allows_grad=True)).astype(np.float64)
     is_whole = bool(((values == np.rint(values)) & (abs(values) < 2**53)).all())
     if mode == "symmetric" and values.any():
-        raise Error('mode="symmetric" has a zero point of 0, so leave out zero_point.')
+        raise Error(
+            f"{option('mode', mode)} has a zero point of 0, so leave out {option('zero_point')}."
+        )
     if mode == "asymmetric" and not is_whole:
-        raise Error('mode="asymmetric" has a whole zero point. For a fraction use mode="range".')
+        raise Error(
+            f"{option('mode', mode)} has a whole zero point. "
+            f"For a fraction use {option('mode', 'range')}."
+        )
     with np.errstate(over="ignore"):
         return values.astype(np.int64 if is_whole and mode != "range" else work.storage)
 
 
-def _scaling_like(like: Tensor, shape: Shape, dtype: object) -> Scaling[Operand] | None:
-    """The scales of `like`, for a tensor whose last axes are the same but whose rows are not."""
-    if not isinstance(like, Tensor) or not (like.operand.scaling or like.dtype is BINARY):
-        raise Error(f"like must be a Tensor with scales, as quantize returns, but is {like!r:.80}.")
-    if dtype is not None and dtypes.dtype(dtype) is not like.dtype:
+def _like(
+    options: QuantizeOptions, named: Recipe | None, shape: Shape
+) -> tuple[DType, Scaling[Operand] | None]:
+    like = options.like
+    options.refuse(f"{option('like')} gives the scales", "axis", *_SCALE_OPTIONS)
+    if not isinstance(like, Coding) or not (like.scaling or like.dtype is BINARY):
+        raise Error(f"{option('like')} must be a Tensor with scales, as quantize returns.")
+    if named and named.scaling:
+        options.refuse(f"{named.name} takes its scales from each block's own values", "like")
+    if options.dtype is not None and (codes := dtypes.dtype(options.dtype)) is not like.dtype:
+        raise Error(f"The base has {like.dtype} codes, so its scales do not serve {codes}.")
+    block = like.scaling.block if like.scaling else ()
+    if any(block[:1]):
         raise Error(
-            f"like has {like.dtype} codes, so its scales do not serve {dtypes.dtype(dtype)}."
-        )
-    scaling = like.operand.scaling
-    if scaling is None:
-        return None
-    first = next((axis for axis, side in enumerate(scaling.block) if side), like.ndim)
-    if like.ndim and not first:
-        raise Error(
-            "The scales of like vary by row, so they say nothing about other rows. "
+            "The scales of the base vary by row, so they say nothing about other rows. "
             "Quantize the base with one scale, or one for each column."
         )
-    rows = len(shape) - (like.ndim - first)
+    # The last axes must be the base's: its width, and any others that its scales vary along.
+    shared = max((len(block) - axis for axis, side in enumerate(block) if side), default=0)
+    if like.preprocessing.is_normalized:
+        shared = len(row_shape(like.shape))
+    elif len(like.shape) > 1:
+        shared = max(shared, 1)
+    if shared and shape[-shared:] != like.shape[-shared:]:
+        raise Error(
+            f"The base has the shape {like.shape}, so its scales do not fit the shape {shape}."
+        )
+    return like.dtype, like.scaling and _for_other_rows(like.scaling, shape, shared)
+
+
+def _for_other_rows(scaling: Scaling[Operand], shape: Shape, shared: int) -> Scaling[Operand]:
+    """The same scales for a tensor of `shape`, whose last `shared` axes are those of the base."""
+    rows, first = len(shape) - shared, len(scaling.block) - shared
     sides = (None,) * rows + scaling.block[first:]
-    if rows < 0 or any(
-        side and size != theirs
-        for side, size, theirs in zip(sides[rows:], shape[rows:], like.shape[first:], strict=True)
-    ):
-        raise Error(f"like has the shape {like.shape}, so its scales do not fit the shape {shape}.")
     grid = grid_shape(shape, sides)
 
     def regrid(part: Operand) -> Operand:

@@ -24,8 +24,12 @@ from narrowcast.walk.walk import Walk
 _FEW_BITS, _MANY_BITS, _LARGE = 11, 16, 1 << 20
 
 
-class Search(NamedTuple):
-    """For each end, the key with `skips` above it is among the 2^`open_bits` from `floors` up."""
+class PercentileSearch(NamedTuple):
+    """A radix selection of one key for each end of the range.
+
+    The wanted key is one of the 2^`open_bits` that start at `floors`, and `skips` values in that
+    span are larger than it.
+    """
 
     extremes: NDArray[Any]
     floors: tuple[int, ...]
@@ -34,8 +38,8 @@ class Search(NamedTuple):
     bits_a_pass: int
 
     @classmethod
-    def start(cls, extremes: NDArray[Any], size: int, percentile: float) -> Search:
-        """Two ends share what is clipped equally."""
+    def start(cls, extremes: NDArray[Any], size: int, percentile: float) -> PercentileSearch:
+        """With two ends, each clips half of the values that the percentile leaves out."""
         ends = len(extremes)
         skip = math.floor(size * (100 - Fraction(str(percentile))) / 100 / ends)
         bits_a_pass = _MANY_BITS if size > _LARGE else _FEW_BITS
@@ -57,7 +61,7 @@ class Search(NamedTuple):
         total: NDArray[np.int64] = counts[..., :bins].sum(axis=0)
         return total
 
-    def narrowed(self, counts: NDArray[np.int64]) -> Search:
+    def narrowed(self, counts: NDArray[np.int64]) -> PercentileSearch:
         floors, skips = [], []
         for floor, skip, histogram in zip(self.floors, self.skips, counts, strict=True):
             from_top = np.cumsum(histogram[::-1])

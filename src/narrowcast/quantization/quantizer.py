@@ -9,6 +9,8 @@ Chunks that hold whole blocks usually need nothing but `encode`. Otherwise there
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,19 +18,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.codec.tally import RefusedValueError, Tally
-from narrowcast.dtypes import FLOAT32, INT8
+from narrowcast.dtypes import FLOAT32, INT8, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.form import Block, Form, Scaling, grid_shape
+from narrowcast.operand.chunking import scales_under
+from narrowcast.operand.form import Block, Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import split_blocks, view
 from narrowcast.quantization.block_extremes import find_extremes
 from narrowcast.quantization.choosing import plan_choice
-from narrowcast.quantization.percentile import Search
+from narrowcast.quantization.methods import Method
+from narrowcast.quantization.percentile import PercentileSearch
 from narrowcast.quantization.recipes import Recipe
 from narrowcast.quantization.slabs import plan_slabs
-from narrowcast.walk.transfer import SideInputs, check_transfer, copy, real_dtype, transfer
+from narrowcast.walk.transfer import (
+    SideInputs,
+    check_transfer,
+    copy,
+    is_streamed,
+    plan_transfer,
+    real_dtype,
+    transfer,
+)
 from narrowcast.walk.transfer_kernel import Rules
 
 
@@ -40,7 +52,7 @@ class Measure:
     part: Chunk | None = None
 
     def __add__(self, other: Measure) -> Measure:
-        """This uses `self` up, since a copy of the whole grid for each chunk would be quadratic."""
+        """This overwrites `self`: a copy of the whole grid for each chunk would be quadratic."""
         if other.part is None:
             return Measure(self.found + other.found)
         keys = self.whole()
@@ -68,7 +80,7 @@ class Quantizer:
     """The whole tensor's scales, once they are known. Until then `encode` finds a chunk's own."""
     global_scale: Operand | None = None
     percentile: float | None = None
-    search: Search | None = None
+    search: PercentileSearch | None = None
 
     def __call__(self, source: Operand) -> Operand:
         """Quantize a whole tensor, into new memory in the same order."""
@@ -79,42 +91,62 @@ class Quantizer:
         quantizer.encode(source, destination)
         return destination
 
+    def single_job(self, source: Form, destination: Form) -> Callable[..., int] | None:
+        """The job that `encode` runs on a whole tensor, if it needs nothing but their addresses.
+
+        It takes those, then three zeros, and returns whether a value was refused.
+        """
+        if self.needs_pass() or self.key or self.rules.is_counted or source.scaling:
+            return None
+        if self.recipe.scale_method and not self.scaling:
+            slabs = plan_slabs(
+                self.recipe.scale_method, source, destination, self.rules, self.shape
+            )
+            return slabs.run if slabs else None
+        if is_streamed(destination):
+            return None
+        return plan_transfer((("source", source),), destination, self.rules).run
+
     def needs_pass(self, has_whole_blocks: bool = True) -> bool:
         if self.scaling or self.recipe.scaling is None:
             return False
-        return not has_whole_blocks or self.percentile is not None or self._lacks_global_scale
+        return not has_whole_blocks or self.percentile is not None or bool(self._global_method)
 
     def measure(self, source: Operand, chunk: Chunk | None = None) -> Measure:
         """Along each axis, a chunk must start where a block does, or lie within one."""
-        source = self._untangled(source)
+        source = self._with_compatible_blocks(source)
         if self.search:
             return Measure(self.search.histograms(source))
-        sides = (None,) * len(self.shape) if self._lacks_global_scale else self._sides
-        found = find_extremes(source, sides, self.recipe.ends)
-        if _has_nonfinite(found):
-            raise _nonfinite_error(source, chunk)
-        if chunk is None:
-            return Measure(found, Chunk.of(found.shape[1:]))
-        firsts = [at // side if side else 0 for at, side in zip(chunk.origin, sides, strict=True)]
-        return Measure(found, Chunk(grid_shape(self.shape, sides), tuple(firsts), found.shape[1:]))
+        sides = (None,) * len(self.shape) if self._global_method else self._sides
+        found = find_extremes(source, sides, self._method.ends)
+        if _has_overflow(found, self._decoded_dtype):
+            raise self._refusal(source, chunk)
+        return Measure(found, scales_under(chunk or Chunk.of(self.shape), sides))
 
     def after(self, measure: Measure) -> Quantizer:
-        """The plan that a whole pass leads to. It uses `measure` up."""
+        """The plan that a whole pass leads to. It overwrites `measure`."""
         measured = measure.whole()
-        if self._lacks_global_scale:
-            return replace(self, global_scale=self._choose_global_scale(measured))
+        if method := self._global_method:
+            overall = Scaling((), Operand.empty(Form.dense(FLOAT32, ())))
+            self._choose(method, measured.reshape(-1).copy(), overall)
+            return replace(self, global_scale=overall.scale)
         if self.percentile is not None:
             if self.search:
                 search = self.search.narrowed(measured)
             else:
-                search = Search.start(measured, Chunk.of(self.shape).size, self.percentile)
+                search = PercentileSearch.start(measured, math.prod(self.shape), self.percentile)
             if search.open_bits:
                 return replace(self, search=search)
             measured = search.result().copy()
-        scaling = self._new_scaling(self.recipe.form(self.shape))
+        scaling = self.scale_allocator(self.recipe.form(self.shape))()
         assert scaling is not None
-        _choose(self.recipe, measured, scaling)
+        self._choose(self._method, measured, scaling)
         return replace(self, scaling=scaling, search=None)
+
+    def result_form(self, order: Shape) -> Form:
+        """The form of what `destination` gives for the whole tensor."""
+        form = self.recipe.form(self.shape, order)
+        return form._replace(scaling=self.scaling.map(lambda p: p.form)) if self.scaling else form
 
     def destination(self, order: Shape | None = None, chunk: Chunk | None = None) -> Operand:
         """New memory for the codes of a chunk, with its scales or with room for them."""
@@ -124,29 +156,36 @@ class Quantizer:
     def attach(self, codes: Operand, chunk: Chunk | None = None) -> Operand:
         """Give a chunk's codes their scales, or else new memory that `encode` fills with them."""
         if self.scaling is None:
-            return codes.scaled(self._new_scaling(self.recipe.form(codes.shape, codes.form.order)))
+            form = self.recipe.form(codes.shape, codes.form.order)
+            return codes.scaled(self.scale_allocator(form)())
         if chunk is None:
             return codes.scaled(self.scaling)
         everywhere = codes.restrided(self.shape, (0,) * len(self.shape)).scaled(self.scaling)
         return codes.scaled(view(everywhere, chunk.ranges).scaling)
 
+    def scale_allocator(self, form: Form) -> Callable[[], Scaling[Operand] | None]:
+        """What gives the scales for a result of `recipe.form`: the known ones, or new memory."""
+        if self.scaling or form.scaling is None:
+            return lambda: self.scaling
+        block, new_scale, new_zero_point, _ = form.scaling.map(Operand.allocator)
+        return lambda: Scaling(
+            block, new_scale(), new_zero_point() if new_zero_point else None, self.global_scale
+        )
+
     def encode(self, source: Operand, destination: Operand, chunk: Chunk | None = None) -> Tally:
         """Fill what `destination` or `attach` gave. The tally is empty unless the rules count."""
         if destination.scaling and not self.scaling:
-            source = self._untangled(source)
-            whole = chunk.whole if chunk else self.shape
-            if slabs := plan_slabs(self.recipe, source.form, destination.form, self.rules, whole):
+            source = self._with_compatible_blocks(source)
+            method, whole = self._method, chunk.whole if chunk else self.shape
+            if slabs := plan_slabs(method, source.form, destination.form, self.rules, whole):
                 counts = np.zeros(len(Tally._fields), np.int64)
                 key, position = self.key.address if self.key else 0, chunk.position if chunk else 0
                 if slabs.run(*source.addresses, *destination.addresses, key, counts, position):
-                    raise _nonfinite_error(source, chunk)
+                    raise self._refusal(source, chunk)
                 return Tally(*counts.tolist())
-            if _choose(
-                self.recipe,
-                find_extremes(source, self._sides, self.recipe.ends),
-                destination.scaling,
-            ):
-                raise _nonfinite_error(source, chunk)
+            keys = find_extremes(source, self._sides, method.ends)
+            if self._choose(method, keys, destination.scaling):
+                raise self._refusal(source, chunk)
         try:
             return transfer(
                 source, destination, self.rules, SideInputs(key=self.key), chunk, is_fresh=True
@@ -161,55 +200,70 @@ class Quantizer:
         return self.recipe.scaling.block
 
     @property
-    def _lacks_global_scale(self) -> bool:
-        return self.recipe.method == "nested" and self.global_scale is None
+    def _method(self) -> Method:
+        assert self.recipe.scale_method is not None
+        return self.recipe.scale_method
 
-    def _new_scaling(self, form: Form) -> Scaling[Operand] | None:
-        if form.scaling is None:
+    @property
+    def _global_method(self) -> Method | None:
+        """What chooses the global scale, while that is still to be done."""
+        if self.global_scale or self.recipe.scaling is None:
             return None
-        own = form.scaling._replace(global_scale=None)
-        return own.map(Operand.empty)._replace(global_scale=self.global_scale)
+        return self._method.global_method(self.recipe.codes, self.recipe.scaling.scale)
 
-    def _choose_global_scale(self, keys: NDArray[Any]) -> Operand:
-        """The largest block takes the largest scale, and its largest value the largest code."""
+    @property
+    def _decoded_dtype(self) -> DType:
         assert self.recipe.scaling is not None
-        scaling = Scaling((), Operand.empty(Form.dense(FLOAT32, ())))
-        top = self.recipe.codes.max * self.recipe.scaling.scale.max
-        _choose(self.recipe._replace(method="symmetric"), keys.reshape(1).copy(), scaling, top)
-        return scaling.scale
+        return work_dtype(self.recipe.scaling.scale)
 
-    def _untangled(self, source: Operand) -> Operand:
-        """A walk has one block size along an axis, so a source that keeps another is decoded."""
+    def _with_compatible_blocks(self, source: Operand) -> Operand:
+        """A walk has one block size along an axis, so a source with another is decoded first."""
         source = split_blocks(source, self._sides)
         pairs = zip(source.scaling.block, self._sides, strict=True) if source.scaling else ()
         if all(len({*pair} - {None, 1}) < 2 for pair in pairs):
             return source
         return copy(source, Form.dense(real_dtype(source.form), source.shape, source.form.order))
 
+    def _choose(self, method: Method, keys: NDArray[Any], scaling: Scaling[Operand]) -> int:
+        """Fill `scaling` from `keys`, which are reset. Returns whether an extreme was refused."""
+        ends = [Operand.of(keys[end, ...]) for end in range(len(keys))]
+        forms = scaling.map(lambda part: part.form)
+        walk = plan_choice(method, self.recipe.codes, ends[0].form, forms)
+        return walk.run(*(each.address for each in (*ends, *scaling.parts)))
 
-def _choose(
-    recipe: Recipe, keys: NDArray[Any], scaling: Scaling[Operand], top: float | None = None
-) -> int:
-    """Fill `scaling` from `keys`, which are used up. Returns whether one was not finite."""
-    ends = [Operand.of(keys[end, ...]) for end in range(len(keys))]
-    walk = plan_choice(recipe, ends[0].form, scaling.map(lambda part: part.form), top)
-    return walk.run(*(each.address for each in (*ends, *scaling.parts)))
+    def _refusal(self, source: Operand, chunk: Chunk | None) -> Error:
+        """Find the value that no scale could be chosen for."""
+        # Times zero, an infinity is NaN too, and an integer type refuses the first NaN.
+        times_zero = SideInputs(scale=Operand.of(np.zeros(())))
+        if found := _first_refused(source, INT8, Rules(), times_zero, chunk):
+            return Error(
+                f"Scales cannot be taken from data that holds {found}. "
+                "Replace such values, or give the scales."
+            )
+        decoded = self._decoded_dtype
+        if found := _first_refused(source, decoded, Rules(overflow="raise"), SideInputs(), chunk):
+            return Error(
+                f"The scales of {self.recipe.name} reach only to {decoded.max:.2g}, but the data "
+                f"holds {found}. Scale the data down, or quantize to {self.recipe.codes}."
+            )
+        return Error("The data changed while it was being quantized.")
 
 
-def _has_nonfinite(keys: NDArray[Any]) -> bool:
-    infinity = np.array(np.inf, f"f{keys.itemsize}").view(keys.dtype).item()
+def _has_overflow(keys: NDArray[Any], dtype: DType) -> bool:
+    """Whether the largest of these extremes is not finite once it is rounded to `dtype`."""
+    # With two ends, a key has its top bit set if the value is not negative.
     sign = 1 << (8 * keys.itemsize - 1) if len(keys) == 2 else 0
-    return bool(int(keys.max(initial=0)) >= infinity | sign)
+    bits = np.array(max(int(keys.max(initial=0)) - sign, 0), keys.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return not np.isfinite(bits.view(f"f{keys.itemsize}").astype(dtype.storage))
 
 
-def _nonfinite_error(source: Operand, chunk: Chunk | None) -> Error:
-    # Times zero, an infinity is NaN too, and an integer type refuses the first NaN by its place.
-    nowhere = Operand.empty(Form.dense(INT8, ())).restrided(source.shape, (0,) * len(source.shape))
+def _first_refused(
+    source: Operand, dtype: DType, rules: Rules, side_inputs: SideInputs, chunk: Chunk | None
+) -> str | None:
+    nowhere = Operand.empty(Form.dense(dtype, ())).restrided(source.shape, (0,) * len(source.shape))
     try:
-        check_transfer(source, nowhere, Rules(), SideInputs(scale=Operand.of(np.zeros(()))), chunk)
+        check_transfer(source, nowhere, rules, side_inputs, chunk)
     except RefusedValueError as refused:
-        return Error(
-            f"Scales cannot be taken from data that holds {refused.value} (at index "
-            f"{spell_index(refused.index)}). Replace such values, or give the scales."
-        )
-    return Error("The data changed while it was being quantized.")
+        return f"{refused.value} (at index {spell_index(refused.index)})"
+    return None

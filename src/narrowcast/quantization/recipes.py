@@ -1,34 +1,36 @@
 """What a quantized tensor is made of, and the recipes that go by name."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
-from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, INT8, DType
+from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, DType
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
-
-Mode = Literal["symmetric", "asymmetric", "range"]
-ScaleRule = Literal["floor", "rceil", "even"]
-Method = Literal[Mode, ScaleRule, "nested", "given"]
-"""How scales are found. `nested` is `symmetric`, rounded to a narrow float under a global scale."""
-
-MODES: tuple[Mode, ...] = get_args(Mode)
-SCALE_RULES: tuple[ScaleRule, ...] = get_args(ScaleRule)
-
-# An MXINT8 code is a fixed-point number with this many bits after the point.
-MXINT8_FRACTION_BITS = 6
+from narrowcast.quantization.methods import Method
+from narrowcast.quantization.methods.affine import MODES as MODES, Mode as Mode
+from narrowcast.quantization.methods.microscaling import (
+    MXINT8_FRACTION_BITS,
+    SCALE_RULES as SCALE_RULES,
+    PowerOfTwo,
+    ScaleRule as ScaleRule,
+)
+from narrowcast.quantization.methods.two_level import TwoLevel
 
 
 class Recipe(NamedTuple):
+    name: str
+    """A key of `RECIPES`, a mode, or "given"."""
     codes: DType
-    method: Method
-    scaling: Scaling[DType] | None
+    scale_method: Method | None = None
+    """None if the scales are given, or there are none."""
+    scaling: Scaling[DType] | None = None
     """The block, and the type of each part."""
+    global_scale: float | None = None
+    """Its value, if the format fixes one."""
 
     @property
-    def ends(self) -> int:
-        """How many extremes a block's scale needs: the largest magnitude, or the high and low."""
-        return 2 if self.method in ("asymmetric", "range") else 1
+    def method(self) -> str:
+        return self.name
 
     def form(self, shape: Shape, order: Sequence[int] | None = None) -> Form:
         """Packed codes and their scales, each with no gaps."""
@@ -42,22 +44,18 @@ class Recipe(NamedTuple):
         return codes._replace(scaling=parts)
 
 
-def _microscaled(codes: str) -> Recipe:
-    return Recipe(DTYPES[codes], "floor", Scaling((32,), E8M0))
-
-
-# The block is that of a vector. A tensor has it along one axis.
-RECIPES = {
-    "mxfp8": _microscaled("float8_e4m3fn"),
-    "mxfp8_e5m2": _microscaled("float8_e5m2"),
-    "mxfp6": _microscaled("float6_e2m3fn"),
-    "mxfp6_e3m2": _microscaled("float6_e3m2fn"),
-    "mxfp4": _microscaled("float4_e2m1fn"),
-    "mxint8": Recipe(INT8, "floor", Scaling((32,), E8M0, global_scale=FLOAT32)),
-    "nvfp4": Recipe(
-        DTYPES["float4_e2m1fn"],
-        "nested",
-        Scaling((16,), DTYPES["float8_e4m3fn"], global_scale=FLOAT32),
-    ),
-    "binary": Recipe(BINARY, "given", None),
-}
+# A row gives the block of a vector. A tensor has it along one axis.
+_MX = Scaling((32,), E8M0)
+_NVFP4 = Scaling((16,), DTYPES["float8_e4m3fn"], global_scale=FLOAT32)
+_MXINT8 = _MX._replace(global_scale=FLOAT32)
+_ROWS = (
+    Recipe("mxfp8", DTYPES["float8_e4m3fn"], PowerOfTwo(), _MX),
+    Recipe("mxfp8_e5m2", DTYPES["float8_e5m2"], PowerOfTwo(), _MX),
+    Recipe("mxfp6", DTYPES["float6_e2m3fn"], PowerOfTwo(), _MX),
+    Recipe("mxfp6_e3m2", DTYPES["float6_e3m2fn"], PowerOfTwo(), _MX),
+    Recipe("mxfp4", DTYPES["float4_e2m1fn"], PowerOfTwo(), _MX),
+    Recipe("mxint8", DTYPES["int8"], PowerOfTwo(), _MXINT8, 2.0**-MXINT8_FRACTION_BITS),
+    Recipe("nvfp4", DTYPES["float4_e2m1fn"], TwoLevel(), _NVFP4),
+    Recipe("binary", BINARY),
+)
+RECIPES = {row.name: row for row in _ROWS}

@@ -17,7 +17,7 @@ from narrowcast.layout import Shape, dense_strides
 from narrowcast.operand.form import Block, Form, grid_shape
 from narrowcast.quantization.block_extremes import key_grid, plan_extremes
 from narrowcast.quantization.choosing import plan_choice
-from narrowcast.quantization.recipes import Recipe
+from narrowcast.quantization.methods import Method
 from narrowcast.walk.space import Access
 from narrowcast.walk.transfer import plan_transfer
 from narrowcast.walk.transfer_kernel import Rules
@@ -26,7 +26,7 @@ from narrowcast.walk.transfer_kernel import Rules
 SLAB = 1 << 15
 # Where blocks are so large that a slab would pass this, two passes over everything do as well.
 LARGEST_SLAB = 1 << 20
-# The innermost axis is not cut shorter than this, or memory would be read in crumbs.
+# The innermost axis is not cut shorter than this, since short reads waste memory bandwidth.
 SHORTEST_RUN = 1024
 
 
@@ -41,12 +41,12 @@ class _Cut(NamedTuple):
 class Slabs:
     """`run` takes the addresses of the source and destination, then a key, counts and a position.
 
-    It returns whether a value was not finite. `whole` is the shape that positions count in.
+    It returns whether a value was refused. `whole` is the shape that positions count in.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        method: Method,
         source: Form,
         destination: Form,
         rules: Rules,
@@ -54,13 +54,13 @@ class Slabs:
         whole: Shape,
     ) -> None:
         assert destination.scaling is not None
-        self._recipe, self._source, self._target = recipe, source, destination
+        self._method, self._source, self._destination = method, source, destination
         self._rules, self._whole, self._sides = rules, whole, destination.scaling.block
         keys, room = key_grid(_cropped(source, slab), self._sides)
         self._key_bytes = room * keys.dtype.itemsize
         cuts = itertools.product(*map(_cut, source.shape, slab))
         self._jobs = [self._pipeline(region) for region in cuts]
-        self._scratch_bytes = max(job.threads for job in self._jobs) * recipe.ends * self._key_bytes
+        self._scratch_bytes = max(job.threads for job in self._jobs) * method.ends * self._key_bytes
 
     def run(self, *buffers: object) -> int:
         keys, status = np.zeros(self._scratch_bytes, np.uint8), 0
@@ -69,8 +69,8 @@ class Slabs:
         return status
 
     def _pipeline(self, cuts: Sequence[_Cut]) -> Pipeline:
-        shape, ends = tuple(cut.size for cut in cuts), self._recipe.ends
-        source, destination = _cropped(self._source, shape), _cropped(self._target, shape)
+        shape, ends = tuple(cut.size for cut in cuts), self._method.ends
+        source, destination = _cropped(self._source, shape), _cropped(self._destination, shape)
         assert destination.scaling is not None
         axes = [axis for axis in reversed(self._source.order) if cuts[axis].repeats > 1]
 
@@ -87,7 +87,7 @@ class Slabs:
         buffers = itertools.count(1)
         reads, writes = (
             [window(next(buffers), _moving(use.form), use.block) for use in Access(form).parts()]
-            for form in (self._source, self._target)
+            for form in (self._source, self._destination)
         )
         key, counts = window(next(buffers)), window(next(buffers))
         position = window(next(buffers), [8 * step for step in dense_strides(self._whole)])
@@ -106,10 +106,11 @@ class Slabs:
             encoded = [*reads, key, *writes, position]
         # Encoding leaves memory idle, so it fetches about where the next slab lies.
         lookahead = SLAB * source.width // 8 if source.size <= SLAB else 0
+        key_form, _ = key_grid(source, self._sides)
         walks = [
             (plan_extremes(source, self._sides, ends), [*reads, *keys]),
             (
-                plan_choice(self._recipe, key_grid(source, self._sides)[0], destination.scaling),
+                plan_choice(self._method, destination.dtype, key_form, destination.scaling),
                 [*keys, *writes[1:]],
             ),
             (
@@ -123,7 +124,7 @@ class Slabs:
 
 @plan_cache
 def plan_slabs(
-    recipe: Recipe, source: Form, destination: Form, rules: Rules, whole: Shape
+    method: Method, source: Form, destination: Form, rules: Rules, whole: Shape
 ) -> Slabs | None:
     """None if the blocks are too large to gain by it."""
     slab = _slab_shape(source, destination)
@@ -131,7 +132,7 @@ def plan_slabs(
     keeps_threads_busy = source.size >= 4 * get_num_threads() * size
     if not size or size > (LARGEST_SLAB if keeps_threads_busy else 2 * SLAB):
         return None
-    return Slabs(recipe, source, destination, rules, slab, whole)
+    return Slabs(method, source, destination, rules, slab, whole)
 
 
 def _slab_shape(source: Form, destination: Form) -> Shape:

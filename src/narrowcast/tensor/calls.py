@@ -20,6 +20,7 @@ import numpy as np
 from narrowcast.dtypes import DType
 from narrowcast.jit.settings import CACHED_PLANS, on_change
 from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
 from narrowcast.tensor import pytorch
 from narrowcast.tensor.inputs import as_operand
 from narrowcast.tensor.outputs import as_destination
@@ -29,6 +30,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 # A larger array among the options takes longer to key than to check afresh.
 _LARGEST_KEYED_BYTES = 16 * 1024
+_WRITTEN = "written"
 
 
 class Argument(NamedTuple):
@@ -46,19 +48,20 @@ def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable,
         return (x.dtype, x.shape, x.strides), x
     if type(x) is not Tensor:
         if pytorch.is_torch(x):
-            x = pytorch.plain_tensor(x, name, allows_grad)
-            return (x.dtype, x.shape, x.stride()), x
+            return pytorch.admit_tensor(x, name, allows_grad)
         x = Tensor(as_operand(x, name))
     return x.operand.form, x
 
 
 def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
     """As `admit`, for an array that is about to be written."""
-    if type(out) is np.ndarray and out.flags.writeable and out.flags.forc:
-        return (out.dtype, out.shape, out.strides), out
-    if pytorch.is_torch(out) and pytorch.plain_tensor(out, name) is out and out.is_contiguous():
-        pytorch.mark_written(out)
-        return (out.dtype, out.shape, out.stride()), out
+    if type(out) is np.ndarray and out.flags.writeable:
+        return (out.dtype, out.shape, out.strides, _WRITTEN), out
+    if pytorch.is_torch(out):
+        signature, plain = pytorch.admit_tensor(out, name)
+        if plain is out and not out._is_zerotensor():
+            pytorch.mark_written(out)
+            return (*signature, _WRITTEN), out
     destination = as_destination(out, name)
     return destination.form, Tensor(destination)
 
@@ -163,10 +166,14 @@ def _describe(signature: Any, name: str) -> Argument | None:
         return None
     if isinstance(signature, Form):
         return Argument(signature, "narrowcast", operator.attrgetter("operand.addresses"))
-    dtype, shape, strides = signature
+    dtype, shape, strides, *marks = signature
     if isinstance(dtype, np.dtype):
         form = as_operand(np.empty(0, dtype), name).form
         form = form._replace(shape=shape, strides=tuple(8 * stride for stride in strides))
-        return Argument(form, "numpy", lambda array: (array,))
-    form = pytorch.torch_form(dtype, shape, strides, name)
-    return Argument(form, "torch", pytorch.buffer_reader(form, name))
+        argument = Argument(form, "numpy", lambda array: (array,))
+    else:
+        form = pytorch.torch_form(dtype, shape, strides, name)
+        argument = Argument(form, "torch", pytorch.buffer_reader(form, name))
+    if _WRITTEN in marks:
+        Operand(form, 0, None).check_writable(name)
+    return argument

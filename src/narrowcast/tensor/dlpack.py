@@ -74,7 +74,7 @@ def _export(exporter: Any, name: str) -> object:
             return exporter.__dlpack__(max_version=(1, 1))
         except TypeError:  # The protocol asks for this second try, for exporters before 1.0.
             return exporter.__dlpack__()
-    except (BufferError, TypeError) as error:
+    except Exception as error:  # Each library has errors of its own.
         raise Error(f"{name} cannot be read through DLPack: {error}.") from None
 
 

@@ -25,9 +25,9 @@ class Elements:
         self._real = real_dtype(operand.form)
         self._walks: dict[tuple[int, DType | None], Walk] = {}
         # For each buffer, its first bit, and each axis along which it moves.
-        self._tracks = [
-            (8 * address + use.form.phase, list(_moving_axes(use)))
-            for address, use in zip(operand.addresses, Access(operand.form).parts(), strict=True)
+        self._buffers = [
+            (8 * address + access.form.phase, list(_moving_axes(access)))
+            for address, access in zip(operand.addresses, Access(operand.form).parts(), strict=True)
         ]
 
     def read(self, index: Shape) -> float:
@@ -49,7 +49,7 @@ class Elements:
 
     def _find(self, index: Shape, written: DType | None) -> tuple[Walk, list[int]]:
         bits = []
-        for bit, axes in self._tracks:
+        for bit, axes in self._buffers:
             for axis, side, stride in axes:
                 bit += index[axis] // side * stride
             bits.append(bit)
@@ -65,7 +65,7 @@ class Elements:
         return plan_transfer((("source", element),), Form.dense(self._real, ()), DECODING)
 
 
-def _moving_axes(use: Access) -> Iterator[tuple[int, int, int]]:
-    for axis, (size, stride) in enumerate(zip(use.form.shape, use.form.strides, strict=True)):
+def _moving_axes(access: Access) -> Iterator[tuple[int, int, int]]:
+    for axis, (size, stride) in enumerate(zip(access.form.shape, access.form.strides, strict=True)):
         if size > 1:
-            yield axis, (use.block and use.block[axis]) or 1, stride
+            yield axis, (access.block and access.block[axis]) or 1, stride

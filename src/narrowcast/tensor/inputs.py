@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from narrowcast.advice import option
+from narrowcast.codec.philox import Seed
+from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import INT64, UINT64
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
 from narrowcast.operand.operand import Operand
 from narrowcast.tensor.dlpack import dlpack_operand
 from narrowcast.tensor.pytorch import is_torch, torch_operand
+from narrowcast.walk.transfer import noise_key
 
 
 class HasOperand:
@@ -31,7 +35,7 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
     if type(x) is not np.ndarray:
         _refuse_lossy(x, name)
         if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
-            return dlpack_operand(x, name)
+            return _exported(x, name)
         x = _as_array(x, name)
     if x.dtype.kind == "c":
         raise Error(f"{name} is complex. Pass its .real and .imag parts one at a time.")
@@ -44,11 +48,13 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
 
 
 def is_dask(x: object) -> bool:
-    return isinstance(x, getattr(sys.modules.get("dask.array"), "Array", ()))
+    return hasattr(x, "__dask_graph__") and isinstance(
+        x, getattr(sys.modules.get("dask.array"), "Array", ())
+    )
 
 
 def as_number(what: str, given: Any) -> float:
-    """An `int` if it is one that some type can hold or end a range with, and else a `float`."""
+    """A whole number from -2^63 to 2^64 stays an exact `int`. Any other becomes a `float`."""
     if type(given) is float:
         return given
     try:
@@ -74,6 +80,26 @@ def check_broadcast(name: str, shape: Shape, whole: Shape) -> None:
     pairs = zip(reversed(shape), reversed(whole), strict=False)
     if len(shape) > len(whole) or any(size not in (1, full) for size, full in pairs):
         raise Error(f"{name} must broadcast to the shape {whole}, but has the shape {shape}.")
+
+
+def rounding_key(rounding: Rounding, seed: Seed) -> Operand | None:
+    """The key that stochastic rounding takes. No other rounding has a use for a seed."""
+    if (key := noise_key(rounding, seed)) is None and seed is not None:
+        raise Error(
+            f"{option('seed')} acts only with {option('rounding', 'stochastic')}. "
+            "Give that too, or leave the seed out."
+        )
+    return key
+
+
+def _exported(x: Any, name: str) -> Operand:
+    """DLPack fails on JAX's int4, and calls MLX's memory a device's, but NumPy reads both."""
+    try:
+        return dlpack_operand(x, name)
+    except Error:
+        if (array := _as_array(x, name)).dtype.hasobject:
+            raise
+    return as_operand(array, name)._replace(is_writable=False)  # It may be a copy.
 
 
 def _refuse_lossy(x: object, name: str) -> None:

@@ -30,20 +30,25 @@ def as_destination(
         )
     destination = as_operand(out, name)
     destination.check_writable(name)
-    if dtype is not None and destination.dtype is not dtype:
-        raise Error(f"{name} must have the result's type, {dtype}, but has {destination.dtype}.")
-    if shape is not None and destination.shape != shape:
-        raise Error(f"{name} must have the result's shape, {shape}, but has {destination.shape}.")
+    check_output(destination.form, dtype, shape, name)
     if is_torch(out):
         mark_written(out)
     return destination
+
+
+def check_output(form: Form, dtype: DType | None, shape: Shape | None, name: str = "out") -> None:
+    if dtype is not None and form.dtype is not dtype:
+        raise Error(f"{name} must have the result's type, {dtype}, but has {form.dtype}.")
+    if shape is not None and form.shape != shape:
+        raise Error(f"{name} must have the result's shape, {shape}, but has {form.shape}.")
 
 
 def new_array(
     like: object, dtype: DType, shape: Shape, order: Sequence[int] | None = None
 ) -> tuple[Any, Operand]:
     """An uninitialised result of the kind that `like` calls for, and its operand."""
-    result = allocator(like, Form.dense(dtype, shape, order))()
+    gives_torch = is_torch(like)
+    result, _ = result_allocator(Form.dense(dtype, shape, order, packs=gives_torch), gives_torch)()
     return result, as_operand(result)
 
 
@@ -92,15 +97,3 @@ def array_allocator(form: Form) -> Callable[[], Any]:
     strides = tuple(stride // 8 for stride in form.strides)
     new: Callable[..., Any] = np.ndarray
     return functools.partial(new, form.shape, form.dtype.numpy, None, 0, strides)
-
-
-def allocator(like: object, form: Form) -> Callable[[], Any]:
-    """PyTorch in gives PyTorch out (a `Tensor` for a type that it lacks). Else NumPy."""
-    if not is_torch(like):
-        if form == Form.dense(form.dtype, form.shape):
-            return functools.partial(np.empty, form.shape, form.dtype.numpy)
-        strides = tuple(stride // 8 for stride in form.strides)
-        new: Callable[..., Any] = np.ndarray
-        return functools.partial(new, form.shape, form.dtype.numpy, None, 0, strides)
-    packed = Form.dense(form.dtype, form.shape, form.order, packs=True)
-    return torch_allocator(form) or (lambda: Tensor(Operand.empty(packed)))

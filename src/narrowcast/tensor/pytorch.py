@@ -2,14 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from narrowcast import dtypes
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
+from narrowcast.jit.launcher import address_of
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 
@@ -26,14 +27,26 @@ def is_dtype(x: object) -> bool:
 
 
 def torch_operand(x: Any, name: str, *, allows_grad: bool = False) -> Operand:
-    plain = plain_tensor(x, name, allows_grad)
-    form = torch_form(plain.dtype, plain.shape, plain.stride(), name)
-    (address,) = buffer_reader(form, name)(plain)
-    return Operand(form, address, plain, is_writable=plain is x)
+    signature, plain = admit_tensor(x, name, allows_grad)
+    form = torch_form(*signature, name)
+    (buffer,) = buffer_reader(form, name)(plain)
+    if isinstance(buffer, int):
+        return Operand(form, buffer, plain, is_writable=plain is x)
+    return Operand(form, address_of(buffer), buffer, is_writable=False)
 
 
-def plain_tensor(x: Any, name: str, allows_grad: bool = False) -> Any:
-    """`x`, or a copy if its memory does not hold its values. Every call makes these checks."""
+def pinned(operand: Operand) -> Operand:
+    """An operand to keep. PyTorch will not resize a storage, and so free it, once NumPy has it."""
+    if not is_torch(tensor := cast(Any, operand.owner)):
+        return operand
+    memory = tensor.new_empty(0, dtype=sys.modules["torch"].uint8).set_(tensor.untyped_storage())
+    return operand._replace(owner=memory.numpy())
+
+
+def admit_tensor(
+    x: Any, name: str, allows_grad: bool = False
+) -> tuple[tuple[Any, Sequence[int], Sequence[int]], Any]:
+    """The type, shape and strides, with `x` or else a copy that has its lazy negation done."""
     torch = sys.modules["torch"]
     if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and _is_recording(torch)):
         raise Error(
@@ -42,8 +55,6 @@ def plain_tensor(x: Any, name: str, allows_grad: bool = False) -> Any:
         )
     if not x.is_cpu:
         raise Error(f"{name} is on {x.device}, but narrowcast works on the CPU. Call .cpu() first.")
-    if x.layout is not torch.strided or x.is_nested:
-        raise Error(f"{name} is a sparse or nested tensor. Make it dense first.")
     kind = type(x)
     if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Error(f"{name} is a {kind.__name__}, which is not plain memory. Pass its data.")
@@ -51,9 +62,17 @@ def plain_tensor(x: Any, name: str, allows_grad: bool = False) -> Any:
         raise Error(
             f"{name} needs a gradient, which would be lost. Use .detach() or torch.no_grad()."
         )
-    if x._is_zerotensor():
-        return torch.zeros(x.shape, dtype=x.dtype, device="cpu")
-    return x.resolve_neg() if x.is_neg() else x
+    if torch.autograd.forward_ad._current_level >= 0 and not allows_grad and _has_tangent(torch, x):
+        raise Error(f"{name} has a forward-mode gradient, which would be lost. Use .detach().")
+    plain = x.resolve_neg() if x.is_neg() else x
+    try:
+        return (plain.dtype, plain.shape, plain.stride()), plain
+    except RuntimeError:
+        raise _no_memory(x, name) from None
+
+
+def _has_tangent(torch: Any, x: Any) -> bool:
+    return torch.autograd.forward_ad.unpack_dual(x).tangent is not None
 
 
 def _is_recording(torch: Any) -> bool:
@@ -69,36 +88,33 @@ def torch_form(torch_dtype: Any, shape: Sequence[int], steps: Sequence[int], nam
     return Form(dtype, tuple(shape), tuple([8 * dtype.itemsize * step for step in steps]))
 
 
-def buffer_reader(form: Form, name: str) -> Callable[[Any], tuple[int]]:
-    """What gives the address of a tensor of this form, once it has seen that the memory is there.
+def buffer_reader(form: Form, name: str) -> Callable[[Any], tuple[Any]]:
+    """What gives a job the memory of a tensor of this form, once it has seen that it is there.
 
     A view outlives its storage's memory when that is resized, as FSDP does between layers.
     """
     itemsize, reach = form.dtype.itemsize, form.extent()[1]
 
-    def read(x: Any) -> tuple[int]:
+    def read(x: Any) -> tuple[Any]:
         try:
-            address = x.data_ptr()
-            if address and x.untyped_storage().nbytes() >= x.storage_offset() * itemsize + reach:
+            address, start = x.data_ptr(), x.storage_offset() * itemsize
+            if address != start and x.untyped_storage().nbytes() >= start + reach:
                 return (address,)
-        except RuntimeError:  # The tensors of vmap and grad have no storage.
+        except RuntimeError:  # Sparse tensors, and those of vmap and grad, have no storage.
             pass
-        if reach:
-            raise Error(f"{name} has no memory of its own: it was freed, or is inside a transform.")
-        return (0,)
+        if not reach:
+            return (0,)
+        if x._is_zerotensor():  # Autograd's way to say "all zeros", with no memory behind it.
+            return (np.zeros(reach, np.uint8),)
+        raise _no_memory(x, name)
 
     return read
 
 
-def torch_signature(x: Any) -> Hashable:
-    """All that `torch_operand` looks at, for a plain tensor. None for anything else."""
-    torch = sys.modules.get("torch")
-    if torch is None or type(x) is not torch.Tensor or x.requires_grad or x.is_neg():
-        return None
-    try:
-        return (x.dtype, x.shape, x.stride(), x.is_cpu) if x.data_ptr() else None
-    except RuntimeError:  # It is sparse or nested, and has no one address or no strides.
-        return None
+def _no_memory(x: Any, name: str) -> Error:
+    if x.layout is not sys.modules["torch"].strided or x.is_nested:
+        return Error(f"{name} is a sparse or nested tensor. Make it dense first.")
+    return Error(f"{name} has no memory of its own: it was freed, or is inside a transform.")
 
 
 def mark_written(x: Any) -> None:
@@ -114,8 +130,8 @@ def torch_allocator(form: Form) -> Callable[[], Any] | None:
     dtype, steps = getattr(torch, form.dtype.name), [s // form.width for s in form.strides]
     nbytes = form.dtype.nbytes(form.size)
     if nbytes < HUGE_PAGE_BYTES:
-        cpu = torch.device("cpu")
-        return functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device=cpu)
+        template = torch.empty(0, dtype=dtype, device="cpu")
+        return functools.partial(template.new_empty_strided, form.shape, steps)
     return lambda: (
         torch.from_numpy(np.empty(nbytes, np.uint8)).view(dtype).as_strided(form.shape, steps)
     )

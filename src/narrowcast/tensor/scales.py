@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.dtypes import FLOAT32, FLOAT64, INT8, UINT8, DType
+from narrowcast.advice import option
+from narrowcast.dtypes import FLOAT32, INT8, UINT8, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, as_axis, as_integers, spell_index, unravel
 from narrowcast.operand.form import Block, Form, Scaling, grid_shape
@@ -36,6 +37,8 @@ class Granularity(NamedTuple):
         return cls(long[0], sides[long[0]]) if is_along_one_axis else cls(None, sides)
 
     def sides(self, ndim: int) -> Block:
+        if isinstance(self.axis, bool):
+            raise Error(f"{option('axis')} must be a whole number, but is {self.axis}.")
         if self.block is None:
             axis = None if self.axis is None else as_axis(self.axis, ndim)
             return tuple(1 if each == axis else None for each in range(ndim))
@@ -44,16 +47,18 @@ class Granularity(NamedTuple):
             axis = as_axis(-1 if self.axis is None else self.axis, ndim)
             return tuple(_side(block) if each == axis else 1 for each in range(ndim))
         if len(tile := list(block)) > ndim:
-            raise Error(f"block must be a size, or at most {ndim} sizes, but is {self.block!r}.")
+            raise Error(f"A block has at most {ndim} sizes here, but is {self.block!r}.")
         if self.axis is not None:
-            raise Error(f"The tile {self.block} covers the last axes, so leave out axis.")
+            raise Error(
+                f"The tile {self.block} covers the last axes, so leave out {option('axis')}."
+            )
         return (1,) * (ndim - len(tile)) + tuple(None if n is None else _side(n) for n in tile)
 
 
 def _side(size: Any) -> int:
     (side,) = as_integers("A block's sizes", [size])
-    if side < 1:
-        raise Error(f"A block's size must be at least 1, but is {side}.")
+    if side < 1 or isinstance(size, bool):
+        raise Error(f"A block's size must be at least 1, but is {size}.")
     return side
 
 
@@ -63,11 +68,6 @@ def public_shape(shape: Shape, sides: Block) -> Shape:
     if block is not None:
         return grid_shape(shape, sides)
     return () if axis is None else (shape[axis],)
-
-
-def scale_type(*formats: DType) -> DType:
-    """float32, unless one of the formats has values that need float64."""
-    return FLOAT32 if all(map(FLOAT32.holds, formats)) else FLOAT64
 
 
 def whole_zero_point_type(codes: DType) -> DType:
@@ -85,8 +85,10 @@ def make_scaling(
 ) -> Scaling[Operand] | None:
     """Check and copy scales. Arrays keep their float types, unless told a `work` type."""
     if scale is None:
-        if any(option is not None for option in (zero_point, global_scale, *granularity)):
-            raise Error("zero_point, global_scale, axis and block go with a scale. Give scale too.")
+        idle = {"zero_point": zero_point, "global_scale": global_scale, **granularity._asdict()}
+        for name, value in idle.items():
+            if value is not None:
+                raise Error(f"{option(name)} goes with a scale. Give {option('scale')} too.")
         return None
     if not (codes.dtype.is_float or codes.dtype.is_integer):
         raise Error(f"Codes of the type {codes.dtype} cannot have scales.")
@@ -119,11 +121,11 @@ def _read_zero_point(zero_point: Any, codes: DType) -> Operand:
     _check("zero_point must be finite", np.isfinite(values), given)
     is_typed_float = given.dtype.is_float and not is_untyped(zero_point)
     if is_typed_float or (codes.is_integer and (values != np.rint(values)).any()):
-        dtype = scale_type(given.dtype)
+        dtype = work_dtype(given.dtype)
     else:
         rule = f"zero_point must be within the range of {codes}, {codes.min} to {codes.max}"
         _check(rule, (values >= float(codes.min)) & (values <= float(codes.max)), given)
-        dtype = whole_zero_point_type(codes) if codes.is_integer else scale_type(codes)
+        dtype = whole_zero_point_type(codes) if codes.is_integer else work_dtype(codes)
     return copy(given, Form.dense(dtype, given.shape))
 
 
@@ -139,9 +141,10 @@ def _on_grid(name: str, part: Operand, shape: Shape, sides: Block) -> Operand:
     grid, public = grid_shape(shape, sides), public_shape(shape, sides)
     is_single = part.shape == () or part.form.size == 1 == math.prod(grid)
     if not is_single and part.shape not in (public, grid):
-        axis, block = Granularity.of(sides)
+        given = Granularity.of(sides)._asdict().items()
+        options = " and ".join(option(key, value) for key, value in given if value is not None)
         raise Error(
-            f"With axis={axis} and block={block}, a tensor of the shape {shape} takes a {name} "
+            f"With {options or 'no axis or block'}, a tensor of the shape {shape} takes a {name} "
             f"of the shape {public}, but this one has {part.shape}."
         )
     strides = (0,) * len(grid) if is_single else Form.dense(part.dtype, grid).strides

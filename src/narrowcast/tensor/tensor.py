@@ -25,9 +25,11 @@ from narrowcast.layout import (
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute, view
+from narrowcast.tensor.coding import NO_PREPROCESSING, Coding, Preprocessing, row_shape
 from narrowcast.tensor.elements import SATURATING, Elements
 from narrowcast.tensor.indexing import element_index, picks
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
+from narrowcast.tensor.pytorch import pinned
 from narrowcast.tensor.scales import (
     BlockLike,
     Granularity,
@@ -60,10 +62,10 @@ class Tensor(HasOperand):
     (3.5, b'p\\x00\\x00')
     """
 
-    def __init__(self, operand: Operand) -> None:
+    def __init__(self, operand: Operand, preprocessing: Preprocessing = NO_PREPROCESSING) -> None:
         if not isinstance(operand, Operand):
             raise Error("Make a Tensor with Tensor.zeros, from_codes, from_bytes or quantize.")
-        self.operand = operand
+        self.operand, self.preprocessing = operand, preprocessing
 
     @classmethod
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
@@ -82,7 +84,7 @@ class Tensor(HasOperand):
 
         Each must be a value of `dtype`, exactly.
         """
-        given = as_operand(codes, "codes").scaled(None)
+        given = pinned(as_operand(codes, "codes")).scaled(None)
         wanted = given.dtype if dtype is None else dtypes.dtype(dtype)
         return cls._with_scales(_as_stored(given, wanted), **scales)
 
@@ -174,6 +176,11 @@ class Tensor(HasOperand):
             codes = copy(codes, unpacked)._replace(is_writable=False)
         return codes.to_numpy().view(self.dtype.numpy)
 
+    @functools.cached_property
+    def coding(self) -> Coding:
+        """What `like=` takes from this tensor."""
+        return Coding(self.dtype, self.shape, self.operand.scaling, self.preprocessing)
+
     def tobytes(self) -> bytes:
         """The codes in row-major order, little-endian and packed."""
         packed = copy(self.operand.scaled(None), Form.dense(self.dtype, self.shape, packs=True))
@@ -197,7 +204,10 @@ class Tensor(HasOperand):
         if index is not None:
             return self._elements.read(index)
         part = view(self.operand, picks(subscript, self.layout))
-        return Tensor(part) if part.shape else real_values(part).item()
+        if not part.shape:
+            return real_values(part).item()
+        has_whole_rows = row_shape(self.shape) in (part.shape, row_shape(part.shape))
+        return Tensor(part, self.preprocessing if has_whole_rows else NO_PREPROCESSING)
 
     def __setitem__(self, subscript: object, values: Any) -> None:
         """Round and saturate real values. If one is refused, nothing is written."""
@@ -216,6 +226,21 @@ class Tensor(HasOperand):
         if not self.shape:
             raise TypeError("A tensor of rank 0 has no length.")
         return self.shape[0]
+
+    def __eq__(self, other: object) -> Any:
+        """By real value, element by element, as in NumPy."""
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise Error(
+                f"A tensor of {self.size:,} values is neither true nor false. "
+                "Use np.any or np.all, or test `is None`."
+            )
+        return bool(np.asarray(self))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -238,7 +263,11 @@ class Tensor(HasOperand):
             global_scale=self.global_scale,
             **self._granularity._asdict(),
         )
-        return rebuild, (bytearray(self.tobytes()), self.shape, self.dtype.name)
+        arguments = bytearray(self.tobytes()), self.shape, self.dtype.name
+        return rebuild, arguments, self.preprocessing._asdict()
+
+    def __setstate__(self, preprocessing: dict[str, Any]) -> None:
+        self.preprocessing = Preprocessing(**preprocessing)
 
     def __repr__(self) -> str:
         fields = {"shape": self.shape, "dtype": self.dtype, "axis": self.axis, "block": self.block}

@@ -13,7 +13,7 @@ from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.quantization import RECIPES, Quantizer, make_quantizer
+from narrowcast.quantization import RECIPES, QuantizeOptions, Quantizer, plan_quantizer
 from narrowcast.walk.transfer import DECODING, transfer
 from narrowcast.walk.transfer_kernel import Rules
 
@@ -83,9 +83,8 @@ class Candidate(NamedTuple):
         return self.to not in RECIPES and self.axis is None and self.block is None
 
     def _quantizer(self, shape: Shape, source: DType) -> Quantizer:
-        return make_quantizer(
-            shape, source, self.to, axis=self.axis, block=self.block, is_counted=True
-        )
+        options = QuantizeOptions(self.to, self.axis, self.block)
+        return plan_quantizer(options, shape, source, is_counted=True)
 
 
 _FOR_ANY = (

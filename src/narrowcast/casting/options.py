@@ -1,25 +1,30 @@
 """A cast: its checked options, and how they apply to an array or to any chunk of one."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from narrowcast import dtypes
+from narrowcast.advice import option
 from narrowcast.codec.encoder import OVERFLOWS, Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.codec.tally import RefusedValueError, Tally
-from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64
+from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, work_dtype
 from narrowcast.errors import Error, check_choice
-from narrowcast.jit import F32
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
-from narrowcast.tensor import as_destination, as_operand, new_array
-from narrowcast.tensor.inputs import check_broadcast
-from narrowcast.walk.tile import work_type
-from narrowcast.walk.transfer import SideInputs, noise_key, real_dtype, real_values, transfer
+from narrowcast.tensor import as_operand, new_array
+from narrowcast.tensor.inputs import check_broadcast, rounding_key
+from narrowcast.walk.transfer import (
+    SideInputs,
+    real_dtype,
+    real_values,
+    transfer,
+)
 from narrowcast.walk.transfer_kernel import Rules
 
 _SMALLEST, _LARGEST = FLOAT32.smallest_subnormal, FLOAT32.max
@@ -46,25 +51,28 @@ class Cast:
     ) -> None:
         self.dtype = dtypes.dtype(dtype)
         if self.dtype is BINARY:
-            raise Error('binary is a recipe, not a type: use quantize(x, "binary").')
+            raise Error("binary is a recipe, not a type: use quantize for it.")
         self.rules = Rules(
             rounding, check_choice("overflow", overflow, OVERFLOWS), is_exact, is_counted
         )
-        self.side_inputs = SideInputs(
-            bias=None if bias is None else _factor("bias", bias),
-            scale=None if scale is None else _factor("scale", scale),
-            nan=None if nan is None else self._stand_in(nan),
-            key=noise_key(rounding, seed),
-        )
+        self.side_inputs = SideInputs(nan=None if nan is None else self._stand_in(nan))
+        self.side_inputs = self.varied(bias, scale, seed).side_inputs
 
-    def __call__(self, x: Any, out: Any = None) -> Any:
-        """Cast a whole array in memory."""
+    def varied(self, bias: Any = None, scale: Any = None, seed: Seed = None) -> "Cast":
+        """This cast with another bias, scale and seed."""
+        other = copy.copy(self)
+        other.side_inputs = self.side_inputs._replace(
+            bias=None if bias is None else as_factor("bias", bias),
+            scale=None if scale is None else as_factor("scale", scale),
+            key=rounding_key(self.rules.rounding, seed),
+        )
+        return other
+
+    def __call__(self, x: Any, chunk: Chunk | None = None) -> Any:
+        """Cast an array in memory, which may be a chunk of a larger one, into a new array."""
         source = as_operand(x)
-        if out is None:
-            result, destination = new_array(x, self.dtype, source.shape, source.form.order)
-        else:
-            result, destination = out, as_destination(out, dtype=self.dtype, shape=source.shape)
-        self.run(source, destination, is_fresh=out is None)
+        result, destination = new_array(x, self.dtype, source.shape, source.form.order)
+        self.run(source, destination, chunk, is_fresh=True)
         return result
 
     def run(
@@ -89,15 +97,17 @@ class Cast:
     def _stand_in(self, nan: float) -> Operand:
         value, code = as_operand(nan, "nan"), Operand.empty(Form.dense(self.dtype, ()))
         if value.shape:
-            raise Error(f"nan must be one number, but has the shape {value.shape}.")
+            raise Error(f"{option('nan')} must be one number, but has the shape {value.shape}.")
         try:
             transfer(value, code, Rules(overflow="raise", is_exact=not self.dtype.is_float))
         except RefusedValueError:
-            raise Error(f"nan must be a value that {self.dtype} holds, but is {nan!r}.") from None
+            raise Error(
+                f"{option('nan')} must be a value that {self.dtype} holds, but is {nan!r}."
+            ) from None
         return code
 
 
-def _factor(name: str, given: Any) -> Operand:
+def as_factor(name: str, given: Any) -> Operand:
     """An array as it is, and a single number as a float64."""
     if type(given) is int and abs(given) <= FLOAT64.max:
         given = float(given)
@@ -106,7 +116,7 @@ def _factor(name: str, given: Any) -> Operand:
         return Operand.of(real_values(factor)) if factor.scaling else factor
     number = real_values(factor).astype(np.float64)
     if not np.isfinite(number):
-        raise Error(f"{name} must be finite, but is {given!r}.")
+        raise Error(f"{option(name)} must be finite, but is {given!r}.")
     return Operand.of(number)
 
 
@@ -118,10 +128,10 @@ def is_moderate(number: float) -> bool:
 def _check_number(name: str, factor: Operand, source: Operand, destination: Operand) -> None:
     number = float(factor.to_numpy())
     is_harmless = is_moderate(number) or (name == "bias" and abs(number) < 1)
-    if not is_harmless and work_type(real_dtype(source.form), destination.dtype) == F32:
+    if not is_harmless and work_dtype(real_dtype(source.form), destination.dtype) is FLOAT32:
         raise Error(
-            f"From {source.dtype} to {destination.dtype}, {name} works in float32, which cannot "
-            f"hold {number}. Cast to float64 first."
+            f"From {source.dtype} to {destination.dtype}, {option(name)} works in float32, which "
+            f"cannot hold {number}. Cast to float64 first."
         )
 
 

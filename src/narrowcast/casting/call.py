@@ -1,0 +1,148 @@
+"""The prepared calls of `cast` and `dequantize` in memory."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from narrowcast.casting.options import Cast, as_factor, is_moderate
+from narrowcast.codec.encoder import Overflow
+from narrowcast.codec.philox import Seed, seed_key
+from narrowcast.codec.rounding import Rounding
+from narrowcast.jit.launcher import address_of
+from narrowcast.operand.form import Form
+from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.calls import Argument, admit, prepared
+from narrowcast.tensor.inputs import check_broadcast, rounding_key
+from narrowcast.tensor.outputs import array_allocator, check_output, result_allocator
+from narrowcast.walk.space import Access
+from narrowcast.walk.transfer import DECODING, is_streamed, plan_transfer
+
+Varying = tuple[Any, Any, Seed]
+"""The bias, scale and seed of one call. Their values are no part of the plan."""
+CastCall = Callable[[Any, Any, Varying | None], Any]
+"""Takes the admitted `x` and `out`, and any options that vary. Returns the result if it is new."""
+
+_NUMBER, _ = admit(np.zeros(()))
+
+
+def admit_factor(given: Any, name: str) -> tuple[Hashable, Any]:
+    """As `admit`. A NumPy array that comes of this needs no checks of its values."""
+    if type(given) is np.ndarray:
+        if given.ndim:
+            return admit(given)
+        given = given[()]
+    if type(given) in (np.float16, np.float32, np.float64):
+        given = float(given)
+    if type(given) in (float, int) and is_moderate(given):
+        return _NUMBER, np.array(given, np.float64)
+    return admit(Tensor(as_factor(name, given)))
+
+
+@prepared("x", "out", "bias", "scale")
+def prepare_cast(
+    x: Argument,
+    out: Argument | None,
+    bias: Argument | None,
+    scale: Argument | None,
+    dtype: object,
+    rounding: Rounding,
+    overflow: Overflow,
+    nan: float | None,
+) -> CastCall:
+    cast = Cast(dtype, rounding=rounding, overflow=overflow, nan=nan)
+    factors = {name: each for name, each in (("bias", bias), ("scale", scale)) if each}
+    for name, factor in factors.items():
+        check_broadcast(name, factor.form.shape, x.form.shape)
+    return _prepare(cast, x, out, factors)
+
+
+@prepared("t", "out")
+def prepare_dequantize(t: Argument, out: Argument | None, dtype: object) -> CastCall:
+    cast = Cast(dtype)
+    cast.rules = DECODING
+    return _prepare(cast, t, out, {})
+
+
+def _prepare(
+    cast: Cast, x: Argument, out: Argument | None, factors: dict[str, Argument]
+) -> CastCall:
+    """A call runs its job directly. It leaves overlaps and refused values to `Cast.run`."""
+    gives_torch = x.library == "torch"
+    form = (
+        out.form if out else Form.dense(cast.dtype, x.form.shape, x.form.order, packs=gives_torch)
+    )
+    check_output(form, cast.dtype, x.form.shape)
+    allocate, read = result_allocator(form, gives_torch), x.buffers
+
+    def in_general(x: Any, out: Any, varying: Varying | None) -> Any:
+        result = allocate()[0] if out is None else out
+        whole = cast.varied(*varying or ())
+        whole.run(as_operand(x), as_operand(result), is_fresh=out is None)
+        return result
+
+    if (run := _plan_job(cast, x.form, form, factors, is_fresh=not out)) is None:
+        return in_general
+    read_side_inputs = _side_input_reader(cast)
+
+    def into_new(x: Any, _: None, varying: Varying | None) -> Any:
+        result, buffer = allocate()
+        is_refused = run(*read(x), *read_side_inputs(varying), buffer, 0)
+        return in_general(x, None, varying) if is_refused else result
+
+    if out is None and (factors or any(cast.side_inputs) or x.library != "numpy"):
+        return into_new
+    if out is None:
+        new = array_allocator(form)
+
+        def between_arrays(x: Any, _: None, varying: Varying | None) -> Any:
+            result = new()
+            return in_general(x, None, varying) if varying or run(x, result) else result
+
+        return between_arrays
+    (low, high), (out_low, out_high), write = x.form.extent(), form.extent(), out.buffers
+
+    def into_out(x: Any, out: Any, varying: Varying | None) -> None:
+        sources, places = read(x), write(out)
+        overlaps = low - out_high < _address(places[0]) - _address(sources[0]) < high - out_low
+        if overlaps or run(*sources, *read_side_inputs(varying), *places, 0):
+            in_general(x, out, varying)
+
+    return into_out
+
+
+def _plan_job(
+    cast: Cast, source: Form, destination: Form, factors: dict[str, Argument], *, is_fresh: bool
+) -> Callable[..., int] | None:
+    """None if the job depends on more than the forms, such as where the arrays lie."""
+    may_overlap = not is_fresh and any(each.form.shape for each in factors.values())
+    has_odd_factor = any(each.library != "numpy" for each in factors.values())
+    if may_overlap or has_odd_factor or destination.scaling or is_streamed(destination):
+        return None
+    inputs = {"source": source} | {name: each.form for name, each in factors.items()}
+    inputs |= {name: each.form for name, each in cast.side_inputs.by_name().items()}
+    shape = destination.shape
+    index = Access.of_index(shape, shape, 0) if cast.side_inputs.key else None
+    return plan_transfer(tuple(inputs.items()), destination, cast.rules, index, False).run
+
+
+def _side_input_reader(cast: Cast) -> Callable[[Varying | None], list[Any]]:
+    stand_in = [cast.side_inputs.nan.to_numpy()] if cast.side_inputs.nan else []
+    is_noisy = cast.side_inputs.key is not None
+
+    def read(varying: Varying | None) -> list[Any]:
+        if not (varying or is_noisy):
+            return stand_in
+        bias, scale, seed = varying or (None, None, None)
+        buffers = [each for each in (bias, scale) if each is not None] + stand_in
+        if is_noisy:
+            buffers.append(np.array(seed_key(seed), np.uint64))
+        elif seed is not None:
+            rounding_key(cast.rules.rounding, seed)
+        return buffers
+
+    return read
+
+
+def _address(buffer: Any) -> int:
+    return buffer if isinstance(buffer, int) else address_of(buffer)

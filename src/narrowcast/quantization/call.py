@@ -1,0 +1,97 @@
+"""The prepared call of `quantize` in memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from narrowcast.dtypes import FLOAT64, work_dtype
+from narrowcast.errors import Error
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.quantization.block_extremes import find_extremes
+from narrowcast.quantization.normalizing import normalize_rows
+from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
+from narrowcast.quantization.quantizer import Quantizer
+from narrowcast.tensor import Coding, Tensor, as_operand
+from narrowcast.tensor.calls import Argument, prepared, single_use
+from narrowcast.tensor.coding import row_shape
+from narrowcast.walk.transfer import copy, real_dtype
+
+Quantize = Callable[[Any], Tensor]
+
+
+@prepared("x")
+def prepare_quantize(x: Argument, *given: Any) -> Quantize:
+    """`given` are the fields of `QuantizeOptions`."""
+    options, source = QuantizeOptions(*given), real_dtype(x.form)
+    like = options.like if isinstance(options.like, Coding) else None
+    if like and like.preprocessing.is_normalized:
+        quantizer = plan_quantizer(options, x.form.shape, work_dtype(source))
+        call = _after_normalizing(quantizer, Form.dense(work_dtype(source), x.form.shape), like)
+    else:
+        quantizer = plan_quantizer(options, x.form.shape, source)
+        call = _directly(quantizer, x)
+    scaling = quantizer.recipe.scaling
+    if (
+        source is FLOAT64
+        and quantizer.recipe.scale_method
+        and scaling
+        and scaling.scale is not FLOAT64
+    ):
+        call = _refusing_underflow(call, quantizer.recipe.name)
+    # The quantizer has drawn its key, and the next call may need another.
+    return single_use(call) if quantizer.key else call
+
+
+def _directly(quantizer: Quantizer, x: Argument) -> Quantize:
+    def in_steps(x: Any) -> Tensor:
+        return Tensor(quantizer(as_operand(x, allows_grad=True)))
+
+    form = quantizer.result_form(x.form.order)
+    if (run := quantizer.single_job(x.form, form)) is None:
+        return in_steps
+    read, new_codes, new_scales = (
+        x.buffers,
+        Operand.allocator(form),
+        quantizer.scale_allocator(form),
+    )
+
+    def in_one_job(x: Any) -> Tensor:
+        result = new_codes(new_scales())
+        # Only the steps can say which value was refused.
+        return in_steps(x) if run(*read(x), *result.addresses, 0, 0, 0) else Tensor(result)
+
+    return in_one_job
+
+
+def _after_normalizing(quantizer: Quantizer, form: Form, like: Coding) -> Quantize:
+    row = row_shape(like.shape)
+    rows = Form.dense(form.dtype, (math.prod(form.shape[: -len(row)]), math.prod(row)))
+
+    def quantize(x: Any) -> Tensor:
+        values = copy(as_operand(x, allows_grad=True), form)
+        normalize_rows(values._replace(form=rows), values._replace(form=rows))
+        return Tensor(quantizer(values), like.preprocessing)
+
+    return quantize
+
+
+def _refusing_underflow(call: Quantize, name: str) -> Quantize:
+    """Small blocks may round to zero, but not a whole float64 tensor under narrower scales."""
+
+    def quantize(x: Any) -> Tensor:
+        result = call(x)
+        assert result.operand.scaling is not None
+        scales: Any = result.operand.scaling.scale.owner
+        if not np.count_nonzero(scales) and not np.asarray(result).any():
+            source = as_operand(x, allows_grad=True)
+            if magnitude := find_extremes(source, (None,) * result.ndim, 1).view(np.float64).item():
+                raise Error(
+                    f"The scales of {name} do not reach down to {magnitude}, the largest magnitude "
+                    f"here, so all would be zero. Scale the data up, or quantize to {result.dtype}."
+                )
+        return result
+
+    return quantize
