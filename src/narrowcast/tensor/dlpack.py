@@ -15,7 +15,7 @@ _COMPLEX = 5
 _TYPES = {(dtype.dlpack, dtype.bits): dtype for dtype in DTYPES.values()}
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_uint64),
         ("device", ctypes.c_int32 * 2),
@@ -35,7 +35,7 @@ class _Versioned(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
@@ -57,7 +57,7 @@ def dlpack_operand(exporter: Any, name: str) -> Operand:
         tensor, flags = versioned.tensor, versioned.flags
     else:
         # The old protocol cannot say whether the memory may be written.
-        tensor, flags = _Tensor.from_address(address), _READ_ONLY
+        tensor, flags = _DLTensor.from_address(address), _READ_ONLY
     dtype, shape = _dtype(tensor, name), tuple(tensor.shape[: tensor.ndim])
     form = Form.dense(dtype, shape, packs=not flags & _IS_PADDED)
     steps = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
@@ -78,7 +78,7 @@ def _export(exporter: Any, name: str) -> object:
         raise Error(f"{name} cannot be read through DLPack: {error}.") from None
 
 
-def _dtype(tensor: _Tensor, name: str) -> DType:
+def _dtype(tensor: _DLTensor, name: str) -> DType:
     if (tensor.code, tensor.bits) not in _TYPES or tensor.lanes != 1:
         fields = f"of DLPack type {tensor.code}, with {tensor.lanes} x {tensor.bits} bits"
         kind = "complex" if tensor.code == _COMPLEX else fields
