@@ -52,7 +52,9 @@ def comparisons(folder):
 def float_convolutions(folder):
     weight = np.ones((16, 16, 3, 3), np.float32)
     nc.conv(IMAGE.astype(np.float16), weight, algorithm="winograd")
-    nc.conv(IMAGE, weight, algorithm="im2col")
+    for algorithm in ("im2col", "direct"):
+        nc.conv(IMAGE, weight, algorithm=algorithm)
+    nc.conv(IMAGE, weight[:, :1], groups=16, stride=2, algorithm="direct")
     nc.conv(np.ones((1, 1, 200, 256), np.float32), weight[:1, :1])
 
 
@@ -62,9 +64,14 @@ def integer_convolutions(folder):
     nc.conv(CODES, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
 
 
-def text(folder):
+def reading_text(folder):
     (folder / "rows.csv").write_text("1.5,2.5\n" * 50_000)
     nc.load(folder / "rows.csv")
+
+
+def writing_text(folder):
+    nc.save(folder / "written.csv", np.ones((1000, 100), np.int8))
+    nc.save(folder / "floats.csv", np.ones((1000, 100), np.float32))
 
 
 def normalizing(folder):
@@ -80,6 +87,7 @@ EXERCISES = (
     comparisons,
     float_convolutions,
     integer_convolutions,
-    text,
+    reading_text,
+    writing_text,
     normalizing,
 )
