@@ -124,5 +124,5 @@ def test_the_counts_of_roundings_bound_the_error_and_are_nearly_reached(summatio
     tile = float_tile(1)
     packed = Packer.of_matrix(tile, 1, words).pack(np.ones((1, words), np.float32))
     error = abs(multiply(tile, a, packed, 1, summation=summation)[:, 0] - a.sum(1, np.float64))
-    bound = a @ summation.roundings(1, words) * 2.0**-24
+    bound = a @ summation.roundings(1, words).sum(1) * 2.0**-24
     assert 0.6 < (error / bound).max() <= 1

@@ -33,13 +33,13 @@ class Summation(NamedTuple):
         return -(-pieces // chunks)
 
     def roundings(self, segments: int, words: int) -> NDArray[np.int64]:
-        """For each term of a row, how many rounded additions it goes through.
+        """For each term of a row, the additions that it goes through: in its run, and after it.
 
         With fused multiply-adds and no bias, the error of the row's sum is at most
-        `sum(roundings * abs(terms))` times half an epsilon, to first order.
+        half an epsilon times the sum of each term's magnitude times its additions, to first order.
 
-        >>> Summation(chunk_words=4, run_words=2).roundings(segments=1, words=8)
-        array([4, 3, 4, 3, 4, 3, 4, 3])
+        >>> Summation(chunk_words=4, run_words=2).roundings(segments=1, words=6).tolist()
+        [[2, 2], [1, 2], [2, 2], [1, 2], [2, 1], [1, 1]]
         """
         cuts = self.cuts(words)
         lengths, size = np.tile(np.diff(cuts), segments), self.chunk_pieces(segments, cuts)
@@ -48,8 +48,8 @@ class Summation(NamedTuple):
         for chunk, in_total in zip(chunks, _additions(len(chunks)), strict=True):
             runs = chunk if self.run_words else [chunk.sum()]
             for length, in_chunk in zip(runs, _additions(len(runs)), strict=True):
-                counts.append(np.arange(length, 0, -1) + in_chunk + in_total)
-        return np.concatenate(counts)
+                counts += [(in_run, in_chunk + in_total) for in_run in range(length, 0, -1)]
+        return np.array(counts, np.int64)
 
 
 def _additions(count: int) -> list[int]:

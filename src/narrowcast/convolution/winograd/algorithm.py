@@ -114,7 +114,7 @@ class Winograd(Method):
         channels = self.channels
         roundings = _SUMMATION.roundings(self._taps[1], channels.inputs)
         if not self.dot.is_fused(self.cpu):
-            roundings += 1  # The product is rounded too.
+            roundings[:, 1] += 1  # The product is rounded too.
         settings = FilterPlan(
             packed=self._packed,
             passes=Passes.of(*self._transforms, "filter"),

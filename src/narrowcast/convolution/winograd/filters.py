@@ -35,7 +35,7 @@ class FilterPlan(NamedTuple):
     passes: Passes
     position_gains: Address
     roundings: Address
-    """Of each term of a position's sum."""
+    """Those of the product's `Summation`, as floats."""
     taps: Quad
     tap_bytes: Word
     """A tap's weights in one panel."""

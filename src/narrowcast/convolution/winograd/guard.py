@@ -75,13 +75,17 @@ class FilterErrors:
     def add_position(
         self, transformed: Pointer, size: Vector, roundings: Pointer, gains: Pointer
     ) -> None:
-        squares, magnitudes, channel = Variable(self._zero()), Variable(self._zero()), Variable(0)
-        for at in repeat(0, size, self._step):
-            weight = abs((transformed + at).view(F32).load(self._lanes)) * self._scale
-            error = weight * roundings[channel.value]
+        squares, magnitudes, in_run = (Variable(self._zero()) for _ in range(3))
+        terms = size // self._step
+        for done in repeat(0, terms):
+            term = terms - 1 - done
+            weight = abs((transformed + term * self._step).view(F32).load(self._lanes))
+            # Adding a zero is exact, which leaves pruned filters room for their larger weights.
+            later = select(roundings[2 * term] == 1, 0, in_run.value)
+            in_run.value = select(weight == 0, later, later + 1)
+            error = weight * self._scale * (in_run.value + roundings[2 * term + 1])
             squares.value += error * error
-            magnitudes.value += weight
-            channel.value += 1
+            magnitudes.value += weight * self._scale
         for part, value in enumerate([squares.value, magnitudes.value * magnitudes.value]):
             for gain in loop(part * MOST_OUTPUTS, (part + 1) * MOST_OUTPUTS):
                 total = self._squares + gain * self._lanes
