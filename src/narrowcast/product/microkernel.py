@@ -17,7 +17,7 @@ from narrowcast.jit.records import Address, Word, read, write
 from narrowcast.jit.vector import constant, maximum, minimum, select
 from narrowcast.product.epilogues import Epilogue, FinishedTile
 from narrowcast.product.panels import PanelFormat, PlainPanels
-from narrowcast.product.summation import CHUNK_WORDS as CHUNK_WORDS, Summation
+from narrowcast.product.summation import Summation
 from narrowcast.product.tiles import RegisterTile, Sums
 
 _PLAIN_PANELS, _IN_CHUNKS = PlainPanels(), Summation()

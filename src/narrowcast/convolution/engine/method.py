@@ -9,16 +9,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import NDArray
 
 from narrowcast.convolution.geometry import Geometry, Window
-from narrowcast.jit import (
-    I32,
-    POINTER,
-    Pointer,
-    Vector,
-    current_target,
-    kernel,
-    loop,
-    target,
-)
+from narrowcast.jit import I32, POINTER, Pointer, Vector, current_target, kernel, loop, target
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word
 from narrowcast.layout import Shape
