@@ -18,15 +18,12 @@ if TYPE_CHECKING:
     from narrowcast.commands.bench import bench as bench
     from narrowcast.commands.compare import compare_files as compare_files
     from narrowcast.commands.conv import conv_files as conv_files
+    from narrowcast.commands.convert import convert as convert
     from narrowcast.commands.info import info as info
-    from narrowcast.commands.loading import (
-        convert as convert,
-        load as load,
-        load_all as load_all,
-        quantize_file as quantize_file,
-        save as save,
-    )
+    from narrowcast.commands.loading import load as load, load_all as load_all
+    from narrowcast.commands.quantize import quantize_file as quantize_file
     from narrowcast.commands.random import random_file as random_file
+    from narrowcast.commands.saving import save as save
     from narrowcast.commands.survey import survey as survey
     from narrowcast.commands.testcase import testcase as testcase
     from narrowcast.comparison import Comparison as Comparison
@@ -65,7 +62,10 @@ else:
         "commands.random": ["random_file"],
         "commands.survey": ["survey"],
         "commands.testcase": ["testcase"],
-        "commands.loading": ["convert", "load", "load_all", "quantize_file", "save"],
+        "commands.convert": ["convert"],
+        "commands.loading": ["load", "load_all"],
+        "commands.quantize": ["quantize_file"],
+        "commands.saving": ["save"],
         "api.quantizing": ["dequantize", "quantize"],
         "comparison": ["Comparison"],
         "convolution": ["Conv", "conv"],

@@ -14,7 +14,7 @@ _FUNCTIONS = {"quantize": "quantize_file", "compare": "compare_files"}
 
 @dataclass(frozen=True)
 class Spelling:
-    """Python's. `renamed` is for a function that has its own keyword for a shared option."""
+    """Python's. `renamed` is for a function with its own name for an option or a command."""
 
     renamed: Mapping[str, str] = field(default_factory=dict)
 
@@ -22,7 +22,7 @@ class Spelling:
         return f"{self.renamed.get(name, name)}={'' if value is None else repr(value)}"
 
     def command(self, name: str) -> str:
-        return f"nc.{_FUNCTIONS.get(name, name)}"
+        return f"nc.{self.renamed.get(name) or _FUNCTIONS.get(name, name)}"
 
     def call(self, name: str, options: Sequence[str]) -> str:
         return f"{self.command(name)}({', '.join(['...', *options])})"
@@ -70,3 +70,9 @@ def spelled_by(spelling: Spelling) -> Iterator[None]:
         yield
     finally:
         _spelling.reset(token)
+
+
+def renaming(**renamed: str) -> contextlib.AbstractContextManager[None]:
+    """Within it, Python's messages use these names, as `load` says `dtype` for `from_`."""
+    current = _spelling.get()
+    return spelled_by(Spelling(renamed) if type(current) is Spelling else current)

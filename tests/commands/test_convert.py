@@ -34,7 +34,7 @@ def test_the_bytes_are_those_of_diskann_s_int8_to_float_scale(tmp_path):
 def test_overflow_stops_the_run_at_the_first_such_value_unless_told_otherwise(convert, tmp_path):
     values = VALUES.copy()
     values[40, 3], values[65, 0], values[1, :2] = 1e6, -1e6, (np.nan, 1e-9)
-    with pytest.raises(nc.Error, match=r"(?s)1000000.0 at index \(40, 3\) overflows.*--overflow"):
+    with pytest.raises(nc.Error, match=r"(?s)1000000.0 at index \(40, 3\) overflows.*overflow="):
         convert(values, "out.f16bin")
     assert names_in(tmp_path) == ["in.npy"]
     summary, result = convert(values, "out.f16bin", overflow="saturate")
@@ -49,7 +49,7 @@ def test_overflow_stops_the_run_at_the_first_such_value_unless_told_otherwise(co
         (np.array([1, 2**31], np.uint32), "out.ibin", "2147483648 at index 1 overflows"),
         (np.array([1, 2**24 + 1]), "out.fbin", "cannot hold 16777217 at index 1 exactly"),
         (UNIT, "out.i8bin", "(?s)exactly.*quantize"),
-        (np.array([1, np.nan]), "out.u8bin", "no NaN.*--nan"),
+        (np.array([1, np.nan]), "out.u8bin", "no NaN.*nan="),
     ],
 )
 def test_integers_must_survive_exactly(convert, values, out, message):
@@ -73,7 +73,7 @@ def test_a_run_that_zeroes_most_values_stops_and_names_a_scale_that_serves(
 ):
     with pytest.raises(nc.Error, match="would become zero") as refusal:
         convert(values, out, **options)
-    scale = float(re.search(r"--scale ([\d.e+]+)", str(refusal.value))[1])
+    scale = float(re.search(r"scale=([\d.e+]+)", str(refusal.value))[1])
     assert convert(values, out, **options | {"scale": scale})[0].flushed < values.size / 4
     assert convert(values, out, **options, allow_underflow=True)[0].flushed == values.size
 
@@ -107,7 +107,7 @@ def test_normalize_takes_any_finite_float64_and_names_a_row_that_is_not(convert)
     ("options", "message"),
     [
         ({"to": "int8"}, "a .fbin file holds float32, not int8"),
-        ({"rows": "0:71"}, "0:71 does not lie within the 70"),
+        ({"rows": "0:71"}, "0:71' does not lie within the 70"),
         ({"rows": "5"}, "takes a start and an end"),
         ({"shape": "5,5"}, "does not fit 70 x 24 float32"),
         ({"include": "x*"}, "matches none of 'data'"),
@@ -163,10 +163,10 @@ def test_progress_counts_every_value(convert):
 
 def test_a_scale_is_advised_only_if_it_would_serve(convert):
     values = np.array([1e-9, 2e-9, 3e-9, 1])
-    with pytest.raises(nc.Error, match=r"Give --scale 6.48e\+04"):
+    with pytest.raises(nc.Error, match=r"Give scale=64800"):
         convert(values, "out.f16bin")
     assert convert(values, "out.f16bin", scale=6.48e4)[0].flushed == 0
-    with pytest.raises(nc.Error, match=r"Use quantize \(--to int8 --block 32\)"):
+    with pytest.raises(nc.Error, match="quantize_file with to='int8' and block=32"):
         convert(values, "out.i8bin", rounding="nearest_even")
 
 

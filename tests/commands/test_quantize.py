@@ -91,9 +91,9 @@ def test_only_float_matrices_are_taken_unless_others_are_named(quantize):
 @pytest.mark.parametrize(
     ("out", "options", "message", "metric"),
     [
-        ("q.u8bin", {}, "(?s)zero point.*--metric l2", "l2"),
+        ("q.u8bin", {}, "(?s)zero point.*metric='l2'", "l2"),
         ("q.u8bin", {"metric": "ip"}, "zero point", "none"),
-        ("q.i8bin", {"axis": 1, "metric": "l2"}, "(?s)40 scales.*--metric none", "none"),
+        ("q.i8bin", {"axis": 1, "metric": "l2"}, "(?s)40 scales.*metric='none'", "none"),
     ],
 )
 def test_codes_that_an_index_would_misread_need_a_metric(
@@ -112,7 +112,7 @@ def test_data_that_is_never_negative_has_no_zero_point_to_ask_about(quantize):
 def test_an_outlier_that_zeroes_the_rest_is_refused_with_a_block_size(quantize):
     values = VALUES.copy()
     values[0, 0] = 1e6
-    with pytest.raises(nc.Error, match=r"(?s)would become zero in int8.*--block 32"):
+    with pytest.raises(nc.Error, match=r"(?s)would become zero in int8.*block=32"):
         quantize(values, "q.safetensors", "int8")
     assert quantize(values, "q.safetensors", "int8", block=32)[0].flushed < 100
 
@@ -126,7 +126,7 @@ def test_nan_is_refused_by_its_place_in_the_file(quantize):
 
 def test_like_repeats_the_scales_and_the_normalizing_of_a_base(quantize, tmp_path):
     base = quantize(VALUES, "base.u8bin", axis=1, normalize=True, metric="none")[1]
-    queries = np.array([[300, 400] + [0] * 38], np.float32)
+    queries = np.array([[100] * 25 + [0] * 15], np.float32)
     result = quantize(queries, "query.u8bin", like=tmp_path / "base.u8bin")[1]
     assert_same_tensor(result, nc.quantize(queries / np.float32(500), like=base))
     with pytest.raises(nc.Error, match="is also the input"):
@@ -135,7 +135,7 @@ def test_like_repeats_the_scales_and_the_normalizing_of_a_base(quantize, tmp_pat
 
 def test_queries_are_not_normalized_like_a_base_that_was_not(quantize, tmp_path):
     quantize(VALUES, "base.i8bin")
-    with pytest.raises(nc.Error, match=r"base.i8bin, which was not normalized"):
+    with pytest.raises(nc.Error, match=r"base.i8bin was not normalized"):
         quantize(VALUES, "q.i8bin", like=tmp_path / "base.i8bin", normalize=True)
 
 

@@ -24,7 +24,7 @@ def quantize(
     zero_point: Any = None,
     like: Tensor | None = None,
     rounding: Rounding = "nearest_even",
-    scale_rule: ScaleRule = "floor",
+    scale_rule: ScaleRule | None = None,
     seed: Seed = None,
 ) -> Tensor:
     """code = clamp(round(x / scale) + zero_point), in a type or by a recipe such as "mxfp4".

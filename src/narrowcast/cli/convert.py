@@ -2,7 +2,7 @@
 
 from narrowcast.cli import shared
 from narrowcast.cli.parser import Command, Flag
-from narrowcast.commands.loading import convert
+from narrowcast.commands.convert import convert
 
 COMMAND = Command(
     convert,

@@ -2,15 +2,8 @@
 
 from narrowcast.cli import shared
 from narrowcast.cli.parser import Command, Flag
-from narrowcast.commands.loading import quantize_file
-from narrowcast.files.read_options import parse_sizes
-from narrowcast.quantization.recipes import MODES, RECIPES, SCALE_RULES
-
-
-def _sides(text: str) -> object:
-    sides = parse_sizes("--block", text)
-    return sides[0] if len(sides) == 1 else sides
-
+from narrowcast.commands.quantize import quantize_file
+from narrowcast.quantization import MODES, RECIPES, SCALE_RULES
 
 COMMAND = Command(
     quantize_file,
@@ -20,7 +13,7 @@ COMMAND = Command(
         shared.OUT,
         Flag("to", "TYPE", f"A type, such as int8, or a recipe: {', '.join(RECIPES)}."),
         Flag("axis", "A", "A scale for each index of this axis; 0 is rows.", int),
-        Flag("block", "N", "A scale for each block, such as 32, or tile, such as 128,128.", _sides),
+        Flag("block", "N", "A scale for each block, such as 32, or tile, such as 128,128."),
         Flag("mode", "M", f"One of {', '.join(MODES)}."),
         Flag("percentile", "P", "Clip what lies beyond this percentile, such as 99.9.", float),
         Flag("scale", "S", "Use this scale.", float),
@@ -30,6 +23,7 @@ COMMAND = Command(
         Flag("scale_rule", "R", f"For MX recipes: one of {', '.join(SCALE_RULES)}."),
         shared.SEED,
         Flag("metric", "M", "How a vector file will be searched: l2, dot, cosine or none."),
+        Flag("allow_clipping", "", "Go on even if given scales clip most values."),
         *shared.STREAMING,
         *shared.READING,
     ],

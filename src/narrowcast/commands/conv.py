@@ -8,8 +8,8 @@ from typing import NamedTuple, Unpack
 
 from narrowcast.advice import command, current_spelling, option, spelled_by
 from narrowcast.commands.layers.options import parse_activation, parse_window
-from narrowcast.commands.loading import save
 from narrowcast.commands.opening import open_source
+from narrowcast.commands.saving import save
 from narrowcast.convolution import conv
 from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.options import Limits

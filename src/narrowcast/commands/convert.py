@@ -1,23 +1,38 @@
 """`convert`: which tensors of a source are cast, to what, and which are copied as they are."""
 
+import dataclasses
+import functools
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from narrowcast import dtypes
+from narrowcast.advice import option
 from narrowcast.casting import Cast
 from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.commands import model_folders
+from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.cast_step import CastStep
-from narrowcast.commands.steps.run import Run
-from narrowcast.commands.steps.step import Copy, Step, copies_of
+from narrowcast.commands.steps.roles import (
+    Role,
+    copied_note,
+    no_values_error,
+    roles_of,
+    without_stale_truth,
+)
+from narrowcast.commands.steps.rules import refuse_given
+from narrowcast.commands.steps.run import Run, read_options, running
+from narrowcast.commands.steps.step import Step, copies_of
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, FLOAT32, INT32, UINT32, DType
 from narrowcast.errors import Error
-from narrowcast.files.formats import FileName
+from narrowcast.files.formats import GROUND_TRUTH, TEXT, FileName
+from narrowcast.files.io.progress import Progress
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import is_ground_truth, output_name, suits_suffix
@@ -26,9 +41,9 @@ from narrowcast.models.folders import Model
 
 @dataclass(frozen=True, eq=False)
 class Conversion:
-    """The options of `convert` that say what happens to values."""
+    """The options of `convert` and `save` that say what happens to values."""
 
-    to: object = None
+    to: DType | None = None
     bias: Any = None
     scale: Any = None
     rounding: Rounding | None = None
@@ -37,6 +52,8 @@ class Conversion:
     seed: Seed = None
     normalize: bool = False
     allow_underflow: bool = False
+    is_saving: bool = False
+    """`save` keeps codes under their scales where it can, and has no `scale` or `include`."""
 
     @property
     def is_computed(self) -> bool:
@@ -46,7 +63,7 @@ class Conversion:
     def changes_values(self) -> bool:
         return self.is_computed or self.normalize
 
-    def cast(self, dtype: DType, *, is_exact: bool) -> Cast:
+    def cast(self, dtype: DType, is_exact: bool) -> Cast:
         return Cast(
             dtype,
             bias=self.bias,
@@ -60,104 +77,176 @@ class Conversion:
         )
 
 
-def convert_source(
-    source: Source, destination: PathLike, conversion: Conversion, run: Run
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    to: object = None,
+    bias: Any = None,
+    scale: Any = None,
+    rounding: Rounding | None = None,
+    overflow: Overflow | None = None,
+    nan: float | None = None,
+    seed: Seed = None,
+    normalize: bool = False,
+    allow_underflow: bool = False,
+    overwrite: bool = False,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
 ) -> Summary:
-    path, asked = Path(destination), None if conversion.to is None else dtypes.dtype(conversion.to)
+    """`narrowcast convert`: stream a file, shards or a model folder into another type or format.
+
+    `from_` is the command's `--from`. `cluster` is a Dask scheduler's address, or a `Client`.
+    """
+    dtype = None if to is None else dtypes.dtype(to)
+    conversion = Conversion(
+        dtype, bias, scale, rounding, overflow, nan, seed, normalize, allow_underflow
+    )
+    options = read_options(reading, target, progress, wants_codes=conversion.is_computed)
+    with running(overwrite, cluster, progress) as run:
+        return _convert(open_source(source, options), target, conversion, options, run)
+
+
+def _convert(
+    source: Source, destination: PathLike, conversion: Conversion, reading: ReadOptions, run: Run
+) -> Summary:
+    path = Path(destination)
     if isinstance(source, Model) and model_folders.names_folder(destination):
-        dtype = model_folders.folder_dtype(source, asked)
-        return model_folders.into_folder(
-            path, source, _steps(source, conversion, dtype), dtype, run
-        )
+        dtype = model_folders.folder_dtype(source, conversion.to)
+        model, steps = _plan(source, dataclasses.replace(conversion, to=dtype), reading)
+        assert isinstance(model, Model)
+        return model_folders.into_folder(path, model, steps, dtype, run)
     if str(destination).endswith(("/", os.sep)):
         raise Error(
             f"{destination} names a folder, but only a model folder, which has a config.json, "
             "converts to one. Name a file to write."
         )
-    name = output_name(path)
-    if is_ground_truth(name, source.picked):
-        steps = _ground_truth_steps(source, conversion, name)
-        return run.into_file(path, source, steps, "Converting")
-    if not name.format.has_names:
+    file = output_name(path)
+    if not file.format.has_names and not is_ground_truth(file, source.picked):
         source = source.narrowed()
-    if asked is None and name.dtype:
-        (only,) = source.picked.values()
-        is_kept = (
-            only.dtype is BINARY and suits_suffix(BINARY, name) and not conversion.changes_values
-        )
-        asked = only.dtype if is_kept else name.dtype
-    source, steps = model_folders.with_true_markers(source, _steps(source, conversion, asked))
+    source, steps = model_folders.with_true_markers(*plan_file(source, file, conversion, reading))
     return run.into_file(path, source, steps, "Converting")
 
 
-def save_source(source: Source, conversion: Conversion, run: Run) -> Summary:
-    """Write arrays from memory. Unlike `convert`, this keeps scales unless the suffix forbids."""
-    name = output_name(source.path)
-    if (len(source.tensors) == 1 and name.dtype) or is_ground_truth(name, source.tensors):
-        return convert_source(source, source.path, conversion, run)
-    steps = {
-        each: Copy(source.subject(each), tensor)
-        if tensor.scaling or not tensor.dtype.is_float
-        else _cast_step(source, each, conversion, tensor.dtype)
-        for each, tensor in source.tensors.items()
-    }
-    return run.into_file(source.path, source, steps, "Saving")
+def plan_file(
+    source: Source, file: FileName, conversion: Conversion, reading: ReadOptions
+) -> tuple[Source, dict[str, Step]]:
+    """The steps that fill one file, whose suffix may name the type, and the source with notes."""
+    is_ids_alone = list(source.picked) == ["neighbors"] and conversion.to is None
+    if is_ground_truth(file, GROUND_TRUTH if is_ids_alone else source.picked):
+        return source, _ground_truth_steps(source, file, conversion)
+    if file.dtype and len(source.picked) == 1:
+        (only,) = source.picked.values()
+        keeps_bits = only.dtype is BINARY and not conversion.changes_values
+        dtype = BINARY if keeps_bits and suits_suffix(BINARY, file) else file.dtype
+        # A uint32 that int32 cannot hold would be read back as negative. The others are the same.
+        if conversion.to is None or (conversion.to, dtype) == (UINT32, INT32):
+            conversion = dataclasses.replace(conversion, to=dtype)
+    return _plan(source, conversion, reading)
 
 
-def _steps(source: Source, conversion: Conversion, dtype: DType | None) -> dict[str, Step]:
-    is_dequantizing = any(tensor.originals for tensor in source.picked.values())
-    has_reals = any(each.is_real for each in source.picked.values())
+def _plan(
+    source: Source, conversion: Conversion, reading: ReadOptions
+) -> tuple[Source, dict[str, Step]]:
+    roles = roles_of(source, reading)
+    source = without_stale_truth(
+        source, reading, conversion.normalize, conversion.bias, conversion.scale
+    )
+    taken = {name for name in source.picked if _takes_options(roles[name], conversion)}
+    if not any(role.has_values for role in roles.values()):
+        if conversion.changes_values:
+            raise no_values_error(source)
+        # The type can only be meant for the ids, or for the floats beside them.
+        taken = {name for name, each in source.picked.items() if each.is_real} or {*source.picked}
+    cast = functools.cache(conversion.cast)  # A model has thousands of tensors, and few types.
     steps: dict[str, Step] = {}
-    for name, tensor in source.tensors.items():
-        # Ids and masks beside weights stay, as does what a quantized model needed in float32.
-        is_spared = tensor.is_plain and (
-            (has_reals and not tensor.dtype.is_float)
-            or (is_dequantizing and tensor.dtype is FLOAT32)
-        )
-        is_carried = not tensor.is_plain and tensor.dtype is dtype and not conversion.changes_values
-        if name not in source.picked or is_spared or is_carried:
-            steps |= copies_of(source, name)
-        else:
-            steps[name] = _cast_step(
-                source, name, conversion, dtype or _own_type(tensor, conversion)
-            )
-    return steps
+    for name in source.tensors:
+        dtype = _new_type(source.tensors[name], conversion) if name in taken else None
+        steps |= _cast_steps(source, name, dtype, conversion, cast)
+    _refuse_idle_options(source, steps, conversion, reading)
+    spared = [name for name, each in source.picked.items() if name not in taken and each.is_real]
+    if spared and (conversion.to or conversion.changes_values):
+        source = source.noting(copied_note(spared))
+    return source, steps
 
 
-def _own_type(tensor: StoredTensor, conversion: Conversion) -> DType:
-    """The type to write when neither `--to` nor the suffix gives one."""
+def _takes_options(role: Role, conversion: Conversion) -> bool:
+    if role is Role.FLOAT32_WEIGHTS:
+        is_narrowed = conversion.to is not None and not conversion.to.holds(FLOAT32)
+        return conversion.changes_values or not is_narrowed
+    return role is Role.VALUES
+
+
+def _new_type(tensor: StoredTensor, conversion: Conversion) -> DType:
+    if conversion.to:
+        return conversion.to
     if not tensor.is_plain:
-        return tensor.real_dtype
+        return tensor.dtype if conversion.is_saving else tensor.real_dtype
     if conversion.changes_values and not tensor.dtype.is_float:
         raise Error(
-            f"--bias, --scale and --normalize turn {tensor.dtype} into real values. Give --to."
+            f"A bias, a scale or normalizing turns {tensor.dtype} into real values. "
+            f"Name their type, as with {option('to', 'float32')}."
         )
     return tensor.dtype
 
 
-def _cast_step(source: Source, name: str, conversion: Conversion, dtype: DType) -> Step:
-    tensor = source.picked[name]
-    if tensor.dtype is dtype and not (
-        dtype.is_float or tensor.scaling or conversion.changes_values
-    ):
-        return Copy(source.subject(name), tensor)
-    is_asked = conversion.changes_values or conversion.rounding or tensor.scaling
-    cast = conversion.cast(
-        dtype, is_exact=not (is_asked or (tensor.dtype.is_float and dtype.is_float))
-    )
-    return CastStep(
-        source.subject(name), tensor, conversion.normalize, conversion.allow_underflow, cast
-    )
-
-
-def _ground_truth_steps(source: Source, conversion: Conversion, name: FileName) -> dict[str, Step]:
-    if conversion.to is not None or conversion.changes_values:
-        raise Error(
-            "Ground truth is always 32-bit ids and float32 distances, as they are. "
-            "Leave out --to, --bias, --scale and --normalize."
-        )
-    types = {
-        "neighbors": INT32 if source.picked["neighbors"].dtype is INT32 else name.dtype or UINT32,
-        "distances": FLOAT32,
+def _cast_steps(
+    source: Source,
+    name: str,
+    dtype: DType | None,
+    conversion: Conversion,
+    cast: Callable[[DType, bool], Cast],
+) -> dict[str, Step]:
+    """A tensor's cast, or its copy. Plain floats are cast even to their own type, to count NaN."""
+    tensor = source.tensors[name]
+    is_same = tensor.dtype is dtype and not conversion.changes_values
+    if dtype is None or (is_same and not (tensor.is_plain and dtype.is_float)):
+        return copies_of(source, name)
+    is_between_floats = dtype.is_float and (tensor.is_real or conversion.normalize)
+    is_exact = not (is_between_floats or conversion.is_computed or conversion.rounding)
+    takes_scale = tensor.is_plain and len(source.tensors) == 1 and not conversion.is_saving
+    flags = conversion.normalize, conversion.allow_underflow
+    return {
+        name: CastStep(source.subject(name), tensor, *flags, cast(dtype, is_exact), takes_scale)
     }
-    return {each: _cast_step(source, each, conversion, dtype) for each, dtype in types.items()}
+
+
+def _ground_truth_steps(source: Source, file: FileName, conversion: Conversion) -> dict[str, Step]:
+    """Ids get the type in which they are read back, so that none returns with another sign."""
+    given = {name: value for name, value in vars(conversion).items() if name != "is_saving"}
+    refuse_given("Ground truth is always 32-bit ids and float32 distances, as they are", **given)
+    types = {"neighbors": file.id_dtype, "distances": FLOAT32}
+    steps: dict[str, Step] = {}
+    for name in source.picked:
+        steps |= _cast_steps(source, name, types[name], conversion, conversion.cast)
+    return steps
+
+
+def _refuse_idle_options(
+    source: Source, steps: Mapping[str, Step], conversion: Conversion, reading: ReadOptions
+) -> None:
+    casts = [step for step in steps.values() if isinstance(step, CastStep)]
+    if conversion.rounding != "stochastic":
+        refuse_given(f"Only {option('rounding', 'stochastic')} is random", seed=conversion.seed)
+    if not any(step.may_round for step in casts):
+        # Numbers in text are rounded as they are read.
+        may_flush = source.format is TEXT and reading.dtype is not None
+        refuse_given(
+            "No value is rounded here",
+            rounding=conversion.rounding,
+            allow_underflow=conversion.allow_underflow and not may_flush,
+        )
+    if not any(step.may_overflow for step in casts):
+        refuse_given("No value can overflow here", overflow=conversion.overflow)
+    if not any(step.tensor.is_real and not step.is_normalized for step in casts):
+        refuse_given("No NaN is converted here", nan=conversion.nan)
+    is_changed = conversion.to or conversion.changes_values or conversion.nan is not None
+    is_cut = reading.rows is not None or reading.shape is not None
+    is_plain = all(each.is_plain for each in source.tensors.values())
+    if len(source.picked) < len(source.tensors) and is_plain and not (is_changed or is_cut):
+        refuse_given(
+            f"Every tensor is copied here, and only {option('name')} drops any",
+            include=reading.include or None,
+            exclude=reading.exclude or None,
+        )

@@ -1,144 +1,222 @@
-"""`quantize` on files: which tensors are quantized, how, and what a search index can then read."""
+"""`quantize` on files: a step for each tensor, which a `Run` then carries out chunk by chunk."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import dataclasses
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Unpack, get_args
 
+from narrowcast.advice import command, option
+from narrowcast.codec.philox import Seed
+from narrowcast.codec.rounding import Rounding
+from narrowcast.commands.model_folders import with_true_markers
 from narrowcast.commands.opening import open_source
-from narrowcast.commands.steps.normalize import normalized_dtype
-from narrowcast.commands.steps.quantize_step import QuantizeStep
-from narrowcast.commands.steps.run import Run
+from narrowcast.commands.steps import roles
+from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep
+from narrowcast.commands.steps.rules import Metric, refuse_given
+from narrowcast.commands.steps.run import read_options, running
 from narrowcast.commands.steps.step import Step, copies_of
 from narrowcast.commands.steps.summary import Summary
+from narrowcast.dtypes import BINARY, work_dtype
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.derived import RealArray
+from narrowcast.files.formats import FileName
+from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import about, listed
-from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
 from narrowcast.models.folders import Model
-from narrowcast.operand.form import Form
-from narrowcast.operand.operand import Operand
-from narrowcast.quantization import RECIPES, make_quantizer
-from narrowcast.tensor import Tensor
-
-Metric = Literal["l2", "dot", "ip", "cosine", "none"]
+from narrowcast.quantization import RECIPES, Mode, QuantizeOptions, ScaleRule, plan_quantizer
+from narrowcast.tensor import Coding, Preprocessing, Tensor
+from narrowcast.tensor.scales import BlockLike
 
 
-@dataclass(frozen=True)
-class Quantization:
-    to: object
-    like: Tensor | PathLike | None
-    normalize: bool
-    metric: Metric | None
-    allow_underflow: bool
-    options: Mapping[str, Any]
-    """The rest, which are those of `quantize` in memory."""
-
-
-class Base(NamedTuple):
-    """What `like` stands for."""
-
-    tensor: Tensor | None = None
-    recipe: str | None = None
-    is_normalized: bool | None = None
-    """None if no file says."""
-    is_vector_file: bool = False
-
-
-def quantize_source(
-    source: Source, destination: Path, quantization: Quantization, run: Run, reading: ReadOptions
+def quantize_file(
+    source: PathLike,
+    target: PathLike,
+    to: object = None,
+    *,
+    axis: int | None = None,
+    block: BlockLike | str = None,
+    mode: Mode | None = None,
+    percentile: float | None = None,
+    scale: Any = None,
+    zero_point: Any = None,
+    like: PathLike | Tensor | None = None,
+    rounding: Rounding = "nearest_even",
+    scale_rule: ScaleRule | None = None,
+    seed: Seed = None,
+    normalize: bool = False,
+    metric: Metric | None = None,
+    allow_underflow: bool = False,
+    allow_clipping: bool = False,
+    overwrite: bool = False,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **reading: Unpack[ReadKeywords],
 ) -> Summary:
+    """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
+
+    `like` is a base's file or `Tensor`, whose scales and `normalize` are repeated.
+    """
+    file = output_name(Path(target))
+    if metric is not None:
+        check_choice(option("metric"), metric, get_args(Metric))
+    if file.format.has_room_for_scales:
+        refuse_given(f"No search index reads a {file.suffix} file", metric=metric)
+        metric = "none"
+    options = QuantizeOptions(
+        dtype=_suffix_type(file) if to is None and like is None else to,
+        axis=axis,
+        block=_parsed(block) if isinstance(block, str) else block,
+        mode=mode,
+        percentile=percentile,
+        scale=scale,
+        zero_point=zero_point,
+        rounding=rounding,
+        scale_rule=scale_rule,
+        seed=seed,
+    )
+    quantization = Quantization(options, normalize, metric, allow_underflow, allow_clipping)
+    selection = read_options(reading, target, progress)
+    with running(overwrite, cluster, progress) as run:
+        opened, steps = _plan(open_source(source, selection), selection, file, quantization, like)
+        return run.into_file(Path(target), *with_true_markers(opened, steps), "Quantizing")
+
+
+def _suffix_type(file: FileName) -> object:
+    if file.dtype is None:
+        recipes = ", ".join(RECIPES)
+        raise Error(f"{option('to')} must give a type, such as int8, or a recipe: {recipes}.")
+    if file.dtype.is_float and file.dtype.bits > 16:
+        raise Error(f"{file.dtype} values need no scales. Use {command('convert')}.")
+    return file.dtype
+
+
+def _parsed(block: str) -> BlockLike:
+    sides = parse_sizes(option("block"), block)
+    return sides[0] if len(sides) == 1 else sides
+
+
+def _plan(
+    source: Source,
+    reading: ReadOptions,
+    file: FileName,
+    quantization: Quantization,
+    like: PathLike | Tensor | None,
+) -> tuple[Source, dict[str, Step]]:
     if isinstance(source, Model):
         raise Error(
             f"{source.path} is a model folder, and no loader would know our scales in one. "
             "Give a single .safetensors file."
         )
-    if quantization.metric is not None:
-        check_choice("--metric", quantization.metric, get_args(Metric))
-    if not output_name(destination).format.has_names:
+    if not file.format.has_names:
         source = source.narrowed()
-    like = quantization.like
     bases = like if like is None or isinstance(like, Tensor) else open_source(like, ReadOptions())
-    steps: dict[str, Step] = {}
-    for name in source.tensors:
-        if _is_taken(source, name, reading):
-            with about(source.subject(name)):
-                steps[name] = _step(source, name, destination, quantization, _base_for(name, bases))
-        else:
-            steps |= copies_of(source, name)
-    if not any(step.action == "quantized" for step in steps.values()):
-        raise Error(f"{source.path} has no float tensor of rank 2 or more. Pick one with --name.")
     if isinstance(bases, Source):
         source = source.also_reading(*bases.paths)
-    return run.into_file(destination, source, steps, "Quantizing")
+    made: dict[str, QuantizeStep] = {}
+    for name in _taken(source, reading):
+        tensor, subject = source.picked[name], source.subject(name)
+        with about(subject):
+            own = quantization if bases is None else _like(quantization, bases, name)
+            made[name] = _step(subject, tensor, own)
+    is_normalized = any(step.is_normalized for step in made.values())
+    source = roles.without_stale_truth(source, reading, is_normalized)
+    _share_scales(made)
+    if not any(step.is_given and step.spec.scaling for step in made.values()):
+        refuse_given("No scales are given here", allow_clipping=quantization.allow_clipping)
+    steps: dict[str, Step] = {}
+    for name in source.tensors:
+        steps |= {name: made[name]} if name in made else copies_of(source, name)
+    return source, steps
 
 
-def _is_taken(source: Source, name: str, reading: ReadOptions) -> bool:
-    """Among several, biases, norms and ids are left alone unless they are asked for."""
-    if name not in source.picked:
-        return False
-    tensor = source.picked[name]
-    is_named = len(source.tensors) == 1 or name in reading.names or name in reading.include
-    return is_named or (tensor.is_real if reading.include else tensor.is_worth_quantizing)
+def _taken(source: Source, reading: ReadOptions) -> list[str]:
+    """Among several tensors, biases and norms too are left alone unless they are asked for."""
+
+    def is_taken(name: str, role: roles.Role) -> bool:
+        is_asked = len(source.tensors) == 1 or name in reading.names or bool(reading.include)
+        is_suited = is_asked or len(source.picked[name].shape) > 1
+        return name in reading.include or (role.has_values and is_suited)
+
+    taken = [name for name, role in roles.roles_of(source, reading).items() if is_taken(name, role)]
+    if not taken:
+        raise roles.no_values_error(source)
+    return taken
 
 
-def _step(
-    source: Source, name: str, destination: Path, quantization: Quantization, base: Base
-) -> Step:
-    tensor, file = source.picked[name], output_name(destination)
-    to = file.dtype if quantization.to is None and base.tensor is None else quantization.to
-    if to is None and base.tensor is None:
-        raise Error(f"--to must give a type, such as int8, or a recipe: {', '.join(RECIPES)}.")
-    if quantization.normalize and base.is_normalized is False:
-        raise Error(
-            f"--like repeats what was done to {quantization.like}, which was not normalized. "
-            "Leave --normalize out, or first normalize these rows with convert."
+def _step(subject: str, tensor: StoredTensor, quantization: Quantization) -> QuantizeStep:
+    if base := quantization.options.like:
+        tensor = _as_rows_of(base, tensor)
+    real = work_dtype(tensor.real_dtype) if quantization.normalize else tensor.real_dtype
+    quantizer = plan_quantizer(quantization.options, tensor.shape, real, is_counted=True)
+    codes = quantizer.recipe.codes
+    if codes is BINARY:
+        refuse_given(
+            "Binary codes are signs, searched by Hamming distance",
+            metric=None if quantization.metric == "none" else quantization.metric,
+            allow_underflow=quantization.allow_underflow,
         )
-    is_normalized = quantization.normalize or bool(base.is_normalized)
-    real = normalized_dtype(tensor) if is_normalized else tensor.real_dtype
-    quantizer = make_quantizer(
-        tensor.shape, real, to, like=base.tensor, **quantization.options, is_counted=True
-    )
-    named = str(to).strip().lower()
-    recipe = base.recipe or (named if named in RECIPES else quantizer.recipe.method)
-    # A base that is a vector file has answered for its scales already.
-    is_exempt = file.format.has_room_for_scales or (base.is_vector_file and not quantization.metric)
-    metric = "none" if is_exempt else quantization.metric
-    step = QuantizeStep(
-        source.subject(name),
-        tensor,
-        is_normalized,
-        quantization.allow_underflow,
-        quantizer,
-        recipe,
-        allows_zero_point=metric in ("l2", "none"),
-    )
-    if metric != "none" and step.spec.scaling and (count := step.spec.scaling.scale.size) > 1:
+    elif codes.is_float and codes.bits == 16 and quantization.metric != "none":
         raise Error(
-            f"its codes would have {count:,} scales, but a search index reads the codes alone, and "
-            "would find the wrong neighbors.\nUse one scale, or write .safetensors, or say "
-            "--metric none if it will not be searched."
+            f"its values would be stretched to {codes.max:g}, and an index would read them so.\n"
+            f"To store them in {codes} as they are, use {command('convert')}."
         )
+    flags = quantization.normalize, quantization.allow_underflow
+    step = QuantizeStep(subject, tensor, *flags, quantization, quantizer)
+    step.check_searchable()
     return step
 
 
-def _base_for(name: str, bases: Source | Tensor | None) -> Base:
-    if not isinstance(bases, Source):
-        return Base(bases)
-    scaled = {key: each for key, each in bases.tensors.items() if each.scaling or each.recipe}
-    if name not in scaled and len(scaled) != 1:
-        found = f"scales for {listed(scaled)}, but none for {name!r}" if scaled else "no scales"
-        raise Error(f"--like must be a file that quantize wrote, but {bases.path} has {found}.")
-    base = scaled.get(name) or next(iter(scaled.values()))
-    return Base(
-        _scales_only(base), base.recipe, base.is_normalized, not bases.format.has_room_for_scales
+def _share_scales(steps: dict[str, QuantizeStep]) -> None:
+    """Code queries like the base in the same file, or the distances between them would be wrong."""
+    name = roles.base_of(steps)
+    if name is None or not steps[name].has_scales_for_any_rows:
+        return
+    base = steps[name] = dataclasses.replace(steps[name], is_base=True)
+    for other, step in steps.items():
+        if other != name and step.tensor.shape[1:] == base.tensor.shape[1:]:
+            steps[other] = dataclasses.replace(step, base_name=name)
+
+
+def _like(quantization: Quantization, bases: Source | Tensor, name: str) -> Quantization:
+    """The options that repeat what was done to a base."""
+    metric = quantization.metric
+    if isinstance(bases, Tensor):
+        coding, recipe = bases.coding, None
+    else:
+        base = _base_in(bases, name)
+        scaling = base.scaling.map(lambda part: part.load()) if base.scaling else None
+        coding = Coding(base.dtype, base.shape, scaling, Preprocessing(base.is_normalized))
+        recipe = base.recipe
+        if not base.is_normalized:
+            refuse_given(f"{bases.path} was not normalized", normalize=quantization.normalize)
+        if not bases.format.has_room_for_scales:  # Its scales were checked when it was written.
+            metric = metric or "none"
+    return quantization._replace(
+        options=quantization.options._replace(like=coding),
+        normalize=quantization.normalize or coding.preprocessing.is_normalized,
+        metric=metric,
+        recipe=recipe,
     )
 
 
-def _scales_only(base: StoredTensor) -> Tensor:
-    """A tensor with the shape and scales of `base`, whose codes are never read."""
-    codes = Operand.empty(Form.dense(base.dtype, (), packs=True))
-    scaling = base.scaling.map(lambda part: part.load()) if base.scaling else None
-    return Tensor(codes.restrided(base.shape, (0,) * len(base.shape)).scaled(scaling))
+def _base_in(bases: Source, name: str) -> StoredTensor:
+    scaled = {key: each for key, each in bases.tensors.items() if each.scaling or each.recipe}
+    key = roles.base_of(scaled) or (name if len(scaled) != 1 else next(iter(scaled)))
+    if key not in scaled:
+        found = f"scales for {listed(scaled)}, but none for {name!r}" if scaled else "no scales"
+        raise Error(
+            f"{option('like')} must be a file that {command('quantize')} wrote, "
+            f"but {bases.path} has {found}."
+        )
+    return scaled[key]
+
+
+def _as_rows_of(base: Coding, tensor: StoredTensor) -> StoredTensor:
+    """One vector of the base's width is one row, and not a column of numbers."""
+    if len(base.shape) != 2 or tensor.shape != base.shape[1:]:
+        return tensor
+    values = RealArray(tensor.shape, tensor.real_dtype, tensor) if tensor.scaling else tensor.codes
+    return StoredTensor(values.seen_as((1, *tensor.shape), values.dtype))

@@ -15,7 +15,7 @@ from narrowcast.casting import Cast
 from narrowcast.commands.layers import options
 from narrowcast.commands.layers.samples import CHANNELS_LAST, DEFAULT_SEED, LayerSample, make_sample
 from narrowcast.commands.layers.verdicts import pieces_of, reference
-from narrowcast.commands.loading import save
+from narrowcast.commands.saving import save
 from narrowcast.commands.tables import printable
 from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.options import Limits, read_activation

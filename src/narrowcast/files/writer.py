@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-from narrowcast.dtypes import BINARY, INT32, UINT8, UINT32, DType
+from narrowcast.dtypes import BINARY, INT32, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files import sidecar, stored_scales
 from narrowcast.files.arrays import DenseArray, Spec, checked_shape
@@ -85,7 +85,7 @@ def is_ground_truth(name: FileName, names: Iterable[str]) -> bool:
 
 def suits_suffix(dtype: DType, name: FileName) -> bool:
     """Whether a reader that trusts the suffix would get values of `dtype` right."""
-    return name.dtype in (None, dtype, {UINT32: INT32, BINARY: UINT8}.get(dtype))
+    return name.dtype in (None, dtype, UINT8 if dtype is BINARY else None)
 
 
 def gather_slots(

@@ -7,7 +7,7 @@ after another.
 
 from narrowcast.quantization.methods.affine import MODES, Mode
 from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
-from narrowcast.quantization.options import QuantizeOptions, make_quantizer, plan_quantizer
+from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import RECIPES, Recipe
 
@@ -20,6 +20,5 @@ __all__ = [
     "Quantizer",
     "Recipe",
     "ScaleRule",
-    "make_quantizer",
     "plan_quantizer",
 ]

@@ -19,7 +19,7 @@ from narrowcast.quantization.methods.affine import MODES, Mode
 from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import RECIPES, Recipe
-from narrowcast.tensor import Coding, Tensor, as_operand
+from narrowcast.tensor import Coding, as_operand
 from narrowcast.tensor.coding import row_shape
 from narrowcast.tensor.inputs import rounding_key
 from narrowcast.tensor.scales import BlockLike, Granularity, make_scaling
@@ -41,7 +41,7 @@ class QuantizeOptions(NamedTuple):
     zero_point: Any = None
     like: Coding | None = None
     rounding: Rounding = "nearest_even"
-    scale_rule: ScaleRule = "floor"
+    scale_rule: ScaleRule | None = None
     seed: Seed = None
 
     def refuse(self, reason: str, *names: str) -> None:
@@ -68,7 +68,8 @@ def plan_quantizer(
         recipe = _measured(options, len(shape), source)
     if recipe.codes is BINARY and options.rounding != "nearest_even":
         raise Error(f"binary keeps only the signs, so leave out {option('rounding')}.")
-    if check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES) != "floor":
+    if options.scale_rule is not None:
+        check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES)
         if not (
             method := recipe.scale_method
             and recipe.scale_method.with_scale_rule(options.scale_rule)
@@ -78,14 +79,6 @@ def plan_quantizer(
     fixed = Operand.of(np.array(recipe.global_scale, np.float32)) if recipe.global_scale else None
     rules = Rules(options.rounding, "saturate", is_counted=is_counted)
     return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options))
-
-
-def make_quantizer(
-    shape: Shape, source: DType, dtype: object = None, *, is_counted: bool = False, **options: Any
-) -> Quantizer:
-    if isinstance(like := options.get("like"), Tensor):
-        options["like"] = like.coding
-    return plan_quantizer(QuantizeOptions(dtype, **options), shape, source, is_counted=is_counted)
 
 
 def _given(

@@ -208,7 +208,7 @@ def test_a_labelled_first_row_of_empty_cells_is_no_header(tmp_path):
 
 def test_what_a_given_type_flushes_to_zero_falls_under_the_file_rules(tmp_path):
     paths = written(tmp_path / "a.csv", "1e-9,2e-9\n3e-9,1\n"), tmp_path / "a.fbin"
-    with pytest.raises(nc.Error, match=r"(?s)3 of its 4 .* zero in float16.*Leave --from out"):
+    with pytest.raises(nc.Error, match=r"(?s)3 of its 4 .* zero in float16.*Leave from_= out"):
         nc.convert(*paths, from_="f16")
     assert nc.convert(*paths, from_="f16", allow_underflow=True).flushed == 3
     assert nc.convert(*paths, from_="f16", rows="1:", overwrite=True).flushed == 1

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from narrowcast.commands.steps.step import Outcome, ValueStep, copy_pass
+from narrowcast.advice import option
+from narrowcast.codec.tally import Tally
+from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.step import Outcome, Step, ValueStep, copy_pass
 from narrowcast.commands.steps.summary import Action
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.drivers.threads import Driver, Pass
@@ -22,16 +26,32 @@ from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import scales_under
 from narrowcast.operand.form import Block, Form
 from narrowcast.operand.operand import Operand
-from narrowcast.quantization import Quantizer
+from narrowcast.quantization import QuantizeOptions, Quantizer, plan_quantizer
 from narrowcast.quantization.quantizer import Measure
-from narrowcast.walk.transfer import real_values, transfer
+from narrowcast.tensor import Coding
+from narrowcast.walk.transfer import transfer
+
+
+class Quantization(NamedTuple):
+    """The options of `quantize_file`: those of `quantize`, and those that only files need."""
+
+    options: QuantizeOptions
+    normalize: bool
+    metric: rules.Metric | None
+    allow_underflow: bool
+    allow_clipping: bool
+    recipe: str | None = None
+    """The name to store, if it is that of a base and not the quantizer's own."""
 
 
 @dataclass(frozen=True)
 class QuantizeStep(ValueStep):
+    quantization: Quantization
     quantizer: Quantizer
-    recipe: str | None
-    allows_zero_point: bool
+    is_base: bool = False
+    """Whether other steps take its scales, which must then be found before any is written."""
+    base_name: str | None = None
+    """The step whose scales this one takes."""
 
     @property
     def action(self) -> Action:
@@ -43,22 +63,48 @@ class QuantizeStep(ValueStep):
         parts = (
             form.scaling.map(lambda part: Spec(part.shape, part.dtype)) if form.scaling else None
         )
-        return TensorSpec(Spec(form.shape, form.dtype), parts, self.recipe, self.is_normalized)
+        recipe = self.quantization.recipe or self.quantizer.recipe.name
+        return TensorSpec(Spec(form.shape, form.dtype), parts, recipe, self.is_normalized)
+
+    @property
+    def is_given(self) -> bool:
+        """Whether its scales come from elsewhere than its own values."""
+        options = self.quantization.options
+        return bool(self.base_name or options.like) or options.scale is not None
+
+    @property
+    def has_scales_for_any_rows(self) -> bool:
+        """Whether it has yet to find scales that would serve other rows too."""
+        return self._block[:1] == (None,) and not self.is_given and self.tensor.codes.size > 0
 
     def next_pass(self) -> Pass[Measure] | None:
-        if not self.tensor.codes.size or not self.quantizer.needs_pass(self._has_whole_blocks):
+        if self.base_name or not self.tensor.codes.size:
+            return None
+        if not self.quantizer.needs_pass(not self.is_base and self._has_whole_blocks):
             return None
         return self.pass_of(self._measure, self._bits, block=self._block)
 
     def after(self, measured: Measure) -> QuantizeStep:
         return replace(self, quantizer=self.quantizer.after(measured))
 
+    def among(self, prepared: Mapping[str, Step]) -> QuantizeStep:
+        if self.base_name is None:
+            return self
+        base = prepared[self.base_name]
+        assert isinstance(base, QuantizeStep)
+        options = self.quantization.options
+        coding = Coding(self.spec.codes.dtype, base.tensor.shape, base.quantizer.scaling)
+        like = QuantizeOptions(like=coding, rounding=options.rounding, seed=options.seed)
+        quantizer = plan_quantizer(like, self.tensor.shape, self.tensor.real_dtype, is_counted=True)
+        return replace(self, quantizer=quantizer)
+
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
         scaling = self.quantizer.scaling
         if not self.tensor.codes.size:
             nothing = Operand.empty(Form.dense(self.tensor.real_dtype, self.tensor.shape))
             scaling = self.quantizer(nothing).scaling
-        self._check_zero_point(scaling.zero_point if scaling else None)
+        with about(self.subject):
+            self.check_searchable(scaling.zero_point if scaling else None)
         work = functools.partial(self._encode, slot)
         passes = [self.pass_of(work, self._bits, block=self._block, slot=slot)]
         known: list[tuple[Operand, Any]] = []
@@ -70,14 +116,55 @@ class QuantizeStep(ValueStep):
             passes.append(copy_pass(MemoryArray(part.shape, part.dtype, part), place))
         return passes
 
-    def way_out_of_underflow(self, driver: Driver) -> str:
-        if self.quantizer.recipe.method == "given":
-            return "Give a smaller scale, or take the scales from this data"
-        if all(self._block):
-            return "Use a smaller block or a wider type"
-        return (
-            "Give fewer values a scale, as with --block 32, or clip outliers with --percentile 99.9"
-        )
+    def check_searchable(self, zero_point: Operand | None = None) -> None:
+        """Refuse codes that a search index would misread. The zero point is known only later."""
+        metric = self.quantization.metric
+        if metric == "none" or not self.spec.scaling:
+            return
+        count = self.spec.scaling.scale.size
+        if reason := rules.why_unsearchable(count, rules.is_shifted(zero_point), metric):
+            way_out = "Use one scale, or write .safetensors"
+            if count <= 1:
+                way_out = f"Use symmetric codes of a signed type, or give {option('metric', 'l2')}"
+            raise Error(
+                f"its codes would {reason}.\n{way_out}. "
+                f"If they will not be searched, give {option('metric', 'none')}."
+            )
+
+    def check(self, outcome: Outcome, driver: Driver) -> None:
+        super().check(outcome, driver)
+        if not self.is_given or self.quantization.allow_clipping:
+            return
+        if rules.is_most(clipped := outcome.tally.clipped, outcome.tally.nonzero):
+            raise Error(
+                f"{self.subject}: {clipped:,} of its {self.tensor.codes.size:,} values would be "
+                f"clipped in {self.spec.codes.dtype}, most of those that are not zero.\n"
+                f"{self._way_to_other_scales('larger')}, "
+                f"or accept the loss with {option('allow_clipping', True)}."
+            )
+
+    def way_out_of_underflow(self, tally: Tally, driver: Driver) -> str:
+        options = self.quantization.options
+        if self.is_given:
+            return self._way_to_other_scales("smaller")
+        if options.block is not None:
+            return f"Give a smaller {option('block')}, or use a wider type"
+        if options.axis is not None and all(side in (None, 1) for side in self._block):
+            return f"Give {option('block', 32)} in place of {option('axis')}"
+        ways = ["Use a wider type"]
+        if not any(self._block) and options.percentile is None:
+            if self.quantization.metric == "none":
+                ways.append(f"give fewer values a scale with {option('block', 32)}")
+            # The values that are left are the outliers, if they are few enough to clip at one end.
+            left = 100 * (tally.nonzero - tally.flushed) / self.tensor.codes.size
+            if enough := [each for each in (99.9, 99) if 2 * left < 100 - each]:
+                ways.append(f"clip outliers with {option('percentile', enough[0])}")
+        return ", ".join(ways)
+
+    def _way_to_other_scales(self, change: str) -> str:
+        if self.quantization.options.scale is None:
+            return "Its values have another range than the base's. Check that they belong together"
+        return f"Give a {change} {option('scale')}, or none to take it from the data"
 
     @property
     def _block(self) -> Block:
@@ -96,14 +183,6 @@ class QuantizeStep(ValueStep):
         first = self.pass_of(self._measure, self._bits, block=self._block).chunks[0]
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
-
-    def _check_zero_point(self, point: Operand | None) -> None:
-        if point and not self.allows_zero_point and (values := real_values(point)).any():
-            raise Error(
-                f"{self.subject}: its codes would have a zero point of {values.flat[0]}, which a "
-                "search index never sees. That keeps L2 distances, but no inner product.\n"
-                "Use a signed type, or say --metric l2 (or none, if it will not be searched)."
-            )
 
     def _measure(self, chunk: Chunk, scratch: Scratch) -> Measure:
         source, _ = self.read(chunk, scratch)

@@ -1,57 +1,38 @@
 """The file rules, which are stricter than `cast` because nobody looks at the values."""
 
-import contextlib
-from collections.abc import Iterator
+from typing import Literal
 
-from narrowcast.codec.tally import RefusedValueError, Tally
-from narrowcast.dtypes import DType
+from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files.tensors import StoredTensor
-from narrowcast.layout import spell_index
+from narrowcast.operand.operand import Operand
 from narrowcast.walk.transfer import real_values
 
-
-def loses_most(tally: Tally) -> bool:
-    """Whether rounding turned over half of the values that were not zero into zero."""
-    return 2 * tally.flushed > tally.nonzero
+Metric = Literal["l2", "dot", "ip", "cosine", "none"]
 
 
-def underflow_error(tally: Tally, dtype: DType, way_out: str) -> Error:
-    return Error(
-        f"{tally.flushed:,} of its {tally.nonzero:,} nonzero values would become zero in {dtype}.\n"
-        f"{way_out}, or accept the loss with --allow-underflow."
-    )
+def is_most(count: int, total: int) -> bool:
+    """Whether a loss is large enough to stop a run."""
+    return 2 * count > total
 
 
-def search_note(tensor: StoredTensor) -> str | None:
-    """What a search index would get wrong in codes that are carried over as they are."""
-    if tensor.scaling is None:
-        return None
-    if (count := tensor.scaling.scale.size) > 1:
-        return (
-            f"The codes have {count:,} scales, which a search index never reads, so it would find "
-            "the wrong neighbors. To search them, use quantize, with one scale."
-        )
-    point = tensor.scaling.zero_point
-    if point and real_values(point.load()).any():
-        return "The codes have a zero point, so a search index can search them only by L2 distance."
+def why_unsearchable(scale_count: int, has_zero_point: bool, metric: str | None) -> str | None:
+    """Why a search index, which reads codes and no scales, would find the wrong neighbors.
+
+    A `metric` of None stands for any.
+    """
+    if scale_count > 1:
+        return f"have {scale_count:,} scales, which a search index never reads"
+    if has_zero_point and metric != "l2":
+        return "have a zero point, so an index can search them only by L2 distance"
     return None
 
 
-@contextlib.contextmanager
-def in_terms_of_options(dtype: DType, *, is_computed: bool = False) -> Iterator[None]:
-    """Reword the refusal of a value, so that the way out is one that a command has."""
-    try:
-        yield
-    except RefusedValueError as refused:
-        index = spell_index(refused.index)
-        place = f"{refused.value!r} at index {index}" + (" (before bias and scale)" * is_computed)
-        messages = {
-            "nan": f"{dtype} has no NaN, so it cannot take {place}. Give --nan a value for it.",
-            "overflow": f"{dtype} holds {dtype.min} to {dtype.max}, so {place} overflows.\n"
-            "Use a wider type, clamp with --overflow saturate, or find a scale with quantize.",
-            "inexact": f"{dtype} cannot hold {place} exactly.\nTo map real values onto a narrow "
-            "type, use quantize. To round them as they are, give --rounding nearest_even.",
-            "too_wide": f"bias and scale work in float64, which cannot hold {place}.",
-        }
-        raise Error(messages[refused.reason]) from None
+def is_shifted(zero_point: Operand | None) -> bool:
+    return zero_point is not None and bool(real_values(zero_point).any())
+
+
+def refuse_given(reason: str, **options: object) -> None:
+    """Refuse any of these options that was given, since for this `reason` it would do nothing."""
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if given:
+        raise Error(f"{reason}, so leave out {' and '.join(map(option, given))}.")

@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+import os
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from narrowcast.commands.steps import rules
 from narrowcast.commands.steps.step import Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver
+from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import listed
-from narrowcast.files.source import Source
-from narrowcast.files.tensors import TensorSpec
+from narrowcast.files.read_options import ReadKeywords, ReadOptions
+from narrowcast.files.source import PathLike, Source
+from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot, output_name, writing
 from narrowcast.models.schemes import BLOCKS_SUFFIX
 
@@ -32,14 +36,13 @@ class Run:
     started: float = field(default_factory=time.perf_counter)
 
     def into_file(self, path: Path, source: Source, steps: Steps, label: str) -> Summary:
-        if output_name(path).format.is_table:
+        format = output_name(path).format
+        if format.is_table:
             flat = (step.tensor for step in steps.values() if len(step.tensor.shape) > 2)
             source = source.noting(*(f"Each row of {each} is written flat." for each in flat))
-        if not output_name(path).format.has_room_for_scales:
-            copies = (step for step in steps.values() if step.action == "copied")
-            source = source.noting(
-                *filter(None, (rules.search_note(each.tensor) for each in copies))
-            )
+        if not format.has_room_for_scales:
+            copies = (step.tensor for step in steps.values() if step.action == "copied")
+            source = source.noting(*filter(None, map(_search_note, copies)))
         opener = functools.partial(
             writing,
             path,
@@ -48,7 +51,14 @@ class Run:
             inputs=source.paths,
             progress=self.driver.progress,
         )
-        return self.into(opener, path, source, steps, label)
+        summary = self.into(opener, path, source, steps, label)
+        if format.is_exported:  # Text and Parquet take another number of bytes than the values.
+            scales = sum(step.spec.nbytes - step.spec.codes.nbytes for step in steps.values())
+            beside = 0 if format.has_room_for_scales else scales
+            summary = replace(summary, bytes_after=path.stat().st_size + beside)
+        if format.is_table and not format.has_names:
+            summary = replace(summary, tensors=tuple(map(_as_column, summary.tensors)))
+        return summary
 
     def into(self, opener: Opener, path: Path, source: Source, steps: Steps, label: str) -> Summary:
         """The output is opened first, so that no long pass precedes a refusal to write it."""
@@ -72,7 +82,7 @@ class Run:
                 results = self.driver.run("Finding scales", list(passes.values()))
                 for name, measured in zip(passes, results, strict=True):
                     ready[name] = ready[name].after(measured)
-        return ready
+        return {name: step.among(ready) for name, step in ready.items()}
 
     def _summary(
         self, path: Path, source: Source, steps: Steps, outcomes: Mapping[str, Outcome]
@@ -96,6 +106,44 @@ class Run:
             seconds=time.perf_counter() - self.started,
             notes=(*source.notes, *notes),
         )
+
+
+@contextlib.contextmanager
+def running(overwrite: bool, cluster: Any, progress: Progress | None) -> Iterator[Run]:
+    """A run on this machine's threads, or on a Dask cluster."""
+    if cluster is None:
+        yield Run(Driver(progress), overwrite)
+        return
+    from narrowcast.drivers.cluster import connected
+
+    with connected(cluster, progress) as driver:
+        yield Run(driver, overwrite)
+
+
+def read_options(
+    given: ReadKeywords, destination: PathLike, progress: Progress | None, wants_codes: bool = False
+) -> ReadOptions:
+    """Text and compressed input is unpacked beside the output, since /tmp may be small."""
+    folder = Path(os.path.realpath(destination)).parent
+    return replace(
+        ReadOptions.of(**given),
+        wants_codes=wants_codes,
+        spool_folder=folder if folder.is_dir() else None,
+        progress=progress,
+    )
+
+
+def _search_note(tensor: StoredTensor) -> str | None:
+    if tensor.scaling is None:
+        return None
+    count, point = tensor.scaling.scale.size, tensor.scaling.zero_point
+    is_shifted = count == 1 and rules.is_shifted(point.load() if point else None)
+    reason = rules.why_unsearchable(count, is_shifted, None)
+    return reason and f"The codes {reason}."
+
+
+def _as_column(tensor: TensorSummary) -> TensorSummary:
+    return replace(tensor, shape=(*tensor.shape, 1)) if len(tensor.shape) == 1 else tensor
 
 
 def _summary_of(name: str, step: Step, outcome: Outcome) -> TensorSummary:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from narrowcast.advice import option
 from narrowcast.codec.tally import Tally
 from narrowcast.commands.steps import rules
 from narrowcast.commands.steps.summary import Action
 from narrowcast.drivers.threads import Driver, Pass, Result
+from narrowcast.dtypes import work_dtype
+from narrowcast.errors import Error
 from narrowcast.files.arrays import StoredArray
 from narrowcast.files.io.drafts import Slot
 from narrowcast.files.io.scratch import Scratch
@@ -31,13 +34,13 @@ _NO_TALLY = Tally()
 
 
 class Outcome(NamedTuple):
-    """What befell the values of some chunks."""
+    """What happened to the values of some chunks. Those of chunks add up."""
 
     tally: Tally = _NO_TALLY
     zero_rows: int = 0
     noise: Noise | None = None
     flushed_in_reading: int = 0
-    """Those of the flushed that `--from` made zero, before any step saw them."""
+    """How many of the flushed values were already zero once text was read in a narrow type."""
 
     def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
         noises = [each for each in (self.noise, other.noise) if each is not None]
@@ -84,6 +87,10 @@ class Step(abc.ABC):
         """The step, once it knows the result of its `next_pass`."""
         return self
 
+    def among(self, prepared: Mapping[str, Step]) -> Step:
+        """The step, once every step of the run has made its earlier passes."""
+        return self
+
     @abc.abstractmethod
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]: ...
 
@@ -118,7 +125,7 @@ def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) 
 
 
 def copies_of(source: Source, name: str) -> dict[str, Step]:
-    """Copy a tensor as it is stored: another program's under the names which that one gave."""
+    """Copy a tensor as it is stored. A checkpoint's codes and scales keep their own names."""
     tensor = source.tensors[name]
     stored = {each: StoredTensor(array) for each, array in tensor.originals.items()}
     return {
@@ -139,24 +146,36 @@ class ValueStep(Step):
         with about(self.subject):
             values = self.tensor.read(chunk, scratch)
             if self.is_normalized:
-                from narrowcast.commands.steps.normalize import normalize
-
-                values, zero_rows = normalize(values, self.tensor, chunk, scratch)
+                values, zero_rows = self._normalized(values, chunk, scratch)
         tally = Tally(flushed=scratch.flushed, nonzero=scratch.flushed)
         return values, Outcome(tally, zero_rows, flushed_in_reading=tally.flushed)
 
+    def _normalized(self, values: Operand, chunk: Chunk, scratch: Scratch) -> tuple[Operand, int]:
+        from narrowcast.quantization.normalizing import normalize_rows  # `convert` starts sooner.
+
+        if len(chunk.shape) < 2:
+            raise Error(
+                f"{option('normalize')} works on rows, but this is {self.tensor}. "
+                f"If it is one vector, give {option('shape', (1, -1))}."
+            )
+        rows = scratch.operand(work_dtype(self.tensor.real_dtype), chunk.shape)
+        return rows, normalize_rows(values, rows, chunk.origin[0])
+
     def check(self, outcome: Outcome, driver: Driver) -> None:
-        if self.allows_underflow or not rules.loses_most(outcome.tally):
+        flushed, nonzero = outcome.tally.flushed, outcome.tally.nonzero
+        if self.allows_underflow or not rules.is_most(flushed, nonzero):
             return
-        if 2 * outcome.flushed_in_reading > outcome.tally.flushed:
-            dtype, way_out = self.tensor.dtype, "Leave --from out, or give it a wider type"
+        if rules.is_most(outcome.flushed_in_reading, flushed):
+            dtype, way_out = self.tensor.dtype, f"Leave {option('from_')} out, or give a wider type"
         else:
-            dtype, way_out = self.spec.codes.dtype, self.way_out_of_underflow(driver)
-        with about(self.subject):
-            raise rules.underflow_error(outcome.tally, dtype, way_out)
+            dtype, way_out = self.spec.codes.dtype, self.way_out_of_underflow(outcome.tally, driver)
+        raise Error(
+            f"{self.subject}: {flushed:,} of its {nonzero:,} nonzero values would become zero in "
+            f"{dtype}.\n{way_out}, or accept the loss with {option('allow_underflow', True)}."
+        )
 
     @abc.abstractmethod
-    def way_out_of_underflow(self, driver: Driver) -> str: ...
+    def way_out_of_underflow(self, tally: Tally, driver: Driver) -> str: ...
 
     def pass_of(
         self,

@@ -33,10 +33,11 @@ class Summary:
     target: str
     tensors: Sequence[TensorSummary]
     bytes_before: int
-    """Of the values and any scales, as is `bytes_after`. Headers are not counted."""
+    """Of the values and any scales, without headers."""
     bytes_after: int
+    """The same, or the file's own size in a format that encodes values, such as Parquet or text."""
     clipped: int
-    """Values that were out of the target's range."""
+    """Values that were out of the new type's range."""
     flushed: int
     """Values that were not zero, but were rounded to zero."""
     nonfinite: int
