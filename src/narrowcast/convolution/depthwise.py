@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from narrowcast.convolution.engine.method import (
     Box,
     ConvAxis,
+    ConvMethod,
     Frame,
-    Method,
     Program,
     Work,
     box_kernel,
@@ -95,7 +95,7 @@ class _StripPlan(NamedTuple):
     padding: Word
 
 
-class Depthwise(Method):
+class Depthwise(ConvMethod):
     algorithm = "direct"
 
     @staticmethod

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from narrowcast.convolution.engine.method import (
     Box,
     ConvAxis,
+    ConvMethod,
     Frame,
-    Method,
     Program,
     Work,
     box_kernel,
@@ -68,7 +68,7 @@ class Windows(NamedTuple):
         return operands, BiasedRows(output, box.bias + column, box.limits)
 
 
-class Direct(Method):
+class Direct(ConvMethod):
     algorithm: Literal["direct", "im2col"] = "direct"
 
     def __init__(self, window: Window, dot: Dot) -> None:

@@ -8,10 +8,10 @@ from narrowcast.advice import option
 from narrowcast.convolution.depthwise import Depthwise
 from narrowcast.convolution.direct import Direct, Im2col
 from narrowcast.convolution.engine.box_job import BoxJob
-from narrowcast.convolution.engine.method import AXES, ConvAxis, Method, axes_of
+from narrowcast.convolution.engine.method import AXES, ConvAxis, ConvMethod, axes_of
 from narrowcast.convolution.engine.pixels import Decoding, Encoding, PixelConversion
 from narrowcast.convolution.engine.schedule import Schedule
-from narrowcast.convolution.engine.staging import StagedArray, Staging
+from narrowcast.convolution.engine.staging import CallerArray, Staging
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
@@ -43,7 +43,7 @@ class Arithmetic(NamedTuple):
     def is_exact(self) -> bool:
         return not self.dot.sums.is_float
 
-    def conversions(self, method: Method) -> tuple[Decoding, PixelConversion]:
+    def conversions(self, method: ConvMethod) -> tuple[Decoding, PixelConversion]:
         entry, sums = Decoding(self.source, method.dot.inputs), method.dot.sums
         if self.is_exact:
             return entry, Requantizing(self.result, sums, self.rule)
@@ -55,7 +55,7 @@ class ConvPlan(NamedTuple):
 
     geometry: Geometry
     arithmetic: Arithmetic
-    method: Method | None
+    method: ConvMethod | None
     """None for the reference."""
     packing: str = ""
     """Plans with the same `packing` can share a layer's packed weights."""
@@ -114,8 +114,8 @@ def plan_conv(
 
 
 def _cheapest(
-    methods: list[Method], geometry: Geometry, arithmetic: Arithmetic, is_reused: bool
-) -> Method:
+    methods: list[ConvMethod], geometry: Geometry, arithmetic: Arithmetic, is_reused: bool
+) -> ConvMethod:
     """By estimated cycles, as if on channels-last arrays."""
     window = geometry.window
     if len(methods) == 1:
@@ -149,14 +149,14 @@ def is_native(form: Form) -> bool:
 
 
 @plan_cache
-def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
+def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
     dot = arithmetic.dot
     # Depthwise kernels have no dot product to use, and multiply bytes fastest as floats.
     codes = I8 if arithmetic.source.is_signed else U8
     lanewise = Dot(codes, F32, F32) if arithmetic.is_exact else dot
     is_accurate = not arithmetic.is_exact or window.terms <= _EXACT_FLOAT32_TERMS
     is_depthwise = is_accurate and Depthwise.suits(window, lanewise.sums)
-    methods: list[Method] = [
+    methods: list[ConvMethod] = [
         Depthwise(window, lanewise) if is_depthwise else Direct(window, dot),
         Im2col(window, dot),
     ]
@@ -169,7 +169,7 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[Method]:
 
 @plan_cache
 def _schedule(
-    geometry: Geometry, arithmetic: Arithmetic, method: Method, source: Form, destination: Form
+    geometry: Geometry, arithmetic: Arithmetic, method: ConvMethod, source: Form, destination: Form
 ) -> Schedule:
     entry, exit = arithmetic.conversions(method)
     axes, arrays = list(axes_of(geometry)), [_staged(source, entry), _staged(destination, exit)]
@@ -182,7 +182,7 @@ def _is_contiguous(form: Form, axis: int) -> bool:
     return form.shape[axis] == 1 or form.strides[axis] == form.width
 
 
-def _staged(form: Form, conversion: PixelConversion) -> StagedArray:
+def _staged(form: Form, conversion: PixelConversion) -> CallerArray:
     image_step, *steps, channel_step = (stride // 8 for stride in form.strides)
     is_planar = not _is_contiguous(form, -1)
     if form.shape[-1] == 1:
@@ -190,12 +190,12 @@ def _staged(form: Form, conversion: PixelConversion) -> StagedArray:
     if is_planar:
         steps[-1] = form.dtype.itemsize  # A row of one pixel may have any stride.
     unused = [0] * (AXES - 1 - len(steps))
-    return StagedArray((image_step, *unused, *steps), channel_step, is_planar, conversion)
+    return CallerArray((image_step, *unused, *steps), channel_step, is_planar, conversion)
 
 
 def _simplified(
-    axes: Sequence[ConvAxis], source: StagedArray, destination: StagedArray
-) -> tuple[list[ConvAxis], list[StagedArray]]:
+    axes: Sequence[ConvAxis], source: CallerArray, destination: CallerArray
+) -> tuple[list[ConvAxis], list[CallerArray]]:
     """Along axes with one tap, skip unread inputs, and join axes that follow on in memory."""
     axes, from_steps, to_steps = list(axes), list(source.steps), list(destination.steps)
     for number, axis in enumerate(axes):

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from narrowcast.convolution.engine.method import (
     Box,
     ConvAxis,
+    ConvMethod,
     Frame,
-    Method,
     Program,
     Work,
     box_kernel,
@@ -56,7 +56,7 @@ class _RowPlan(NamedTuple):
     output_steps: Quad
 
 
-class Rowwise(Method):
+class Rowwise(ConvMethod):
     algorithm = "direct"
     description = "along the rows"
     writes_in_place = False

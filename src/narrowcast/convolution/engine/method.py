@@ -115,7 +115,7 @@ class Box(NamedTuple):
     panels: Word
 
 
-class Method(abc.ABC):
+class ConvMethod(abc.ABC):
     """An algorithm, set up for one layer's window and one kind of arithmetic."""
 
     algorithm: Literal["im2col", "direct", "winograd"]

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from narrowcast.convolution.engine.method import ConvAxis, Frame, Method, Work
+from narrowcast.convolution.engine.method import ConvAxis, ConvMethod, Frame, Work
 from narrowcast.convolution.engine.pixels import PixelConversion
 from narrowcast.layout import Shape, dense_strides
 from narrowcast.product.costs import cache_bytes
 
 
-class StagedArray(NamedTuple):
+class CallerArray(NamedTuple):
     """One of the caller's arrays, and the conversion between it and the working type."""
 
     steps: Shape
@@ -38,10 +38,10 @@ class Staging:
 
     def __init__(
         self,
-        method: Method,
+        method: ConvMethod,
         axes: Sequence[ConvAxis],
-        source: StagedArray,
-        destination: StagedArray,
+        source: CallerArray,
+        destination: CallerArray,
     ) -> None:
         self.method, self.axes = method, tuple(axes)
         self.source, self.destination = source, destination

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from narrowcast.convolution.accuracy import tolerance
 from narrowcast.convolution.direct import Direct
-from narrowcast.convolution.engine.method import AXES, ConvAxis, Frame, Method, Program, Work
+from narrowcast.convolution.engine.method import AXES, ConvAxis, ConvMethod, Frame, Program, Work
 from narrowcast.convolution.geometry import Window
 from narrowcast.convolution.winograd.filters import FilterPlan, WeightPlaces, transform_filters
 from narrowcast.convolution.winograd.guard import GAINS, WindowMagnitudes, position_gains
@@ -74,7 +74,7 @@ def tile_choices(window: Window) -> list[TilePair]:
     return list(dict.fromkeys(tiles))
 
 
-class Winograd(Method):
+class Winograd(ConvMethod):
     algorithm = "winograd"
     takes_many_groups = False
     is_guarded = True
