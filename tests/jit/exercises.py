@@ -11,6 +11,7 @@ import numpy as np
 import narrowcast as nc
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import measure
+from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.tensor import as_operand
 from narrowcast.walk.transfer import check_transfer
 from narrowcast.walk.transfer_kernel import Rules
@@ -75,6 +76,7 @@ def writing_text(folder):
 
 
 def normalizing(folder):
+    normalize_rows(as_operand(X), as_operand(X.copy()))
     np.save(folder / "rows.npy", X)
     nc.convert(folder / "rows.npy", folder / "unit.npy", normalize=True)
 

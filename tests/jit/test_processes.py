@@ -110,6 +110,7 @@ print(all(ThreadPoolExecutor(8).map(work, ["int16", "int32", "float64", "float16
     )
 
 
+@posix_only
 def test_a_long_call_can_be_interrupted():
     interrupted = """
 import signal, threading

@@ -4,6 +4,7 @@ The length is summed in float64 in one fixed order, so the result is the same on
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from narrowcast.errors import Error
 from narrowcast.jit import (
     F32,
     F64,
-    I64,
     Job,
     Pointer,
     Type,
@@ -28,12 +28,18 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.arithmetic import sqrt
 from narrowcast.jit.lanes import fold
+from narrowcast.jit.records import Word, read
 from narrowcast.operand.operand import Operand
 from narrowcast.walk.transfer import transfer
 
 _LANES = 16
 # Squares of float64 values beyond these leave its range, so such rows are first scaled, exactly.
 _HUGE, _TINY = 2.0**400, 2.0**-400
+
+
+class _MatrixSizes(NamedTuple):
+    rows: Word
+    columns: Word
 
 
 def normalize_rows(source: Operand, destination: Operand, first_row: int = 0) -> int:
@@ -43,7 +49,7 @@ def normalize_rows(source: Operand, destination: Operand, first_row: int = 0) ->
         source = destination
     lengths = np.empty(source.shape[0])
     kernel = _normalize_rows.address(lane=F64 if destination.dtype is FLOAT64 else F32)
-    sizes = [len(lengths), math.prod(source.shape[1:])]
+    sizes = _MatrixSizes(len(lengths), math.prod(source.shape[1:]))
     Job(kernel, sizes, tasks=1, nanoseconds=0).run(source.address, destination.address, lengths)
     for row in np.flatnonzero(~np.isfinite(lengths))[:1]:
         place = f"row {first_row + row:,} (from 0)"
@@ -55,7 +61,7 @@ def normalize_rows(source: Operand, destination: Operand, first_row: int = 0) ->
 def _normalize_rows(
     sizes: Pointer, buffers: Pointer, task: Vector, thread: Vector, *, lane: Type
 ) -> None:
-    rows, columns = sizes.view(I64)[0], sizes.view(I64)[1]
+    rows, columns = read(_MatrixSizes, sizes)
     for row in loop(rows):
         source, destination = (buffers.pointer(each, lane) + row * columns for each in (0, 1))
         factor = _safe_factor(source, columns) if lane == F64 else constant(1, F64)

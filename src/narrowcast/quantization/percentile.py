@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.codec.decoder import code_type
-from narrowcast.dtypes import INT64
-from narrowcast.jit import I64, U32, loop, plan_cache, select, stack, when
+from narrowcast.jit import I64, U32, Type, loop, plan_cache, select, stack, when
 from narrowcast.jit.lanes import any_lane
+from narrowcast.jit.records import Table, Word, as_word, as_words
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.block_extremes import key_type, keys_of
@@ -22,6 +22,14 @@ from narrowcast.walk.walk import Walk
 
 # More bins save a pass over the data, but take some 0.2 ms to clear and to sum.
 _FEW_BITS, _MANY_BITS, _LARGE = 11, 16, 1 << 20
+
+
+class _Bins(NamedTuple):
+    """For each end, a `number` of bins of 2^`shift` keys each, from its floor up."""
+
+    shift: Word
+    number: Word
+    floors: Table[Word]
 
 
 class PercentileSearch(NamedTuple):
@@ -56,7 +64,7 @@ class PercentileSearch(NamedTuple):
         ends, bins = len(self.floors), 1 << (self.open_bits - self._shift)
         walk = _plan(source.form, ends, bins)
         counts = np.zeros((walk.threads, ends, bins + 1), np.int64)
-        limits = np.array([self._shift, bins, *self.floors], self.extremes.dtype)
+        limits = as_words(_Bins(self._shift, bins, [as_word(floor) for floor in self.floors]))
         walk.run(*source.addresses, limits, counts)
         total: NDArray[np.int64] = counts[..., :bins].sum(axis=0)
         return total
@@ -83,19 +91,22 @@ class PercentileSearch(NamedTuple):
 def _plan(source: Form, ends: int, bins: int) -> Walk:
     operands = {
         "source": Access(source),
-        "limits": Access(Form(key_type(source), (), ())),
-        "counts": Access(Form(INT64, (), ()), each_thread=ends * (bins + 1) * INT64.itemsize),
+        "limits": Access.of_record(),
+        "counts": Access.of_record(ends * (bins + 1)),
     }
-    return Walk(_count, source.shape, operands, {"ends": ends}, nanoseconds=0.5)
+    options = {"key": code_type(key_type(source)), "ends": ends}
+    return Walk(_count, source.shape, operands, options, nanoseconds=0.5)
 
 
 @body
-def _count(tile: Tile, *, source: Port, limits: Port, counts: Port, ends: int) -> None:
+def _count(tile: Tile, *, source: Port, limits: Port, counts: Port, key: Type, ends: int) -> None:
     """Keys outside the range go to one more bin, which saves a branch for each."""
-    shift, bins, *floors = (tile.pointer(limits)[at] for at in range(2 + ends))
+    given = tile.record(_Bins, limits)
+    shift, bins = given.shift.to(key), given.number.to(key)
+    floors = [given.floors[end].to(key) for end in range(ends)]
     places = stack(U32, tile.lanes)
     for span in tile.spans():
-        for end, keys in enumerate(keys_of(span, source, code_type(limits.dtype), ends)):
+        for end, keys in enumerate(keys_of(span, source, key, ends)):
             bin = (keys - floors[end]) >> shift
             is_inside = (bin < bins) & span.is_live
             with when(any_lane(is_inside)):
