@@ -6,6 +6,7 @@ import safetensors.numpy
 
 import narrowcast as nc
 from tests.files.by_hand import assert_same, names_in, normal, written
+from tests.models.checkpoints import BF16, checkpoint, config_of
 
 INDEX = "model.safetensors.index.json"
 SHARDS = {
@@ -116,6 +117,17 @@ def test_a_files_suffix_never_names_a_folder(model, tmp_path, name):
 def test_a_models_name_may_have_dots(model, tmp_path, name):
     nc.convert(model, tmp_path / name)
     assert names_in(tmp_path / name) == names_in(model)
+
+
+@pytest.mark.parametrize(("include", "dtype"), [(None, "f4"), (["*weight", "gate.bias"], "f2")])
+def test_a_routers_float32_bias_is_kept_unless_it_is_named(tmp_path, include, dtype):
+    bias = np.float32([10.001, 10.003])
+    folder = checkpoint(
+        tmp_path / "in", None, {"a.weight": np.ones((8, 8), BF16), "gate.bias": bias}
+    )
+    nc.convert(folder, tmp_path / "out", to="float16", include=include)
+    assert_same(nc.load(tmp_path / "out", "gate.bias"), bias.astype(dtype))
+    assert config_of(tmp_path / "out")["torch_dtype"] == "float16"
 
 
 def test_the_config_gives_the_type_of_most_weights(model, tmp_path):

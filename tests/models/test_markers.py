@@ -80,6 +80,13 @@ def test_comfys_markers_stay_for_the_layers_that_keep_their_codes(comfy, tmp_pat
     assert (b"a.comfy_quant" in data, b"b.comfy_quant" in data) == (False, True)
 
 
+def test_quantizing_anew_removes_the_old_markers(comfy, tmp_path):
+    nc.quantize_file(comfy, tmp_path / "out.safetensors", "int8")
+    tensors = nc.load_all(tmp_path / "out.safetensors")
+    assert list(tensors) == ["model.a.weight", "model.b.weight"]
+    assert tensors.metadata == {"title": "a model"}
+
+
 def test_a_blocks_experts_are_dequantized_together_or_not_at_all(tmp_path):
     layers = [f"{block}.experts.{expert}" for block in "xy" for expert in (0, 1)]
     shard = {layer + name[1:]: array for layer in layers for name, array in SCALED.items()}

@@ -19,7 +19,6 @@ from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot, output_name, writing
-from narrowcast.models.schemes import BLOCKS_SUFFIX
 
 Steps = Mapping[str, Step]
 Slots = Mapping[str, TensorSlot]
@@ -88,12 +87,9 @@ class Run:
         self, path: Path, source: Source, steps: Steps, outcomes: Mapping[str, Outcome]
     ) -> Summary:
         total = sum(outcomes.values(), Outcome())
-        stored = (
-            each for name, tensor in source.tensors.items() for each in tensor.originals or [name]
-        )
-        removed = [
-            name for name in stored if name not in steps and not name.endswith(BLOCKS_SUFFIX)
-        ]
+        # The first of a weight's originals is its codes, which live on as values.
+        stored = (list(tensor.originals)[1:] or [name] for name, tensor in source.tensors.items())
+        removed = [name for names in stored for name in names if name not in steps]
         notes = [f"Removed the scales {listed(removed, 3)}."] if removed else []
         return Summary(
             str(path),

@@ -1,3 +1,1 @@
 """How other programs store quantized weights: one module for each scheme, and a row in `table`."""
-
-BLOCKS_SUFFIX = "_blocks"
