@@ -42,7 +42,7 @@ class Shared(enum.IntEnum):
     SLOTS = 3 * _SLOT_WORDS
 
 
-class _Slot(enum.IntEnum):
+class _SlotWord(enum.IntEnum):
     CLAIM = 0
     END = 1
     JOB = 2
@@ -103,10 +103,10 @@ def share(pool: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Ve
     for thread in loop(threads):
         slot = _slot(pool, thread)
         begin, end = (start + count * each // threads for each in (thread, thread + 1))
-        slot[_Slot.END] = end
-        slot.set_pointer(_Slot.JOB, job)
-        slot.set_pointer(_Slot.BUFFERS, buffers)
-        (slot + _Slot.CLAIM).atomic("xchg", threads << _THREADS_SHIFT | (end - begin))
+        slot[_SlotWord.END] = end
+        slot.set_pointer(_SlotWord.JOB, job)
+        slot.set_pointer(_SlotWord.BUFFERS, buffers)
+        (slot + _SlotWord.CLAIM).atomic("xchg", threads << _THREADS_SHIFT | (end - begin))
         _wake(pool, slot)
     _work(pool, constant(0, I64), threads)
     unfinished = pool + Shared.UNFINISHED
@@ -119,9 +119,9 @@ def share(pool: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Ve
 @kernel(POINTER)
 def worker(own_slot: Pointer) -> None:
     slot = own_slot.view(I64)
-    thread = slot[_Slot.THREAD]
+    thread = slot[_SlotWord.THREAD]
     pool = slot + -(Shared.SLOTS + thread * _SLOT_WORDS)
-    claim = slot + _Slot.CLAIM
+    claim = slot + _SlotWord.CLAIM
     with default_float_mode(), loop_while(lambda: thread > 0):
         _wait_while(pool, slot, WORKER_SPINS, lambda: (claim.atomic_load() & _TASKS_LEFT) == 0)
         _work(pool, thread, claim.atomic_load() >> _THREADS_SHIFT)
@@ -135,8 +135,8 @@ def _start_workers(pool: Pointer, threads: Vector) -> None:
     """Ready a slot for each thread. If a worker cannot start, the others take its tasks."""
     for thread in loop(pool[Shared.SLOTS_READY], threads):
         slot = _slot(pool, thread)
-        slot[_Slot.THREAD] = thread
-        slot[_Slot.LOCK] = call_python(pool, "PyThread_allocate_lock")
+        slot[_SlotWord.THREAD] = thread
+        slot[_SlotWord.LOCK] = call_python(pool, "PyThread_allocate_lock")
         _acquire_lock(pool, slot)
         with when(thread > 0):
             call_python(pool, "PyThread_start_new_thread", pool.pointer(Shared.WORKER), slot)
@@ -148,13 +148,13 @@ def _work(pool: Pointer, thread: Vector, threads: Vector) -> None:
     finished, status = Variable(0), Variable(0)
     for distance in loop(threads):
         slot = _slot(pool, (thread + distance) % threads)
-        claim = slot + _Slot.CLAIM
+        claim = slot + _SlotWord.CLAIM
         seen = Variable(claim.atomic_load())
         with loop_while(lambda: _offers_task(seen.value, thread)):  # noqa: B023
             with when(claim.compare_and_swap(seen.value, seen.value - 1)):
                 # The job cannot end before this task does, so the slot holds still.
-                task = slot[_Slot.END] - (seen.value & _TASKS_LEFT)
-                job, buffers = slot.pointer(_Slot.JOB, I64), slot.pointer(_Slot.BUFFERS)
+                task = slot[_SlotWord.END] - (seen.value & _TASKS_LEFT)
+                job, buffers = slot.pointer(_SlotWord.JOB, I64), slot.pointer(_SlotWord.BUFFERS)
                 status.value |= run_task(job, buffers, task, thread)
                 finished.value += 1
             seen.value = claim.atomic_load()
@@ -171,7 +171,7 @@ def _offers_task(claim: Vector, thread: Vector) -> Vector:
 
 
 def _wait_while(pool: Pointer, slot: Pointer, spins: int, is_idle: Callable[[], Vector]) -> None:
-    asleep, spun = slot + _Slot.ASLEEP, Variable(0)
+    asleep, spun = slot + _SlotWord.ASLEEP, Variable(0)
     with loop_while(is_idle):
         pause()
         spun.value += 1
@@ -188,11 +188,11 @@ def _wait_while(pool: Pointer, slot: Pointer, spins: int, is_idle: Callable[[], 
 
 
 def _wake(pool: Pointer, slot: Pointer) -> None:
-    asleep = slot + _Slot.ASLEEP
+    asleep = slot + _SlotWord.ASLEEP
     with when(asleep.atomic_load() != 0), when(asleep.atomic("xchg", 0) != 0):
-        call_python(pool, "PyThread_release_lock", slot.pointer(_Slot.LOCK))
+        call_python(pool, "PyThread_release_lock", slot.pointer(_SlotWord.LOCK))
 
 
 def _acquire_lock(pool: Pointer, slot: Pointer) -> None:
     wait = constant(1, I32)
-    call_python(pool, "PyThread_acquire_lock", slot.pointer(_Slot.LOCK), wait)
+    call_python(pool, "PyThread_acquire_lock", slot.pointer(_SlotWord.LOCK), wait)

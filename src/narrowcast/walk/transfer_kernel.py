@@ -42,7 +42,7 @@ class Ports:
     report: Port | None = None
 
 
-class _Outcome(NamedTuple):
+class _Converted(NamedTuple):
     value: Vector
     codes: Vector
     refused: dict[Reason, Vector]
@@ -92,7 +92,7 @@ def find_refused(tile: Tile, *, rules: Rules, **operands: Port) -> None:
         word.atomic("min", fold(first.value, minimum).to(I64))
 
 
-def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
+def _convert(span: Span, ports: Ports, rules: Rules) -> _Converted:
     source, destination = ports.source, ports.destination
     refused: dict[Reason, Vector] = {}
     real = span.real(source, destination.dtype)
@@ -133,11 +133,11 @@ def _convert(span: Span, ports: Ports, rules: Rules) -> _Outcome:
         refused["inexact"] = ~(is_same_number(value, stored) | is_nan | overflowed)
 
     if not rules.is_counted:
-        return _Outcome(value, codes, refused, [])
+        return _Converted(value, codes, refused, [])
 
     is_nonzero = (shifted != 0) & value.is_finite()
     is_flushed = is_nonzero & ~overflowed & _stands_for_zero(span, stored, destination)
-    return _Outcome(value, codes, refused, [overflowed, is_flushed, ~was_finite, is_nonzero])
+    return _Converted(value, codes, refused, [overflowed, is_flushed, ~was_finite, is_nonzero])
 
 
 def _rounder(span: Span, ports: Ports, rules: Rules) -> Rounder:
