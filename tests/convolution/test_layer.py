@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
-from narrowcast.jit import loader
+from narrowcast.jit import compiler
 from tests.convolution.oracle import (
     Layer,
     assert_keeps_the_rule,
@@ -220,7 +220,7 @@ def test_another_batch_or_size_compiles_nothing(monkeypatch, algorithm, groups):
     weight = np.ones((32, 32 // groups, 3, 3), np.float32)
     layer = nc.Conv(weight, padding=1, groups=groups, algorithm=algorithm, channel_axis=-1)
     layer(np.ones((1, 40, 40, 32), np.float32))
-    monkeypatch.setattr(loader, "load", None)
+    monkeypatch.setattr(compiler, "load", None)
     for shape in [(3, 2, 2), (1, 1, 1), (2, 101, 7)]:
         assert layer(np.ones((*shape, 32), np.float32)).shape == (*shape, 32)
 
