@@ -88,7 +88,14 @@ def test_a_bad_option_is_refused_before_and_after_a_good_one(call, good, bad):
         call(good)
 
 
-@pytest.mark.parametrize("write", [nc.fill, lambda out: nc.cast(X, "float32", out=out)])
+@pytest.mark.parametrize(
+    "write",
+    [
+        nc.fill,
+        lambda out: nc.cast(X, "float32", out=out),
+        lambda out: nc.conv(X[None], X[..., None], out=out[None]),
+    ],
+)
 def test_every_output_is_checked(write):
     out = X.copy()
     write(out)

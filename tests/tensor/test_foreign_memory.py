@@ -17,7 +17,11 @@ READERS = {
     "compare": lambda x: nc.compare(x, np.zeros(x.shape)).max_abs,
     "conv": lambda x: nc.conv(x, np.ones((1, 1, 1), np.float32)),
 }
-WRITERS = {"fill": nc.fill, "out": lambda x: nc.cast(np.ones(x.shape), "float32", out=x)}
+WRITERS = {
+    "fill": nc.fill,
+    "out": lambda x: nc.cast(np.ones(x.shape), "float32", out=x),
+    "conv out": lambda x: nc.conv(np.ones((1, 1, 8), "f4"), np.ones((1, 1, 1), "f4"), out=x),
+}
 EVERY_CALL = pytest.mark.parametrize("call", (READERS | WRITERS).values(), ids=READERS | WRITERS)
 
 
@@ -60,7 +64,7 @@ def test_lazy_zeros_and_negations_are_read_by_value(call):
 
 @pytest.mark.parametrize("call", WRITERS.values(), ids=WRITERS)
 def test_lazy_zeros_and_negations_cannot_be_written(call):
-    for lazy in (zero_tensor(), torch._neg_view(torch.ones(8))):
+    for lazy in (zero_tensor(), torch._neg_view(torch.ones(1, 1, 8))):
         with pytest.raises(nc.Error, match="read-only"):
             call(lazy)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from narrowcast.casting import Cast
 from narrowcast.casting.call import admit_factor, prepare_cast
 from narrowcast.codec.encoder import Overflow
@@ -34,7 +36,7 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    if hasattr(x, "__dask_graph__") and is_dask(x):
+    if type(x) is not np.ndarray and is_dask(x):
         from narrowcast.drivers import dask_arrays
 
         job = Cast(

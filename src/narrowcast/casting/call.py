@@ -13,15 +13,18 @@ from narrowcast.jit.launcher import address_of
 from narrowcast.operand.form import Form
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import Argument, admit, prepared
-from narrowcast.tensor.inputs import check_broadcast, rounding_key
+from narrowcast.tensor.inputs import check_broadcast
 from narrowcast.tensor.outputs import array_allocator, check_output, result_allocator
+from narrowcast.tensor.pytorch import torch_allocator
 from narrowcast.walk.space import Access
-from narrowcast.walk.transfer import DECODING, is_streamed, plan_transfer
+from narrowcast.walk.transfer import DECODING, is_streamed, noise_key, plan_transfer
 
 Varying = tuple[Any, Any, Seed]
 """The bias, scale and seed of one call. Their values are no part of the plan."""
 CastCall = Callable[[Any, Any, Varying | None], Any]
 """Takes the admitted `x` and `out`, and any options that vary. Returns the result if it is new."""
+SideInputReader = Callable[[Varying | None], list[Any]]
+RunJob = Callable[..., int]
 
 _NUMBER, _ = admit(np.zeros(()))
 
@@ -69,11 +72,9 @@ def _prepare(
 ) -> CastCall:
     """A call runs its job directly. It leaves overlaps and refused values to `Cast.run`."""
     gives_torch = x.library == "torch"
-    form = (
-        out.form if out else Form.dense(cast.dtype, x.form.shape, x.form.order, packs=gives_torch)
-    )
+    form = out.form if out else cast.result_form(x.form, gives_torch)
     check_output(form, cast.dtype, x.form.shape)
-    allocate, read = result_allocator(form, gives_torch), x.buffers
+    allocate = result_allocator(form, gives_torch)
 
     def in_general(x: Any, out: Any, varying: Varying | None) -> Any:
         result = allocate()[0] if out is None else out
@@ -83,29 +84,49 @@ def _prepare(
 
     if (run := _plan_job(cast, x.form, form, factors, is_fresh=not out)) is None:
         return in_general
-    read_side_inputs = _side_input_reader(cast)
+    if out:
+        return _into_out(run, x, out, _side_input_reader(cast), in_general)
+    if not (factors or any(cast.side_inputs)) and (bare := _bare(run, x, form, in_general)):
+        return bare
+    read, read_side_inputs = x.buffers, _side_input_reader(cast)
 
     def into_new(x: Any, _: None, varying: Varying | None) -> Any:
         result, buffer = allocate()
         is_refused = run(*read(x), *read_side_inputs(varying), buffer, 0)
         return in_general(x, None, varying) if is_refused else result
 
-    if out is None and (factors or any(cast.side_inputs) or x.library != "numpy"):
-        return into_new
-    if out is None:
-        new = array_allocator(form)
+    return into_new
 
-        def between_arrays(x: Any, _: None, varying: Varying | None) -> Any:
-            result = new()
-            return in_general(x, None, varying) if varying or run(x, result) else result
 
-        return between_arrays
-    (low, high), (out_low, out_high), write = x.form.extent(), form.extent(), out.buffers
+def _bare(run: RunJob, x: Argument, form: Form, in_general: CastCall) -> CastCall | None:
+    """The commonest casts, with no side inputs, where each step of Python shows in the time."""
+    read = x.buffers
+    new: Any = torch_allocator(form) if x.library == "torch" else array_allocator(form)
+
+    def between_arrays(x: Any, _: None, varying: Varying | None) -> Any:
+        result = new()
+        return in_general(x, None, varying) if varying or run(x, result) else result
+
+    def between_tensors(x: Any, _: None, varying: Varying | None) -> Any:
+        result = new()
+        is_refused = varying or run(read(x)[0], result.data_ptr())
+        return in_general(x, None, varying) if is_refused else result
+
+    if x.library == "torch":
+        return between_tensors if new else None
+    return between_arrays if x.library == "numpy" else None
+
+
+def _into_out(
+    run: RunJob, x: Argument, out: Argument, read_side_inputs: SideInputReader, in_general: CastCall
+) -> CastCall:
+    (low, high), (out_low, out_high) = x.form.extent(), out.form.extent()
+    read, write = x.buffers, out.buffers
 
     def into_out(x: Any, out: Any, varying: Varying | None) -> None:
-        sources, places = read(x), write(out)
-        overlaps = low - out_high < _address(places[0]) - _address(sources[0]) < high - out_low
-        if overlaps or run(*sources, *read_side_inputs(varying), *places, 0):
+        sources, (place,) = read(x), write(out)
+        overlaps = low - out_high < _address(place) - _address(sources[0]) < high - out_low
+        if overlaps or run(*sources, *read_side_inputs(varying), place, 0):
             in_general(x, out, varying)
 
     return into_out
@@ -113,7 +134,7 @@ def _prepare(
 
 def _plan_job(
     cast: Cast, source: Form, destination: Form, factors: dict[str, Argument], *, is_fresh: bool
-) -> Callable[..., int] | None:
+) -> RunJob | None:
     """None if the job depends on more than the forms, such as where the arrays lie."""
     may_overlap = not is_fresh and any(each.form.shape for each in factors.values())
     has_odd_factor = any(each.library != "numpy" for each in factors.values())
@@ -126,7 +147,7 @@ def _plan_job(
     return plan_transfer(tuple(inputs.items()), destination, cast.rules, index, False).run
 
 
-def _side_input_reader(cast: Cast) -> Callable[[Varying | None], list[Any]]:
+def _side_input_reader(cast: Cast) -> SideInputReader:
     stand_in = [cast.side_inputs.nan.to_numpy()] if cast.side_inputs.nan else []
     is_noisy = cast.side_inputs.key is not None
 
@@ -138,7 +159,7 @@ def _side_input_reader(cast: Cast) -> Callable[[Varying | None], list[Any]]:
         if is_noisy:
             buffers.append(np.array(seed_key(seed), np.uint64))
         elif seed is not None:
-            rounding_key(cast.rules.rounding, seed)
+            noise_key(cast.rules.rounding, seed)
         return buffers
 
     return read

@@ -17,10 +17,13 @@ from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
-from narrowcast.tensor import as_operand, new_array
-from narrowcast.tensor.inputs import check_broadcast, rounding_key
+from narrowcast.tensor import as_operand
+from narrowcast.tensor.inputs import check_broadcast
+from narrowcast.tensor.outputs import result_allocator
+from narrowcast.tensor.pytorch import is_torch
 from narrowcast.walk.transfer import (
     SideInputs,
+    noise_key,
     real_dtype,
     real_values,
     transfer,
@@ -64,16 +67,20 @@ class Cast:
         other.side_inputs = self.side_inputs._replace(
             bias=None if bias is None else as_factor("bias", bias),
             scale=None if scale is None else as_factor("scale", scale),
-            key=rounding_key(self.rules.rounding, seed),
+            key=noise_key(self.rules.rounding, seed),
         )
         return other
 
     def __call__(self, x: Any, chunk: Chunk | None = None) -> Any:
         """Cast an array in memory, which may be a chunk of a larger one, into a new array."""
-        source = as_operand(x)
-        result, destination = new_array(x, self.dtype, source.shape, source.form.order)
-        self.run(source, destination, chunk, is_fresh=True)
+        source, gives_torch = as_operand(x), is_torch(x)
+        result, _ = result_allocator(self.result_form(source.form, gives_torch), gives_torch)()
+        self.run(source, as_operand(result), chunk, is_fresh=True)
         return result
+
+    def result_form(self, source: Form, gives_torch: bool) -> Form:
+        """PyTorch lacks the types under 8 bits, so its callers get those as a packed `Tensor`."""
+        return Form.dense(self.dtype, source.shape, source.order, packs=gives_torch)
 
     def run(
         self,

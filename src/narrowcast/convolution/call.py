@@ -20,9 +20,9 @@ from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute, view
 from narrowcast.product.workspace import scratch
-from narrowcast.tensor import Tensor, as_destination, as_operand
-from narrowcast.tensor.calls import Argument
-from narrowcast.tensor.outputs import result_allocator
+from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.calls import Argument, admit_output
+from narrowcast.tensor.outputs import check_output, result_allocator
 from narrowcast.walk.transfer import copy, real_values, transfer
 
 Convolve = Callable[[Any, Any], Any]
@@ -159,7 +159,9 @@ def _pieces(
 
 def _codes_of(out: Any, form: Form, scaling: Scaling[Operand] | None) -> Operand:
     """`out` must be a plain array, or a `Tensor` that has the result's own scales."""
-    destination = as_destination(out, dtype=form.dtype, shape=form.shape)
+    destination = as_operand(admit_output(out)[1], "out")
+    destination.check_writable("out")
+    check_output(destination.form, form.dtype, form.shape)
     if destination.scaling is None:
         return destination
     if destination.scaling is not scaling and not _is_same(destination.scaling, scaling):

@@ -27,7 +27,7 @@ from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
 from narrowcast.sampling import Filler
-from narrowcast.tensor import Tensor, as_operand, new_array
+from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.inputs import check_broadcast, is_dask
 
 # Comparisons are merged this many at a time, so that no worker has to hold them all.
@@ -77,8 +77,8 @@ def random(form: Form, filler: Filler, chunks: Any) -> Any:
 
 def _random_block(filler: Filler, dtype: DType, block_info: Any = None) -> Any:
     chunk = _chunk_of(block_info)
-    result, destination = new_array(None, dtype, chunk.shape)
-    filler.run(destination, chunk)
+    result = np.empty(chunk.shape, dtype.numpy)
+    filler.run(Operand.of(result), chunk)
     return result
 
 

@@ -38,15 +38,16 @@ class Operand(NamedTuple):
         return cls.allocator(form)()
 
     @classmethod
-    def allocator(cls, form: Form) -> Callable[..., Operand]:
+    def allocator(cls, form: Form, alignment: int = 1) -> Callable[..., Operand]:
         """What makes `empty(form)`, given the scales if the form has any."""
         nbytes, spare_bits = -(-form.size * form.width // 8), -form.size * form.width % 8
 
         def allocate(scaling: Scaling[Operand] | None = None) -> Operand:
-            memory = np.empty(nbytes, np.uint8)
+            memory = np.empty(nbytes + alignment - 1, np.uint8)
+            start = -(address := address_of(memory)) % alignment
             if spare_bits:
-                memory[-1] = 0
-            return cls(form, address_of(memory), memory, True, scaling)
+                memory[start + nbytes - 1] = 0
+            return cls(form, address + start, memory, True, scaling)
 
         return allocate
 

@@ -34,18 +34,15 @@ def prepare_quantize(x: Argument, *given: Any) -> Quantize:
         quantizer = plan_quantizer(options, x.form.shape, source)
         call = _directly(quantizer, x)
     scaling = quantizer.recipe.scaling
-    if (
-        source is FLOAT64
-        and quantizer.recipe.scale_method
-        and scaling
-        and scaling.scale is not FLOAT64
-    ):
+    if source is FLOAT64 and quantizer.recipe.method and scaling and scaling.scale is not FLOAT64:
         call = _refusing_underflow(call, quantizer.recipe.name)
     # The quantizer has drawn its key, and the next call may need another.
     return single_use(call) if quantizer.key else call
 
 
 def _directly(quantizer: Quantizer, x: Argument) -> Quantize:
+    """One job where that will do. Only the steps can say which value was refused."""
+
     def in_steps(x: Any) -> Tensor:
         return Tensor(quantizer(as_operand(x, allows_grad=True)))
 
@@ -57,13 +54,18 @@ def _directly(quantizer: Quantizer, x: Argument) -> Quantize:
         Operand.allocator(form),
         quantizer.scale_allocator(form),
     )
+    known = quantizer.scaling
+    addresses = [part.address for part in known.parts] if known else []
 
-    def in_one_job(x: Any) -> Tensor:
+    def under_known_scales(x: Any) -> Tensor:
+        result = new_codes(known)
+        return in_steps(x) if run(*read(x), result.address, *addresses) else Tensor(result)
+
+    def under_new_scales(x: Any) -> Tensor:
         result = new_codes(new_scales())
-        # Only the steps can say which value was refused.
         return in_steps(x) if run(*read(x), *result.addresses, 0, 0, 0) else Tensor(result)
 
-    return in_one_job
+    return under_known_scales if known else under_new_scales
 
 
 def _after_normalizing(quantizer: Quantizer, form: Form, like: Coding) -> Quantize:

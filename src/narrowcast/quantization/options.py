@@ -21,9 +21,8 @@ from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import RECIPES, Recipe
 from narrowcast.tensor import Coding, as_operand
 from narrowcast.tensor.coding import row_shape
-from narrowcast.tensor.inputs import rounding_key
 from narrowcast.tensor.scales import BlockLike, Granularity, make_scaling
-from narrowcast.walk.transfer import real_values
+from narrowcast.walk.transfer import noise_key, real_values
 from narrowcast.walk.transfer_kernel import Rules
 
 _SCALE_OPTIONS = ("block", "mode", "percentile", "scale", "zero_point")
@@ -56,7 +55,7 @@ def plan_quantizer(
 
     The caller repeats any preprocessing that `like` had, and describes the result of that here.
     """
-    key, scaling = rounding_key(options.rounding, options.seed), None
+    key, scaling = noise_key(options.rounding, options.seed), None
     named = RECIPES.get(str(options.dtype).strip().lower())
     if options.like is not None:
         recipe, scaling = _given(*_like(options, named, shape))
@@ -69,13 +68,10 @@ def plan_quantizer(
     if recipe.codes is BINARY and options.rounding != "nearest_even":
         raise Error(f"binary keeps only the signs, so leave out {option('rounding')}.")
     if options.scale_rule is not None:
-        check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES)
-        if not (
-            method := recipe.scale_method
-            and recipe.scale_method.with_scale_rule(options.scale_rule)
-        ):
+        rule = check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES)
+        if not (method := recipe.method and recipe.method.with_scale_rule(rule)):
             raise Error(f"{option('scale_rule')} is for the MX recipes, so leave it out.")
-        recipe = recipe._replace(scale_method=method)
+        recipe = recipe._replace(method=method)
     fixed = Operand.of(np.array(recipe.global_scale, np.float32)) if recipe.global_scale else None
     rules = Rules(options.rounding, "saturate", is_counted=is_counted)
     return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options))

@@ -9,6 +9,7 @@ Chunks that hold whole blocks usually need nothing but `encode`. Otherwise there
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -42,6 +43,9 @@ from narrowcast.walk.transfer import (
     transfer,
 )
 from narrowcast.walk.transfer_kernel import Rules
+
+# The least magnitude that rounds to infinity in float32.
+_FLOAT32_OVERFLOW = (FLOAT32.max + 2.0**128) / 2
 
 
 @dataclass(frozen=True)
@@ -98,10 +102,8 @@ class Quantizer:
         """
         if self.needs_pass() or self.key or self.rules.is_counted or source.scaling:
             return None
-        if self.recipe.scale_method and not self.scaling:
-            slabs = plan_slabs(
-                self.recipe.scale_method, source, destination, self.rules, self.shape
-            )
+        if self.recipe.method and not self.scaling:
+            slabs = plan_slabs(self.recipe.method, source, destination, self.rules, self.shape)
             return slabs.run if slabs else None
         if is_streamed(destination):
             return None
@@ -121,7 +123,7 @@ class Quantizer:
         found = find_extremes(source, sides, self._method.ends)
         if _has_overflow(found, self._decoded_dtype):
             raise self._refusal(source, chunk)
-        return Measure(found, scales_under(chunk or Chunk.of(self.shape), sides))
+        return Measure(found, scales_under(chunk, sides) if chunk else Chunk.of(found.shape[1:]))
 
     def after(self, measure: Measure) -> Quantizer:
         """The plan that a whole pass leads to. It overwrites `measure`."""
@@ -201,10 +203,10 @@ class Quantizer:
 
     @property
     def _method(self) -> Method:
-        assert self.recipe.scale_method is not None
-        return self.recipe.scale_method
+        assert self.recipe.method is not None
+        return self.recipe.method
 
-    @property
+    @functools.cached_property
     def _global_method(self) -> Method | None:
         """What chooses the global scale, while that is still to be done."""
         if self.global_scale or self.recipe.scaling is None:
@@ -251,11 +253,11 @@ class Quantizer:
 
 def _has_overflow(keys: NDArray[Any], dtype: DType) -> bool:
     """Whether the largest of these extremes is not finite once it is rounded to `dtype`."""
+    is_narrowed = dtype.itemsize < keys.itemsize
+    limit = np.array(_FLOAT32_OVERFLOW if is_narrowed else np.inf, f"f{keys.itemsize}")
     # With two ends, a key has its top bit set if the value is not negative.
     sign = 1 << (8 * keys.itemsize - 1) if len(keys) == 2 else 0
-    bits = np.array(max(int(keys.max(initial=0)) - sign, 0), keys.dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return not np.isfinite(bits.view(f"f{keys.itemsize}").astype(dtype.storage))
+    return int(keys.max(initial=0)) >= int(limit.view(keys.dtype)) | sign
 
 
 def _first_refused(

@@ -7,13 +7,7 @@ from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, DType
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
 from narrowcast.quantization.methods import Method
-from narrowcast.quantization.methods.affine import MODES as MODES, Mode as Mode
-from narrowcast.quantization.methods.microscaling import (
-    MXINT8_FRACTION_BITS,
-    SCALE_RULES as SCALE_RULES,
-    PowerOfTwo,
-    ScaleRule as ScaleRule,
-)
+from narrowcast.quantization.methods.microscaling import MXINT8_FRACTION_BITS, PowerOfTwo
 from narrowcast.quantization.methods.two_level import TwoLevel
 
 
@@ -21,16 +15,12 @@ class Recipe(NamedTuple):
     name: str
     """A key of `RECIPES`, a mode, or "given"."""
     codes: DType
-    scale_method: Method | None = None
+    method: Method | None = None
     """None if the scales are given, or there are none."""
     scaling: Scaling[DType] | None = None
     """The block, and the type of each part."""
     global_scale: float | None = None
     """Its value, if the format fixes one."""
-
-    @property
-    def method(self) -> str:
-        return self.name
 
     def form(self, shape: Shape, order: Sequence[int] | None = None) -> Form:
         """Packed codes and their scales, each with no gaps."""

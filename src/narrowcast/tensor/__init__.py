@@ -2,7 +2,6 @@
 
 from narrowcast.tensor.coding import Coding, Preprocessing
 from narrowcast.tensor.inputs import as_operand
-from narrowcast.tensor.outputs import as_destination, new_array
 from narrowcast.tensor.tensor import Tensor
 
-__all__ = ["Coding", "Preprocessing", "Tensor", "as_destination", "as_operand", "new_array"]
+__all__ = ["Coding", "Preprocessing", "Tensor", "as_operand"]

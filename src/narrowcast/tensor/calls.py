@@ -18,12 +18,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from narrowcast.dtypes import DType
+from narrowcast.errors import Error
 from narrowcast.jit.settings import CACHED_PLANS, on_change
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.tensor import pytorch
-from narrowcast.tensor.inputs import as_operand
-from narrowcast.tensor.outputs import as_destination
+from narrowcast.tensor.inputs import as_operand, is_untyped
 from narrowcast.tensor.tensor import Tensor
 
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -47,8 +47,8 @@ def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable,
     if type(x) is np.ndarray:
         return (x.dtype, x.shape, x.strides), x
     if type(x) is not Tensor:
-        if pytorch.is_torch(x):
-            return pytorch.admit_tensor(x, name, allows_grad)
+        if admit_tensor := pytorch.admitter(type(x)):
+            return admit_tensor(x, name, allows_grad)
         x = Tensor(as_operand(x, name))
     return x.operand.form, x
 
@@ -56,13 +56,19 @@ def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable,
 def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
     """As `admit`, for an array that is about to be written."""
     if type(out) is np.ndarray and out.flags.writeable:
-        return (out.dtype, out.shape, out.strides, _WRITTEN), out
-    if pytorch.is_torch(out):
-        signature, plain = pytorch.admit_tensor(out, name)
-        if plain is out and not out._is_zerotensor():
+        return (_WRITTEN, (out.dtype, out.shape, out.strides)), out
+    if admit_tensor := pytorch.admitter(type(out)):
+        signature, plain = admit_tensor(out, name, False)
+        if plain is out:
             pytorch.mark_written(out)
-            return (*signature, _WRITTEN), out
-    destination = as_destination(out, name)
+            return (_WRITTEN, signature), out
+    # What NumPy can only ask for values, such as a Dask array, hands over a copy of them.
+    is_shared = isinstance(out, np.ndarray | Tensor) or hasattr(out, "__dlpack__")
+    if is_untyped(out) or (hasattr(out, "__array__") and not is_shared):
+        kind = type(out).__name__
+        raise Error(f"{name} must be an array in memory to write into, but is a {kind}.")
+    destination = as_operand(out, name)
+    destination.check_writable(name)
     return destination.form, Tensor(destination)
 
 
@@ -84,13 +90,13 @@ def prepared(*arrays: str) -> Callable[[Callable[..., Call]], Callable[..., Call
                 call, lookalikes = lookup(given, _MISSING)
             except TypeError:
                 return find_exactly(given)
-            for position, first, key in lookalikes:
-                if given[position] is not first and _exact_key(given[position]) != key:
+            for position, first in lookalikes:
+                if given[position] is not first and not _is_alike(given[position], first):
                     return find_exactly(given)
             return call or find_exactly(given)
 
         def find_exactly(given: tuple[Any, ...]) -> Call:
-            keys = [each if each is None else _exact_key(each) for each in given[count:]]
+            keys = [each if type(each) in _OWN_KEYS else _exact_key(each) for each in given[count:]]
             exact = given[:count], *keys
             call: Call = lookup(exact, _MISSING)[0]
             if call is None:
@@ -110,7 +116,7 @@ def single_use(call: Call) -> Call:
     return call
 
 
-class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object, object]]]]):
+class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object]]]]):
     """Each call, with those of its options that a value of another type could be equal to."""
 
     def __init__(self) -> None:
@@ -121,9 +127,9 @@ class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object, object]]]]):
             self.clear()
         self[exact] = call, ()
         lookalikes = [
-            (position, option, _exact_key(option))
+            (position, option)
             for position, option in enumerate(given[count:], count)
-            if option is not None and type(option) is not str
+            if type(option) is not str and type(option).__eq__ != _BY_IDENTITY
         ]
         with contextlib.suppress(TypeError):  # A list or an array is found by its exact key alone.
             self[given] = call, lookalikes
@@ -131,6 +137,8 @@ class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object, object]]]]):
 
 _MISSING: tuple[Any, tuple[()]] = None, ()
 _UNKEYED = object()
+_BY_IDENTITY: object = object.__eq__
+_OWN_KEYS = {type(None), str, int}
 # A layer has a cache of its own, which must go when the layer does.
 _caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
 
@@ -143,12 +151,21 @@ def _forget_calls() -> None:
 on_change(_forget_calls)
 
 
+def _is_alike(option: Any, other: Any) -> bool:
+    """Whether two options that are equal also have the same types, and zeros of the same sign."""
+    if type(option) is not type(other):
+        return False
+    if isinstance(option, tuple):
+        return all(map(operator.is_, option, other)) or all(map(_is_alike, option, other))
+    return type(option) is int or bool(option) or repr(option) == repr(other)
+
+
 def _exact_key(option: Any) -> object:
     """An option by type and value. Our own immutable objects have an `identity` for this."""
     kind = type(option)
-    if kind is str or kind is int or option is None:
+    if kind in _OWN_KEYS:
         return option
-    if kind is tuple or kind is list or (isinstance(option, tuple) and kind.__module__ == "torch"):
+    if kind is list or isinstance(option, tuple):
         keys = [each if type(each) is int else _exact_key(each) for each in option]
         return _UNKEYED if _UNKEYED in keys else (kind, *keys)
     if kind is float:
@@ -166,14 +183,15 @@ def _describe(signature: Any, name: str) -> Argument | None:
         return None
     if isinstance(signature, Form):
         return Argument(signature, "narrowcast", operator.attrgetter("operand.addresses"))
-    dtype, shape, strides, *marks = signature
+    is_written = signature[0] is _WRITTEN
+    dtype, shape, strides = signature[1] if is_written else signature
     if isinstance(dtype, np.dtype):
         form = as_operand(np.empty(0, dtype), name).form
         form = form._replace(shape=shape, strides=tuple(8 * stride for stride in strides))
         argument = Argument(form, "numpy", lambda array: (array,))
     else:
         form = pytorch.torch_form(dtype, shape, strides, name)
-        argument = Argument(form, "torch", pytorch.buffer_reader(form, name))
-    if _WRITTEN in marks:
+        argument = Argument(form, "torch", pytorch.buffer_reader(form, name, is_written))
+    if is_written:
         Operand(form, 0, None).check_writable(name)
     return argument

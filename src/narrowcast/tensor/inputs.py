@@ -8,16 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.advice import option
-from narrowcast.codec.philox import Seed
-from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import INT64, UINT64
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
 from narrowcast.operand.operand import Operand
 from narrowcast.tensor.dlpack import dlpack_operand
 from narrowcast.tensor.pytorch import is_torch, torch_operand
-from narrowcast.walk.transfer import noise_key
 
 
 class HasOperand:
@@ -80,16 +76,6 @@ def check_broadcast(name: str, shape: Shape, whole: Shape) -> None:
     pairs = zip(reversed(shape), reversed(whole), strict=False)
     if len(shape) > len(whole) or any(size not in (1, full) for size, full in pairs):
         raise Error(f"{name} must broadcast to the shape {whole}, but has the shape {shape}.")
-
-
-def rounding_key(rounding: Rounding, seed: Seed) -> Operand | None:
-    """The key that stochastic rounding takes. No other rounding has a use for a seed."""
-    if (key := noise_key(rounding, seed)) is None and seed is not None:
-        raise Error(
-            f"{option('seed')} acts only with {option('rounding', 'stochastic')}. "
-            "Give that too, or leave the seed out."
-        )
-    return key
 
 
 def _exported(x: Any, name: str) -> Operand:

@@ -1,7 +1,7 @@
 """Where results go: a new array of the caller's own kind, or the `out` that the caller gave."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,45 +11,17 @@ from narrowcast.errors import Error
 from narrowcast.jit.launcher import address_of
 from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.layout import Shape
-from narrowcast.operand.form import Form, Scaling
+from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.tensor.inputs import as_operand, is_untyped
-from narrowcast.tensor.pytorch import is_torch, mark_written, torch_allocator
+from narrowcast.tensor.pytorch import torch_allocator
 from narrowcast.tensor.tensor import Tensor
 
 
-def as_destination(
-    out: Any, name: str = "out", *, dtype: DType | None = None, shape: Shape | None = None
-) -> Operand:
-    """An array that is about to be written, which must have any `dtype` and `shape` given."""
-    # What NumPy can only ask for values, such as a Dask array, hands over a copy of them.
-    is_shared = isinstance(out, np.ndarray | Tensor) or hasattr(out, "__dlpack__")
-    if is_untyped(out) or (hasattr(out, "__array__") and not is_shared):
-        raise Error(
-            f"{name} must be an array in memory to write into, but is a {type(out).__name__}."
-        )
-    destination = as_operand(out, name)
-    destination.check_writable(name)
-    check_output(destination.form, dtype, shape, name)
-    if is_torch(out):
-        mark_written(out)
-    return destination
-
-
-def check_output(form: Form, dtype: DType | None, shape: Shape | None, name: str = "out") -> None:
-    if dtype is not None and form.dtype is not dtype:
-        raise Error(f"{name} must have the result's type, {dtype}, but has {form.dtype}.")
-    if shape is not None and form.shape != shape:
-        raise Error(f"{name} must have the result's shape, {shape}, but has {form.shape}.")
-
-
-def new_array(
-    like: object, dtype: DType, shape: Shape, order: Sequence[int] | None = None
-) -> tuple[Any, Operand]:
-    """An uninitialised result of the kind that `like` calls for, and its operand."""
-    gives_torch = is_torch(like)
-    result, _ = result_allocator(Form.dense(dtype, shape, order, packs=gives_torch), gives_torch)()
-    return result, as_operand(result)
+def check_output(out: Form, dtype: DType, shape: Shape) -> None:
+    if out.dtype is not dtype:
+        raise Error(f"out must have the result's type, {dtype}, but has {out.dtype}.")
+    if out.shape != shape:
+        raise Error(f"out must have the result's shape, {shape}, but has {out.shape}.")
 
 
 def result_allocator(
@@ -61,7 +33,8 @@ def result_allocator(
     If it `is_aligned` it starts on a cache line, so that no vector spans two.
     """
     if form.scaling or form.is_packed:
-        return _tensor_allocator(form, CACHE_LINE if is_aligned else 1)
+        new_codes = Operand.allocator(form, CACHE_LINE if is_aligned else 1)
+        return lambda scaling=None: (Tensor(codes := new_codes(scaling)), codes.address)
     if gives_torch and (new_tensor := torch_allocator(form)):
         return lambda _=None: (tensor := new_tensor(), tensor.data_ptr())
     if not is_aligned:
@@ -76,19 +49,6 @@ def result_allocator(
         return np.ndarray(form.shape, dtype, room, start, strides), address + start
 
     return new_aligned
-
-
-def _tensor_allocator(form: Form, alignment: int) -> Callable[..., tuple[Tensor, int]]:
-    nbytes = form.dtype.nbytes(form.size)
-
-    def new_tensor(scaling: Scaling[Operand] | None = None) -> tuple[Tensor, int]:
-        room = np.empty(nbytes + alignment, np.uint8)
-        start = -(address := address_of(room)) % alignment
-        if form.is_packed:
-            room[start + nbytes - 1] = 0  # No kernel writes the spare bits of the last byte.
-        return Tensor(Operand(form, address + start, room, True, scaling)), address + start
-
-    return new_tensor
 
 
 def array_allocator(form: Form) -> Callable[[], Any]:

@@ -16,10 +16,16 @@ from narrowcast.operand.operand import Operand
 
 # From this size NumPy asks for huge pages. PyTorch does not, and is slower to fill.
 HUGE_PAGE_BYTES = 4 << 20
+# `empty_like` is PyTorch's quickest way to a new tensor, but needs one of that size to be kept.
+_LARGEST_TEMPLATE_BYTES = 16 << 10
+_KNOWN_CLASSES = 64
+
+Signature = tuple[Any, Sequence[int], Sequence[int]]
+Admit = Callable[[Any, str, bool], tuple[Signature, Any]]
 
 
 def is_torch(x: object) -> bool:
-    return "torch" in sys.modules and isinstance(x, getattr(sys.modules["torch"], "Tensor", ()))
+    return admitter(type(x)) is not None
 
 
 def is_dtype(x: object) -> bool:
@@ -27,7 +33,7 @@ def is_dtype(x: object) -> bool:
 
 
 def torch_operand(x: Any, name: str, *, allows_grad: bool = False) -> Operand:
-    signature, plain = admit_tensor(x, name, allows_grad)
+    signature, plain = cast(Admit, admitter(type(x)))(x, name, allows_grad)
     form = torch_form(*signature, name)
     (buffer,) = buffer_reader(form, name)(plain)
     if isinstance(buffer, int):
@@ -43,36 +49,47 @@ def pinned(operand: Operand) -> Operand:
     return operand._replace(owner=memory.numpy())
 
 
-def admit_tensor(
-    x: Any, name: str, allows_grad: bool = False
-) -> tuple[tuple[Any, Sequence[int], Sequence[int]], Any]:
-    """The type, shape and strides, with `x` or else a copy that has its lazy negation done."""
-    torch = sys.modules["torch"]
-    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and _is_recording(torch)):
-        raise Error(
-            f"PyTorch is tracing, and cannot record what narrowcast does with {name}. "
-            "Call narrowcast outside the traced function."
-        )
-    if not x.is_cpu:
-        raise Error(f"{name} is on {x.device}, but narrowcast works on the CPU. Call .cpu() first.")
-    kind = type(x)
-    if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise Error(f"{name} is a {kind.__name__}, which is not plain memory. Pass its data.")
-    if x.requires_grad and not allows_grad and torch.is_grad_enabled():
+def _make_admitter(kind: type) -> Admit | None:
+    """The checks that every call makes on a tensor of this class. None if it is not PyTorch's.
+
+    They return its type, shape and strides, and the tensor with any lazy negation done.
+    """
+    torch: Any = sys.modules.get("torch")
+    if not issubclass(kind, getattr(torch, "Tensor", ())):
+        return None
+    is_plain = cast(Any, kind).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    is_tracing, count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    forward_ad = torch.autograd.forward_ad
+
+    def admit(x: Any, name: str, allows_grad: bool) -> tuple[Signature, Any]:
+        if is_tracing() or (count_modes() and _is_recording(torch)):
+            raise Error(
+                f"PyTorch is tracing, and cannot record what narrowcast does with {name}. "
+                "Call narrowcast outside the traced function."
+            )
+        if not (is_plain and x.is_cpu):
+            raise _no_memory(x, name)
+        if (x.requires_grad or forward_ad._current_level >= 0) and not allows_grad:
+            _refuse_gradient(torch, x, name)
+        plain = x.resolve_neg() if x.is_neg() else x
+        try:
+            return (plain.dtype, plain.shape, plain.stride()), plain
+        except RuntimeError:
+            raise _no_memory(x, name) from None
+
+    return admit
+
+
+admitter: Callable[[type], Admit | None] = functools.lru_cache(_KNOWN_CLASSES)(_make_admitter)
+
+
+def _refuse_gradient(torch: Any, x: Any, name: str) -> None:
+    if x.requires_grad and torch.is_grad_enabled():
         raise Error(
             f"{name} needs a gradient, which would be lost. Use .detach() or torch.no_grad()."
         )
-    if torch.autograd.forward_ad._current_level >= 0 and not allows_grad and _has_tangent(torch, x):
+    if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         raise Error(f"{name} has a forward-mode gradient, which would be lost. Use .detach().")
-    plain = x.resolve_neg() if x.is_neg() else x
-    try:
-        return (plain.dtype, plain.shape, plain.stride()), plain
-    except RuntimeError:
-        raise _no_memory(x, name) from None
-
-
-def _has_tangent(torch: Any, x: Any) -> bool:
-    return torch.autograd.forward_ad.unpack_dual(x).tangent is not None
 
 
 def _is_recording(torch: Any) -> bool:
@@ -88,7 +105,7 @@ def torch_form(torch_dtype: Any, shape: Sequence[int], steps: Sequence[int], nam
     return Form(dtype, tuple(shape), tuple([8 * dtype.itemsize * step for step in steps]))
 
 
-def buffer_reader(form: Form, name: str) -> Callable[[Any], tuple[Any]]:
+def buffer_reader(form: Form, name: str, is_written: bool = False) -> Callable[[Any], tuple[Any]]:
     """What gives a job the memory of a tensor of this form, once it has seen that it is there.
 
     A view outlives its storage's memory when that is resized, as FSDP does between layers.
@@ -105,6 +122,8 @@ def buffer_reader(form: Form, name: str) -> Callable[[Any], tuple[Any]]:
         if not reach:
             return (0,)
         if x._is_zerotensor():  # Autograd's way to say "all zeros", with no memory behind it.
+            if is_written:
+                raise Error(f"{name} is read-only. Write into a copy of it.")
             return (np.zeros(reach, np.uint8),)
         raise _no_memory(x, name)
 
@@ -112,6 +131,12 @@ def buffer_reader(form: Form, name: str) -> Callable[[Any], tuple[Any]]:
 
 
 def _no_memory(x: Any, name: str) -> Error:
+    if not x.is_cpu:
+        return Error(
+            f"{name} is on {x.device}, but narrowcast works on the CPU. Call .cpu() first."
+        )
+    if type(x).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return Error(f"{name} is a {type(x).__name__}, which is not plain memory. Pass its data.")
     if x.layout is not sys.modules["torch"].strided or x.is_nested:
         return Error(f"{name} is a sparse or nested tensor. Make it dense first.")
     return Error(f"{name} has no memory of its own: it was freed, or is inside a transform.")
@@ -128,10 +153,12 @@ def torch_allocator(form: Form) -> Callable[[], Any] | None:
     if form.dtype.is_packed or not hasattr(torch, form.dtype.name):
         return None
     dtype, steps = getattr(torch, form.dtype.name), [s // form.width for s in form.strides]
-    nbytes = form.dtype.nbytes(form.size)
+    nbytes, cpu = form.dtype.nbytes(form.size), torch.device("cpu")
+    new = functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device=cpu)
+    if nbytes <= _LARGEST_TEMPLATE_BYTES:
+        return functools.partial(torch.empty_like, new())
     if nbytes < HUGE_PAGE_BYTES:
-        template = torch.empty(0, dtype=dtype, device="cpu")
-        return functools.partial(template.new_empty_strided, form.shape, steps)
+        return new
     return lambda: (
         torch.from_numpy(np.empty(nbytes, np.uint8)).view(dtype).as_strided(form.shape, steps)
     )

@@ -12,7 +12,7 @@ from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import ROUNDINGS, Rounding
 from narrowcast.codec.tally import Reason, RefusedValueError, Tally
 from narrowcast.dtypes import FLOAT32, INT8, DType, work_dtype
-from narrowcast.errors import check_choice
+from narrowcast.errors import Error, check_choice
 from narrowcast.jit import plan_cache
 from narrowcast.jit.memory import STREAM_ALIGNMENT
 from narrowcast.layout import MAX_SIZE, Shape, spell_index, unravel
@@ -135,9 +135,14 @@ def is_streamed(destination: Form) -> bool:
 
 def noise_key(rounding: Rounding, seed: Seed) -> Operand | None:
     """The `key` of `SideInputs` for a caller's options, which are checked."""
-    is_noisy = check_choice("rounding", rounding, ROUNDINGS) == "stochastic"
-    key = seed_key(seed) if is_noisy or seed is not None else 0
-    return Operand.of(np.array(key, np.uint64)) if is_noisy else None
+    if check_choice("rounding", rounding, ROUNDINGS) == "stochastic":
+        return Operand.of(np.array(seed_key(seed), np.uint64))
+    if seed is not None:
+        raise Error(
+            f"{option('seed')} acts only with {option('rounding', 'stochastic')}. "
+            "Give that too, or leave the seed out."
+        )
+    return None
 
 
 @plan_cache
