@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
-from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import narrowcast as nc
+
+torch = pytest.importorskip("torch")
+forward_ad, FakeTensorMode = torch.autograd.forward_ad, torch._subclasses.FakeTensorMode
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 READERS = {
     "cast": lambda x: nc.cast(x, "float16"),
