@@ -33,7 +33,8 @@ def test_each_row_is_what_its_command_gives(capsys):
     assert found["sample"] == "all 300 vectors, with 200 of them as queries"
     for row in rows.values():
         verb, options = row["command"].split(" ", 1)
-        line = f"{verb} v.npy out.safetensors {options} --overwrite --allow-underflow --json"
+        options += " --allow-underflow" if row["flushed"] else ""
+        line = f"{verb} v.npy out.safetensors {options} --overwrite --json"
         _, summary = run(capsys, line)
         assert row["nbytes"] == summary["bytes_after"] == round(row["bits"] * VECTORS.size / 8)
         for share in ("clipped", "flushed"):

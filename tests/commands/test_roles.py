@@ -11,6 +11,7 @@ TABLE = {
     "id": np.arange(60) * 1001,
     "price": np.linspace(9000.01, 9981.97, 60),
     "embedding": VECTORS,
+    "weight": np.ones(60),
 }
 TRUTH = {"neighbors": np.arange(60, dtype=np.int32).reshape(20, 3), "distances": normal((20, 3))}
 BENCHMARK = {"train": VECTORS, "test": normal((20, 16), 5) / 2, **TRUTH}
@@ -55,7 +56,25 @@ def test_a_copied_float_is_named_and_include_overrules_that():
 def test_integer_vectors_are_converted_beside_a_float_payload():
     table = TABLE | {"embedding": np.ones((60, 4), np.int8), "ids": np.ones((60, 2), np.int16)}
     _, result = through(nc.convert, table, ".parquet", to="float32")
-    assert [each.dtype.name for each in result.values()] == ["int64", "float64", "float32", "int16"]
+    assert [each.dtype.name for each in result.values()] == [
+        "int64",
+        "float64",
+        "float32",
+        "float64",
+        "int16",
+    ]
+
+
+def test_a_column_of_labels_is_no_ground_truth_of_a_search():
+    arrays = {"embedding": VECTORS, "gt": TABLE["id"], "distances": TABLE["price"]}
+    _, result = through(nc.convert, arrays, ".npz", normalize=True, rows=":9")
+    assert_same(result["gt"], TABLE["id"][:9])
+    assert_same(result["distances"], TABLE["price"][:9])
+
+
+def test_a_pattern_never_takes_ids():
+    with pytest.raises(nc.Error, match="has no vectors"):
+        through(nc.quantize_file, TABLE, ".npz", to="int8", include="i*")
 
 
 def test_a_bias_is_no_payload():

@@ -154,10 +154,10 @@ def _plan(
         source, reading, conversion.normalize, conversion.bias, conversion.scale
     )
     taken = {name for name in source.picked if _takes_options(roles[name], conversion)}
-    if not any(role.has_values for role in roles.values()):
+    if not taken:
         if conversion.changes_values:
             raise no_values_error(source)
-        # The type can only be meant for the ids, or for the floats beside them.
+        # With no vectors or weights, the type can only be meant for the other floats, or the ids.
         taken = {name for name, each in source.picked.items() if each.is_real} or {*source.picked}
     cast = functools.cache(conversion.cast)  # A model has thousands of tensors, and few types.
     steps: dict[str, Step] = {}

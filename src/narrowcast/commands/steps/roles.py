@@ -15,18 +15,19 @@ from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT32
 from narrowcast.errors import Error
 from narrowcast.files.derived import JoinedArray
+from narrowcast.files.formats import GROUND_TRUTH
 from narrowcast.files.messages import Loss, listed
 from narrowcast.files.read_options import ReadOptions, matches
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 
 # The names of ann-benchmarks come first.
-BASES = ("train", "base")
-QUERIES = ("test", "query", "queries")
+_BASES = ("train", "base")
+_QUERIES = ("test", "query", "queries")
 _NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt")
 _DISTANCES = ("distances", "dists")
 _ID_NAME = re.compile(r"(^|[_./])(ids?|idx|index|indices|labels?|mask|tokens)$", re.IGNORECASE)
-_PARAMETER_NAME = re.compile(r"weight|bias|kernel|(^|[_./])[wb]\d*$", re.IGNORECASE)
+_WEIGHT_NAME = re.compile(r"weight|kernel|(^|[_./])w\d*$", re.IGNORECASE)
 
 
 class Role(enum.Enum):
@@ -55,8 +56,9 @@ def roles_of(source: Source, reading: ReadOptions) -> dict[str, Role]:
         matched = [name for name in roles if matches(name, pattern)]
         # A pattern that matches no vectors or weights can only mean the others.
         if all(found[name] is not Role.VALUES for name in matched):
-            meant = (name for name in matched if source.picked[name].is_real or not has_values)
-            roles |= dict.fromkeys(meant, Role.VALUES)
+            for name in matched:
+                if source.picked[name].is_real or (name == pattern and not has_values):
+                    roles[name] = Role.VALUES
     return roles
 
 
@@ -64,15 +66,15 @@ def _apparent_roles(source: Source) -> dict[str, Role]:
     tensors = source.tensors
     if len(tensors) == 1:
         return {name: _role_alone(name, each) for name, each in tensors.items()}
-    roles = {name: Role.TRUTH for name in tensors if name in (*_NEIGHBORS, *_DISTANCES)}
+    roles = dict.fromkeys(_truth_in(tensors), Role.TRUTH)
     reals = {name: each for name, each in tensors.items() if name not in roles and _is_real(each)}
     vectors = {
         name: each
         for name, each in tensors.items()
         if name not in roles and _may_be_vectors(name, each, source)
     }
-    is_model = not source.format.is_table and any(map(_PARAMETER_NAME.search, tensors))
-    if not is_model:
+    is_model = any(map(_WEIGHT_NAME.search, vectors)) or any("bias" in name for name in tensors)
+    if source.format.is_table or not is_model:
         rows = {each.shape[0] for each in vectors.values()}
         columns = (name for name, each in reals.items() if _is_column(each, rows))
         roles |= dict.fromkeys(columns, Role.PAYLOAD)
@@ -81,6 +83,13 @@ def _apparent_roles(source: Source) -> dict[str, Role]:
     # Integers are the vectors only where no floats are.
     values = {name for name in reals if roles.get(name) is not Role.PAYLOAD} or vectors
     return {name: roles.get(name, Role.VALUES if name in values else Role.IDS) for name in tensors}
+
+
+def _truth_in(tensors: Mapping[str, StoredTensor]) -> list[str]:
+    """The other names mean other things too, except beside a base or queries."""
+    if any(name in tensors for name in (*_BASES, *_QUERIES)):
+        return [name for name in (*_NEIGHBORS, *_DISTANCES) if name in tensors]
+    return [name for name in GROUND_TRUTH if name in tensors and len(tensors[name].shape) == 2]
 
 
 def _role_alone(name: str, tensor: StoredTensor) -> Role:
@@ -95,7 +104,7 @@ def _is_real(tensor: StoredTensor) -> bool:
 def _may_be_vectors(name: str, tensor: StoredTensor, source: Source) -> bool:
     if tensor.codes.matrix[1] == 1:
         return False
-    if _is_real(tensor) or name in (*BASES, *QUERIES):
+    if _is_real(tensor) or name in (*_BASES, *_QUERIES):
         return True
     is_likely = tensor.dtype.bits <= 16 or name == source.default
     return tensor.dtype.is_integer and is_likely and not _ID_NAME.search(name)
@@ -115,8 +124,8 @@ def _kept_in_float32(reals: Mapping[str, StoredTensor]) -> list[str]:
 
 def base_of(names: Collection[str]) -> str | None:
     """The name of the base vectors, if these arrays are a base and its queries."""
-    has_queries = any(name in names for name in QUERIES)
-    return next((name for name in BASES if name in names and has_queries), None)
+    has_queries = any(name in names for name in _QUERIES)
+    return next((name for name in _BASES if name in names and has_queries), None)
 
 
 def copied_note(names: Collection[str]) -> str:
@@ -138,10 +147,10 @@ def without_stale_truth(
 
     Rounding and quantizing leave it true, since it is what their loss is measured against.
     """
-    found = _apparent_roles(source) if {*_NEIGHBORS, *_DISTANCES} & source.tensors.keys() else {}
-    truth = [name for name, role in found.items() if role is Role.TRUTH]
-    vectors = [name for name, role in found.items() if role.has_values]
-    if not truth or not vectors:
+    truth = _truth_in(source.tensors)
+    roles = _apparent_roles(source) if truth else {}
+    vectors = [name for name, role in roles.items() if role.has_values]
+    if not vectors or truth == vectors:
         return source
     changed = [name for name in vectors if name in source.picked]
     metric = source.metadata.get("distance", "")
@@ -152,14 +161,11 @@ def without_stale_truth(
         and (scale is None or (not np.ndim(scale) and scale != 0))
         and (changed == vectors or not is_computed)
     )
-    if not is_order_kept or _moves_rows(source, vectors, truth, reading):
-        stale = truth
-    elif changed and is_computed and not is_angular:
+    stale = truth
+    if is_order_kept and not _moves_rows(source, vectors, truth, reading):
         stale = [name for name in truth if name in _DISTANCES]
-    else:
-        stale = []
-    if not stale:
-        return source
+        if not (stale and changed and is_computed) or is_angular:
+            return source
     tensors, picked = (
         {name: each for name, each in group.items() if name not in stale}
         for group in (source.tensors, source.picked)
@@ -170,7 +176,7 @@ def without_stale_truth(
 
 def _moves_rows(source: Source, vectors: list[str], truth: list[str], reading: ReadOptions) -> bool:
     """Whether ids now count other rows of the base, or rows of truth belong to other queries."""
-    bases = [name for name in vectors if name not in QUERIES]
+    bases = [name for name in vectors if name not in _QUERIES]
     if any(isinstance(source.tensors[name].codes, JoinedArray) for name in bases):
         return True
     if reading.shape is None and reading.rows in (None, slice(None), slice(0, None)):

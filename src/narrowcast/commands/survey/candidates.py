@@ -8,6 +8,7 @@ import numpy as np
 from narrowcast import dtypes
 from narrowcast.advice import call
 from narrowcast.codec.tally import Tally
+from narrowcast.commands.steps.rules import why_unsearchable
 from narrowcast.dtypes import BINARY, DType
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
@@ -46,9 +47,10 @@ class Candidate(NamedTuple):
         """The metric by which an index, which never reads scales, can search the codes."""
         if self.codes is BINARY:
             return "hamming"
-        # An unsigned type shifts negative data by a zero point, and only distances survive that.
+        # An unsigned type shifts negative data by a zero point.
         is_shifted = least < 0 and not (self.is_cast or self.codes.is_signed)
-        return metric if self._is_uniform and (metric == "l2" or not is_shifted) else None
+        scale_count = 1 if self._is_uniform else 2
+        return None if why_unsearchable(scale_count, is_shifted, metric) else metric
 
     def nbytes(self, shape: Shape, source: DType) -> int:
         """With the scales."""
