@@ -131,8 +131,8 @@ def _expected(sample: LayerSample) -> tuple[NDArray[Any], NDArray[np.float32]]:
     upward = Cast("float32", rounding="up")
     for piece in pieces_of(sample):
         exact, around_exact = reference(sample, piece)
-        rounded = to_type(exact, piece.of(expected))
-        upward(around_exact + abs(to_float64(rounded) - exact), piece.of(allowed))
+        piece.of(expected)[...] = rounded = to_type(exact)
+        piece.of(allowed)[...] = upward(around_exact + abs(to_float64(rounded) - exact))
     return expected, allowed
 
 
