@@ -1,7 +1,7 @@
 """`narrowcast compare`."""
 
 from narrowcast.cli import shared
-from narrowcast.cli.parser import Argument, Command, Flag
+from narrowcast.cli.parser import Command, Flag, Positional
 from narrowcast.commands.compare import compare_files
 
 _RULE = "Pass when |actual - expected| <= A + R * |expected|."
@@ -10,8 +10,8 @@ COMMAND = Command(
     compare_files,
     "Say how two files differ. By default they may differ by one rounding to nearest.",
     [
-        Argument("actual", "ACTUAL", shared.IN.help),
-        Argument("expected", "EXPECTED", "The same, of any format and type."),
+        Positional("actual", "ACTUAL", shared.IN.help),
+        Positional("expected", "EXPECTED", "The same, of any format and type."),
         Flag("rtol", "R", _RULE, float),
         Flag("atol", "A", _RULE, float),
         Flag("ulps", "N", "Pass when at most N units in the last place apart.", float),

@@ -1,7 +1,7 @@
 """`narrowcast conv`."""
 
 from narrowcast.cli import layers, shared
-from narrowcast.cli.parser import Argument, Command, Flag
+from narrowcast.cli.parser import Command, Flag, Positional
 from narrowcast.commands.conv import conv_files
 from narrowcast.convolution.planner import ALGORITHMS
 
@@ -9,8 +9,8 @@ COMMAND = Command(
     conv_files,
     "Convolve the array in one file by the weights in another.",
     [
-        Argument("x", "X", "(N, C, ...). The reading options apply to it."),
-        Argument("weight", "WEIGHT", "(O, C / groups, ...)."),
+        Positional("x", "X", "(N, C, ...). The reading options apply to it."),
+        Positional("weight", "WEIGHT", "(O, C / groups, ...)."),
         shared.OUT,
         Flag("bias", "FILE", "One value for each filter."),
         Flag("weight_name", "NAME", "The weights' name, in a file that has several arrays."),

@@ -1,6 +1,6 @@
 """The flags that describe a convolution, which `conv`, `bench` and `testcase` share."""
 
-from narrowcast.cli.parser import Argument, Flag
+from narrowcast.cli.parser import Flag, Positional
 from narrowcast.commands.layers.options import SIZE_NAMES, TYPES
 from narrowcast.convolution.requantization import RULES
 
@@ -14,7 +14,7 @@ LAYER = (
 )
 
 SEEDED_DATA = (
-    Argument(
+    Positional(
         "sizes",
         " ".join(SIZE_NAMES),
         "Batch, input channels, height, width, filter height and width, output channels.",

@@ -24,7 +24,7 @@ class Flag:
     repeats: bool = False
 
 
-class Argument(Flag):
+class Positional(Flag):
     """A keyword that is given by its place."""
 
 
@@ -96,7 +96,7 @@ class Parser(argparse.ArgumentParser):
         settings: dict[str, Any] = {"help": option.help.replace("%", "%%")}
         if option.metavar:
             settings |= {"type": option.kind, "metavar": option.metavar}
-        if isinstance(option, Argument):
+        if isinstance(option, Positional):
             one, several = (None, "+") if is_required else ("?", "*")
             count = several if option.repeats else one
             self.add_argument(option.keyword, nargs=count, default=None, **settings)

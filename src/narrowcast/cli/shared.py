@@ -1,11 +1,11 @@
 """The arguments and flags that several commands share."""
 
-from narrowcast.cli.parser import Argument, Flag
+from narrowcast.cli.parser import Flag, Positional
 from narrowcast.codec.rounding import ROUNDINGS
 
-IN = Argument("source", "IN", "A file, a folder, or a quoted pattern of shards.")
-OUT = Argument("target", "OUT", "Its suffix gives the format.")
-FILE = Argument("path", "FILE", IN.help)
+IN = Positional("source", "IN", "A file, a folder, or a quoted pattern of shards.")
+OUT = Positional("target", "OUT", "Its suffix gives the format.")
+FILE = Positional("path", "FILE", IN.help)
 
 OVERWRITE = Flag("overwrite", "", "Replace the output if it exists.")
 ROUNDING = Flag("rounding", "RULE", f"One of {', '.join(ROUNDINGS)}.")

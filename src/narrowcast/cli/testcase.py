@@ -1,14 +1,14 @@
 """`narrowcast testcase`."""
 
 from narrowcast.cli import layers, shared
-from narrowcast.cli.parser import Argument, Command, Flag
+from narrowcast.cli.parser import Command, Flag, Positional
 from narrowcast.commands.testcase import testcase
 
 COMMAND = Command(
     testcase,
     "Write a layer's seeded data and its expected output, to test a kernel against.",
     [
-        Argument("folder", "DIR", "It is made if need be."),
+        Positional("folder", "DIR", "It is made if need be."),
         *layers.SEEDED_DATA,
         *layers.LAYER,
         Flag("format", "F", "c, for a header, or safetensors."),

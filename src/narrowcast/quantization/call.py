@@ -87,7 +87,7 @@ def _refusing_underflow(call: Quantize, name: str) -> Quantize:
         result = call(x)
         assert result.operand.scaling is not None
         scales: Any = result.operand.scaling.scale.owner
-        if not np.count_nonzero(scales) and not np.asarray(result).any():
+        if not any(scales.data) and not np.asarray(result).any():
             source = as_operand(x, allows_grad=True)
             if magnitude := find_extremes(source, (None,) * result.ndim, 1).view(np.float64).item():
                 raise Error(
