@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from narrowcast.casting import Cast
 from narrowcast.casting.call import admit_factor, prepare_cast
@@ -36,7 +36,7 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    if type(x) is not np.ndarray and is_dask(x):
+    if type(x) is not ndarray and is_dask(x):
         from narrowcast.drivers import dask_arrays
 
         job = Cast(

@@ -121,11 +121,12 @@ def _into_out(
     run: RunJob, x: Argument, out: Argument, read_side_inputs: SideInputReader, in_general: CastCall
 ) -> CastCall:
     (low, high), (out_low, out_high) = x.form.extent(), out.form.extent()
+    nearest, farthest = low - out_high, high - out_low  # The distances at which they overlap.
     read, write = x.buffers, out.buffers
 
     def into_out(x: Any, out: Any, varying: Varying | None) -> None:
         sources, (place,) = read(x), write(out)
-        overlaps = low - out_high < _address(place) - _address(sources[0]) < high - out_low
+        overlaps = nearest < _address(place) - _address(sources[0]) < farthest
         if overlaps or run(*sources, *read_side_inputs(varying), place, 0):
             in_general(x, out, varying)
 
@@ -166,4 +167,4 @@ def _side_input_reader(cast: Cast) -> SideInputReader:
 
 
 def _address(buffer: Any) -> int:
-    return buffer if isinstance(buffer, int) else address_of(buffer)
+    return buffer if type(buffer) is int else address_of(buffer)

@@ -41,13 +41,17 @@ class Operand(NamedTuple):
     def allocator(cls, form: Form, alignment: int = 1) -> Callable[..., Operand]:
         """What makes `empty(form)`, given the scales if the form has any."""
         nbytes, spare_bits = -(-form.size * form.width // 8), -form.size * form.width % 8
+        room = nbytes + alignment - 1
 
         def allocate(scaling: Scaling[Operand] | None = None) -> Operand:
-            memory = np.empty(nbytes + alignment - 1, np.uint8)
-            start = -(address := address_of(memory)) % alignment
+            memory, start = np.empty(room, np.uint8), 0
+            address = address_of(memory)
+            if alignment > 1:
+                start = -address % alignment
+                address += start
             if spare_bits:
                 memory[start + nbytes - 1] = 0
-            return cls(form, address + start, memory, True, scaling)
+            return cls(form, address, memory, True, scaling)
 
         return allocate
 

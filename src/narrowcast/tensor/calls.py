@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy import ndarray  # Looking it up in `np` is 2% of a small cast.
 
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
@@ -44,7 +45,7 @@ class Argument(NamedTuple):
 
 def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable, Any]:
     """The signature of any array, and the array as a plain NumPy, PyTorch or narrowcast one."""
-    if type(x) is np.ndarray:
+    if type(x) is ndarray:
         return (x.dtype, x.shape, x.strides), x
     if type(x) is not Tensor:
         if admit_tensor := pytorch.admitter(type(x)):
@@ -55,7 +56,7 @@ def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable,
 
 def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
     """As `admit`, for an array that is about to be written."""
-    if type(out) is np.ndarray and out.flags.writeable:
+    if type(out) is ndarray and out.flags.writeable:
         return (_WRITTEN, (out.dtype, out.shape, out.strides)), out
     if admit_tensor := pytorch.admitter(type(out)):
         signature, plain = admit_tensor(out, name, False)
@@ -63,7 +64,7 @@ def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
             pytorch.mark_written(out)
             return (_WRITTEN, signature), out
     # What NumPy can only ask for values, such as a Dask array, hands over a copy of them.
-    is_shared = isinstance(out, np.ndarray | Tensor) or hasattr(out, "__dlpack__")
+    is_shared = isinstance(out, ndarray | Tensor) or hasattr(out, "__dlpack__")
     if is_untyped(out) or (hasattr(out, "__array__") and not is_shared):
         kind = type(out).__name__
         raise Error(f"{name} must be an array in memory to write into, but is a {kind}.")
@@ -170,7 +171,7 @@ def _exact_key(option: Any) -> object:
         return _UNKEYED if _UNKEYED in keys else (kind, *keys)
     if kind is float:
         return kind, option or repr(option)
-    if kind is np.ndarray or isinstance(option, np.generic):
+    if kind is ndarray or isinstance(option, np.generic):
         is_keyed = option.nbytes <= _LARGEST_KEYED_BYTES and not option.dtype.hasobject
         return (kind, option.dtype, option.shape, option.tobytes()) if is_keyed else _UNKEYED
     if isinstance(option, bool | bytes | type | np.dtype | DType) or pytorch.is_dtype(option):
