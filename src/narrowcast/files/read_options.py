@@ -65,7 +65,8 @@ class ReadOptions:
         dtype, shape, header = given.get("from_"), given.get("shape"), given.get("header")
         if header is not None and as_integers(option("header"), header)[0] < 0:
             raise Error(f"{option('header')} is a number of lines, but is {header}.")
-        decimal = given.get("decimal")
+        if (decimal := given.get("decimal")) is not None:
+            check_choice(option("decimal"), decimal, (".", ","))
         return cls(
             dtype=None if dtype is None else dtypes.dtype(dtype),
             shape=None if shape is None else parse_sizes(option("shape"), shape),
@@ -76,15 +77,12 @@ class ReadOptions:
             salvage=given.get("salvage", False),
             header=header,
             columns=_as_span(option("columns"), given.get("columns")),
-            decimal=None
-            if decimal is None
-            else check_choice(option("decimal"), decimal, (".", ",")),
+            decimal=decimal,
             delimiter=_as_delimiter(given.get("delimiter")),
         )
 
     def without(self, *names: str) -> ReadOptions:
-        defaults = vars(ReadOptions())
-        return dataclasses.replace(self, **{name: defaults[name] for name in names})
+        return dataclasses.replace(self, **{name: getattr(ReadOptions, name) for name in names})
 
     @property
     def rows_needed(self) -> int | None:

@@ -29,9 +29,9 @@ def open_files(path: Path, options: ReadOptions) -> Source:
     notes += shards.check_complete(paths, options)
     opened, empty = [], []
     for shard in paths:
-        # Salvage allows gaps in a numbered set, whatever its format.
-        is_spent = shards.numbered_set(shard) and "salvage" not in FileName.of(shard).format.options
-        own = options.without("rows", "salvage") if is_spent else options.without("rows")
+        own = options.without("rows")
+        if shards.numbered_set(shard) and "salvage" not in FileName.of(shard).format.options:
+            own = own.without("salvage")  # It has acted already, by allowing gaps in the set.
         try:
             opened.append(_open_file(shard, own))
         except NoRowsError as error:
@@ -83,7 +83,7 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
 
 def _check_options(format: Format, options: ReadOptions) -> None:
     for name in FORMAT_OPTIONS:
-        if name not in format.options and options.without(name) != options:
+        if name not in format.options and getattr(options, name) != getattr(ReadOptions, name):
             others = ", ".join(row.title for row in FORMATS if name in row.options)
             raise Error(
                 f"{option(name)} does nothing for the {format.title} format, so leave it out. "
@@ -110,7 +110,7 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
             f"{sidecar.path.name} says that the codes are {first.codes.dtype}, "
             f"not {options.dtype}. Leave {option('from_')} out."
         )
-    # A fingerprint unpacks everything, so a compressed file is first held to its header.
+    # A fingerprint unpacks everything, so check a compressed file's header before it.
     is_checked_first = not options.salvage and not file.is_lazy
     if is_checked_first:
         sidecar.check_fresh(file)

@@ -107,7 +107,7 @@ def test_a_stream_that_was_interrupted_is_not_taken_for_a_shorter_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "suffix", [".fbin", ".i8bin", ".fvecs", ".npy", ".idx", ".safetensors", ".h5", ".raw"]
+    "suffix", [".fbin", ".i8bin", ".fvecs", ".npy", ".idx", ".safetensors", ".h5", ".raw", ".npz"]
 )
 def test_a_gzipped_file_is_not_unpacked_far_past_its_header(tmp_path, suffix):
     values = nc.quantize(normal((2, 2)), "int8") if suffix == ".i8bin" else normal((2, 2))
@@ -118,6 +118,33 @@ def test_a_gzipped_file_is_not_unpacked_far_past_its_header(tmp_path, suffix):
     told = {"dtype": "float32", "shape": (2, 2)} if suffix == ".raw" else {}
     with pytest.raises(nc.Error, match="unpacks to over"):
         nc.load(long, **told)
+
+
+@pytest.mark.parametrize("name", ["a.npz.gz", "a.parquet.gz"])
+def test_a_gzipped_file_of_another_format_is_not_unpacked_to_find_an_index(tmp_path, name):
+    with pytest.raises(nc.Error, match="unpacks to over"):
+        nc.load(written(tmp_path / name, gzip.compress(bytes(3 << 20), 1)))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_gzipped_archive_may_be_as_long_as_its_members(tmp_path, save, is_streamed):
+    class Stream(io.BytesIO):
+        def seek(self, *where):
+            if is_streamed:  # The sizes then follow each member's data.
+                raise OSError
+            return super().seek(*where)
+
+    noise = np.frombuffer(NOISE, np.uint8)
+    save(archive := Stream(), first=noise[:10], second=noise)
+    path = written(tmp_path / "a.npz.gz", gzip.compress(archive.getvalue(), 0))
+    assert_same(nc.load(path, "second"), noise)
+
+
+def test_gzipped_parquet_is_read(tmp_path):
+    nc.save(tmp_path / "a.parquet", values := normal((2000, 200)))
+    packed = gzip.compress((tmp_path / "a.parquet").read_bytes(), 0)
+    assert_same(nc.load(written(tmp_path / "a.parquet.gz", packed)), values)
 
 
 def write_chunked(path, values):

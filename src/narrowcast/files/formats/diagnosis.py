@@ -1,7 +1,9 @@
 """What to tell someone whose file is not what its name or its header says."""
 
+import contextlib
 import dataclasses
 import struct
+from collections.abc import Iterator
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
@@ -31,19 +33,37 @@ def salvage_hint(what: str = "rows") -> str:
     return f"If it was cut short, fetch it again, or {keep}."
 
 
-def signature_hint(file: Input) -> str:
-    """What the first bytes say that the file is, or nothing."""
+def signature_hint(file: Input, *, expected: bytes | None = None) -> str:
+    """What the first bytes say that the file is, unless they are the `expected` ones."""
     start = file.peek(0, 32)
+    if expected and start.startswith(expected):
+        return ""
     return next((hint for mark, hint in _SIGNATURES.items() if start.startswith(mark)), "")
+
+
+@contextlib.contextmanager
+def library_faults(
+    file: Input, library: str, faults: tuple[type[Exception], ...], signature: bytes
+) -> Iterator[None]:
+    """Turn the `faults` of a library that reads `file` into refusals. The system's own pass."""
+    try:
+        yield
+    except faults as error:
+        if isinstance(error, Error) or getattr(error, "errno", None):
+            raise
+        reason, hint = str(error).strip(), signature_hint(file, expected=signature)
+        raise Error(f"{file.path}: {library} cannot read it ({reason}). {hint}") from None
+    finally:
+        file.check_unchanged()
 
 
 def texmex_hint(file: Input) -> str:
     prefix = file.peek(0, 4)
     columns = int.from_bytes(prefix, "little")
-    for width, suffixes in _VECS_BY_WIDTH.items() if columns else ():
-        row = 4 + columns * width
-        repeats = (file.peek(number * row, 4) == prefix for number in (1, 2))
-        if file.size == row or (next(repeats) and (file.size == 2 * row or next(repeats))):
+    for width, suffixes in _VECS_BY_WIDTH.items():
+        row_bytes = 4 + columns * width
+        rows = file.size // row_bytes if file.size in (row_bytes, 2 * row_bytes) else 3
+        if columns and all(file.peek(row * row_bytes, 4) == prefix for row in range(rows)):
             return f"It has the layout of TEXMEX rows of {columns:,} values: name it {suffixes}."
     return ""
 
@@ -62,7 +82,7 @@ def diskann_hint(file: Input) -> str:
 def check_size(
     file: Input, offset: int, spec: Spec, options: ReadOptions, hint: str = ""
 ) -> tuple[Spec, list[str]]:
-    """Hold a header to the file's size. Return what can be read, with a note if that is less."""
+    """Compare the header with the file's size. A salvage gets the whole rows, and a note."""
     expected = offset + spec.nbytes
     file.check_not_far_past(expected)
     if file.size == expected:
@@ -80,12 +100,3 @@ def size_error(file: Input, offset: int, spec: Spec, hint: str) -> Error:
         f"the header says {spec} ({offset + spec.nbytes:,} bytes), but the file has "
         f"{file.size:,}.\n{hint or 'The header is wrong, or something was added at the end.'}"
     )
-
-
-def enough_for_rows(file: Input, offset: int, row_bytes: int, options: ReadOptions) -> int | None:
-    """How many rows are wanted, if a compressed file has more: the rest can stay packed."""
-    rows = options.rows_needed
-    if not file.is_lazy or rows is None:
-        return None
-    needed = offset + rows * row_bytes
-    return rows if file.size_up_to(needed + 1) > needed else None

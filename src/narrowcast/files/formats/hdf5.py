@@ -5,7 +5,7 @@ import itertools
 import math
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,7 @@ from numpy.typing import NDArray
 
 from narrowcast.dtypes import DTYPES
 from narrowcast.errors import Error, FillWarning
-from narrowcast.files.arrays import (
-    DenseArray,
-    Spec,
-    StoredArray,
-    checked_shape,
-)
+from narrowcast.files.arrays import DenseArray, Spec, StoredArray, checked_shape
 from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input, Spool
@@ -38,14 +33,13 @@ _CACHED_BYTES = 192 << 20
 # The largest band that each of several threads may hold, and the smallest tile worth a call.
 _BAND_BYTES, _LEAST_TILE_BYTES = 32 << 20, 16 << 10
 _DEFLATE, _SHUFFLE = 1, 2
-# Where each version of the superblock keeps the file's size.
-_SIZE_OFFSETS = {b"\x89HDF\r\n\x1a\n%c" % n: at for n, at in enumerate((40, 44, 28, 28))}
+_SIGNATURE = b"\x89HDF"
 _FAULTS = (OSError, RuntimeError, KeyError, ValueError, TypeError, zlib.error)
 
 
 @dataclass(frozen=True, eq=False)
 class LibraryArray(StoredArray):
-    """A dataset that only the library can read. It serves one thread at a time, so one reads."""
+    """A dataset that only h5py can read. h5py holds one lock, so one thread reads all of it."""
 
     file: Input
     link: bytes
@@ -92,11 +86,15 @@ class TiledArray(LibraryArray):
     def seek_points(self) -> Sequence[int]:
         return range(0, self.size or 1, self.tile[0] * self.matrix[1])
 
+    def _corners(self) -> Iterable[Shape]:
+        """Where each tile of a band starts, along all axes but the first."""
+        return itertools.product(*map(range, itertools.repeat(0), self.shape[1:], self.tile[1:]))
+
     def _band(self, dataset: Any, top: int) -> Any:
         band = np.empty((self.tile[0], *self.shape[1:]), self.dtype.storage)
-        for corner in itertools.product(*map(range, itertools.repeat(0), band.shape, self.tile)):
-            place = band[Chunk(band.shape, corner, self.tile).slices]
-            tile = self._tile(dataset, (top, *corner[1:]))
+        for corner in self._corners():
+            place = band[Chunk(band.shape, (0, *corner), self.tile).slices]
+            tile = self._tile(dataset, (top, *corner))
             place[: len(tile)] = tile[tuple(map(slice, place.shape))]
         return band
 
@@ -115,7 +113,7 @@ class TiledArray(LibraryArray):
 
 @dataclass(frozen=True, eq=False)
 class TallArray(TiledArray):
-    """Bands too large for memory, as when a tile is a whole column. One thread spools each."""
+    """Bands too large for memory, as when a tile is a column. Each goes to a temporary file."""
 
     spool_folder: Path | None
 
@@ -125,9 +123,7 @@ class TallArray(TiledArray):
 
     def _band(self, dataset: Any, top: int) -> "_SpooledBand":
         spool, tiles = Spool(self.file.path, self.spool_folder), []
-        for corner in itertools.product(
-            *map(range, itertools.repeat(0), self.shape[1:], self.tile[1:])
-        ):
+        for corner in self._corners():
             place = Chunk(self.shape, (top, *corner), self.tile).slices
             values = np.ascontiguousarray(dataset[place], self.dtype.storage)
             tiles.append((place[1:], DenseArray(values.shape, self.dtype, spool, spool.size)))
@@ -181,8 +177,8 @@ def read(file: Input, options: ReadOptions) -> Source:
 def _check_size(file: Input) -> None:
     """The superblock says where the file ends, which bounds what a .gz is unpacked to."""
     start = file.peek(0, 52) if file.is_lazy else b""
-    if len(start) == 52 and start.startswith(b"\x89HDF"):
-        at = {0: 40, 1: 44}.get(start[8], 28)
+    if len(start) == 52 and start.startswith(_SIGNATURE):
+        at = {0: 40, 1: 44}.get(start[8], 28)  # by the version of the superblock
         file.check_not_far_past(int.from_bytes(start[at : at + 8], "little"))
 
 
@@ -210,12 +206,12 @@ def _text_of(root: Any, key: str) -> str | None:
 def _unwritten(subject: str, dataset: Any) -> list[str]:
     """A note on the values that have no place in the file, as when a writer was stopped."""
     shape, tile = dataset.shape, dataset.chunks
-    written = [dataset.size if dataset.id.get_storage_size() else 0]
+    written = dataset.size if dataset.id.get_storage_size() else 0
     if tile and 0 < dataset.id.get_num_chunks() < math.prod(grid_shape(shape, tile)):
         origins: list[Shape] = []
         dataset.id.chunk_iter(lambda found: origins.append(found.chunk_offset))
-        written = np.minimum(np.subtract(shape, origins), tile).prod(axis=1).tolist()
-    count = dataset.size - sum(written)
+        written = int(np.minimum(np.subtract(shape, origins), tile).prod(axis=1).sum())
+    count = dataset.size - written
     note = f"{subject}: {count:,} of its {dataset.size:,} values were never written"
     return [f"{note}, and are read as its fill value, {dataset.fillvalue}."] if count else []
 
@@ -259,22 +255,13 @@ def _open(file: Input, cached_bytes: int = 0) -> Any:
     )
 
 
-@contextlib.contextmanager
-def _library_faults(file: Input) -> Iterator[None]:
-    try:
-        yield
-    except _FAULTS as error:
-        if isinstance(error, Error) or getattr(error, "errno", None):
-            raise
-        hint = "" if file.peek(1, 3) == b"HDF" else diagnosis.signature_hint(file)
-        raise Error(f"{file.path}: h5py cannot read it ({error}). {hint}") from None
-    finally:
-        file.check_unchanged()
+def _library_faults(file: Input) -> contextlib.AbstractContextManager[None]:
+    return diagnosis.library_faults(file, "h5py", _FAULTS, _SIGNATURE)
 
 
 def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapping[str, Slot]:
     h5py = import_extra("h5py", "hdf5")
-    # The library does not survive a full disk, so find out first.
+    # HDF5 crashes on a full disk, so reserve the room before it writes.
     draft.begin(b"", sum(spec.nbytes + 1024 for spec in specs.values()) + 4096)
     slots = {}
     with h5py.File(draft.path, "w", track_order=True) as root:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 import struct
 import threading
 import zipfile
@@ -23,13 +24,16 @@ from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 
-# The fixed part of a member's own header ends with the lengths of the two parts that follow.
-_LOCAL_HEADER = struct.Struct("<26xHH")
+# A member's own header: its flags, its stored size, and the lengths of its name and extra fields.
+_LOCAL_HEADER = struct.Struct("<6xH10xI4xHH")
+# The extra field of ZIP64: its tag and length, the unpacked size, and the stored size.
+_ZIP64_SIZES = re.compile(rb"\x01\x00\x10\x00.{8}(.{8})", re.DOTALL)
+_SIZES_FOLLOW_DATA = 8
 _checking = PerProcess(threading.Lock)
 
 
 class StoredMember(Input):
-    """The archive, for reading a member that lies in it as it is."""
+    """The archive, as read for one uncompressed member. The first read verifies its checksum."""
 
     def __init__(self, archive: Input, name: str, data: DenseArray, checksum: int) -> None:
         self.path, self._archive, self._name = archive.path, archive, name
@@ -85,6 +89,8 @@ class CompressedMember(StoredArray):
 
 
 def read(file: Input, options: ReadOptions) -> Source:
+    if file.is_lazy and (end := _end_of_members(file)) is not None:
+        file.check_not_far_past(end)
     try:
         with zipfile.ZipFile(file.for_library()) as archive:
             members = archive.infolist()
@@ -108,11 +114,25 @@ def read(file: Input, options: ReadOptions) -> Source:
     return Source.of(file, arrays, unread=unread)
 
 
+def _end_of_members(file: Input) -> int | None:
+    """Where the directory starts, which bounds what a .gz unpacks to. None if sizes are lacking."""
+    end, fixed = 0, _LOCAL_HEADER.size
+    while len(header := file.peek(end, fixed)) == fixed and header.startswith(b"PK\3\4"):
+        flags, size, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(header)
+        if flags & _SIZES_FOLLOW_DATA:  # It was written to a stream.
+            return None
+        end += fixed + name_bytes
+        if size == 2**32 - 1 and (wide := _ZIP64_SIZES.search(file.peek(end, extra_bytes))):
+            size = int.from_bytes(wide[1], "little")
+        end += extra_bytes + size
+    return end
+
+
 def _read_member(file: Input, member: zipfile.ZipInfo, options: ReadOptions) -> StoredArray:
     header = file.peek(member.header_offset, _LOCAL_HEADER.size)
     if len(header) < _LOCAL_HEADER.size or not header.startswith(b"PK") or member.flag_bits & 1:
         raise Error("the member is damaged or encrypted.")
-    start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header))
+    start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header)[2:])
 
     def open_member() -> io.BufferedIOBase:
         """Not through `ZipFile`, whose one file position and lock a fork would inherit."""

@@ -1,10 +1,10 @@
 """Parquet, through pyarrow. Each column of numbers, or of lists of numbers, is an array."""
 
 import bisect
-import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from narrowcast.files.formats.parquet_pages import check_page_sizes
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import import_extra, listed
+from narrowcast.files.messages import about, import_extra, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
@@ -28,20 +28,47 @@ from narrowcast.operand.chunking import rows_of
 # Batches this small are decoded in cache. Row groups this large keep the footer short.
 _BATCH_BYTES = 1 << 20
 _ROW_GROUP_BYTES = 32 << 20
+_SIGNATURE = b"PAR1"
 _ARROW_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+
+
+class _OpenTable:
+    """The file as pyarrow has opened it, for one thread."""
+
+    def __init__(self, file: Input) -> None:
+        arrow, source = import_extra("pyarrow", "parquet"), file.for_library()
+        self.file = file
+        self._handle = (arrow.OSFile if isinstance(source, str) else arrow.PythonFile)(source, "r")
+        # Without a buffer, or with `pre_buffer`, a whole row group is read into memory first.
+        self._parquet = import_extra("pyarrow.parquet", "parquet").ParquetFile(
+            self._handle, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        self.footer = self._parquet.metadata
+        # The footer numbers the leaves of the schema, so each field of a struct counts as one.
+        self._leaves = {path[0]: at for at, path in enumerate(self._parquet.reader.column_paths)}
+
+    def fields(self) -> list[Any]:
+        return list(self._parquet.schema_arrow)
+
+    def batches(self, name: str, first_group: int, rows: int) -> Iterator[Any]:
+        """A column from a row group to the end of the file, as Arrow arrays of up to `rows`."""
+        for group in range(first_group, self.footer.num_row_groups):
+            with about(self.file.path):
+                column = self.footer.row_group(group).column(self._leaves.get(name, 0))
+                check_page_sizes(self._handle, column)
+            for batch in self._parquet.iter_batches(rows, [group], [name], use_threads=False):
+                array = batch.column(name)
+                yield getattr(array, "storage", array)
 
 
 @dataclass(frozen=True, eq=False)
 class Column(StoredArray):
-    """A row group is only read from its start, so each thread keeps a cursor in its own."""
+    """A row group can only be read from its start, so each thread keeps its own reader."""
 
     file: Input
     name: str
-    # Its place among the file's columns, where each field of a struct counts as one.
-    leaf: int
-    columns: int
-    # The row-major position at which each row group starts.
     group_starts: tuple[int, ...]
+    """The row-major position at which each row group starts."""
 
     @property
     def seek_points(self) -> tuple[int, ...]:
@@ -49,39 +76,40 @@ class Column(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         with _library_faults(self.file):
-            # The footer tells of every column, so they share one reading of it.
-            table = scratch.keep(self.file, lambda: _open(self.file))
+            # The footer describes every column, so they share one reading of it.
+            table = scratch.keep(self.file, lambda: _OpenTable(self.file))
             scratch.keep(self, lambda: _ColumnReader(self, table)).read_into(chunk.position, out)
 
-    def batches(self, table: Any, first_group: int) -> Iterator[Bytes]:
-        """The values from a row group to the end of the file."""
-        row = self.group_starts[first_group] // self.columns
-        rows = max(_BATCH_BYTES // self.dtype.nbytes(self.columns), 1)
-        for group in range(first_group, len(self.group_starts)):
-            for batch in _batches(self.file, table, self.name, self.leaf, group, rows):
-                yield self._values(batch, row)
-                row += len(batch)
+    def batches(self, table: _OpenTable, first_group: int) -> Iterator[Bytes]:
+        """The values from a row group on. To ask for more than there are means damage."""
+        columns = self.matrix[1]
+        row = self.group_starts[first_group] // columns
+        rows = max(_BATCH_BYTES // self.dtype.nbytes(columns), 1)
+        for batch in table.batches(self.name, first_group, rows):
+            yield self._values(batch, row, columns)
+            row += len(batch)
+        raise Error(f"{self.file.path}: pyarrow cannot read it (it has fewer rows than it claims).")
 
-    def _values(self, array: Any, first_row: int) -> Bytes:
+    def _values(self, array: Any, first_row: int, columns: int) -> Bytes:
         def refuse(row: int, fault: str) -> Error:
             place = f"row {first_row + row:,} (from 0) of {self.name!r}"
             return Error(f"{self.file.path}: {place} {fault}. Filter or fill such rows first.")
 
         if array.null_count:
             raise refuse(array.is_null().index(True).as_py(), "is null")
-        if _is_list(array.type):
+        if len(self.shape) > 1:
             if hasattr(array, "offsets"):
                 lengths = np.diff(_numbers(array.offsets))
-                for row in np.flatnonzero(lengths != self.columns)[:1]:
-                    raise refuse(row, f"has {lengths[row]:,} values, not {self.columns:,}")
-            array = array.values[: len(array) * self.columns]
+                for row in np.flatnonzero(lengths != columns)[:1]:
+                    raise refuse(row, f"has {lengths[row]:,} values, not {columns:,}")
+            array = array.values[: len(array) * columns]
             if array.null_count:
-                raise refuse(array.is_null().index(True).as_py() // self.columns, "holds a null")
+                raise refuse(array.is_null().index(True).as_py() // columns, "holds a null")
         return _numbers(array).view(np.uint8)
 
 
 class _ColumnReader:
-    def __init__(self, column: Column, table: Any) -> None:
+    def __init__(self, column: Column, table: _OpenTable) -> None:
         self._column, self._table = column, table
         self._go_to(0)
 
@@ -108,18 +136,16 @@ class _ColumnReader:
 
 
 def read(file: Input, options: ReadOptions) -> Source:
+    if file.is_lazy and file.peek(0, 4) != _SIGNATURE:  # Only the footer says how long it is.
+        file.check_not_far_past(0)
     with _library_faults(file):
-        table = _open(file)
-        fields = list(table.schema_arrow)
-        groups = (table.metadata.row_group(group) for group in range(table.num_row_groups))
-        *starts, rows = itertools.accumulate((group.num_rows for group in groups), initial=0)
-        if rows != table.metadata.num_rows or [*starts, rows] != sorted([*starts, rows]):
+        table = _OpenTable(file)
+        fields, footer = table.fields(), table.footer
+        counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        if sum(counts) != footer.num_rows or any(count < 0 for count in counts):
             raise Error("its row groups do not add up to its count of rows, so it is damaged.")
-        leaves = {path[0]: leaf for leaf, path in enumerate(table.reader.column_paths)}
-        found = {
-            each.name: _column(file, table, each, leaves.get(each.name, 0), starts, rows)
-            for each in fields
-        }
+        *starts, rows = itertools.accumulate(counts, initial=0)
+        found = {field.name: _column(table, field, starts, rows) for field in fields}
     if len(found) < len(fields):
         names = listed(field.name for field in fields)
         raise Error(f"each column needs a name of its own, but they are {names}.")
@@ -138,9 +164,7 @@ def read(file: Input, options: ReadOptions) -> Source:
     return Source.of(file, arrays, notes, default=default, unread=unread)
 
 
-def _column(
-    file: Input, table: Any, field: Any, leaf: int, starts: list[int], rows: int
-) -> Column | None:
+def _column(table: _OpenTable, field: Any, starts: list[int], rows: int) -> Column | None:
     """None if it is not numbers. An extension type, such as a tensor, counts as its lists."""
     kind, order = field.type, list(getattr(field.type, "permutation", None) or ())
     if _is_list(getattr(kind, "storage_type", None)) and order == sorted(order):
@@ -150,31 +174,17 @@ def _column(
         return None
     row: list[int] = []
     if _is_list(kind):
-        row = getattr(field.type, "shape", None) or [
-            _row_length(file, table, field.name, leaf, kind)
-        ]
-    shape, columns = checked_shape((rows, *row)), math.prod(row)
-    return Column(
-        shape, dtype, file, field.name, leaf, columns, tuple(at * columns for at in starts)
-    )
+        row = getattr(field.type, "shape", None) or [_row_length(table, field.name, kind)]
+    group_starts = tuple(start * math.prod(row) for start in starts)
+    return Column(checked_shape((rows, *row)), dtype, table.file, field.name, group_starts)
 
 
-def _row_length(file: Input, table: Any, name: str, leaf: int, kind: Any) -> int:
+def _row_length(table: _OpenTable, name: str, kind: Any) -> int:
     if hasattr(kind, "list_size"):
         return int(kind.list_size)
-    for group in range(table.num_row_groups):
-        for first in _batches(file, table, name, leaf, group, 1):
-            # A null or empty first row is refused, by its number, when the column is read.
-            return len(first[0].as_py() or [None])
-    return 0
-
-
-def _batches(file: Input, table: Any, name: str, leaf: int, group: int, rows: int) -> Iterator[Any]:
-    """One column of a row group, as Arrow arrays of `rows` rows."""
-    check_page_sizes(file, table.metadata.row_group(group).column(leaf))
-    for batch in table.iter_batches(rows, [group], [name], use_threads=False):
-        array = batch.column(name)
-        yield getattr(array, "storage", array)
+    first = next(table.batches(name, 0, 1), None)
+    # A null or empty first row is refused, by its number, when the column is read.
+    return 0 if first is None else len(first[0].as_py() or [None])
 
 
 def _is_list(kind: Any) -> bool:
@@ -195,27 +205,9 @@ def _numbers(array: Any) -> np.ndarray[Any, Any]:
     return data[dtype.nbytes(array.offset) :][: dtype.nbytes(len(array))].view(dtype.storage)
 
 
-def _open(file: Input) -> Any:
-    parquet = import_extra("pyarrow.parquet", "parquet")
-    # Without a buffer, or with `pre_buffer`, a whole row group is read into memory first.
-    return parquet.ParquetFile(
-        file.for_library(), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-    )
-
-
-@contextlib.contextmanager
-def _library_faults(file: Input) -> Iterator[None]:
-    arrow = import_extra("pyarrow", "parquet")
-    try:
-        yield
-    except (arrow.ArrowException, OSError, StopIteration, UnicodeError) as error:
-        if getattr(error, "errno", None):
-            raise
-        hint = "" if file.peek(0, 4) == b"PAR1" else diagnosis.signature_hint(file)
-        reason = str(error).strip() or "it has fewer rows than it claims"
-        raise Error(f"{file.path}: pyarrow cannot read it ({reason}). {hint}") from None
-    finally:
-        file.check_unchanged()
+def _library_faults(file: Input) -> AbstractContextManager[None]:
+    faults = import_extra("pyarrow", "parquet").ArrowException, OSError, UnicodeError
+    return diagnosis.library_faults(file, "pyarrow", faults, _SIGNATURE)
 
 
 def check(specs: Mapping[str, Spec]) -> None:

@@ -73,7 +73,8 @@ def read(file: Input, options: ReadOptions) -> Source:
         found = f"the first says {columns:,}" if file.peek(0, 1) else "the file is empty"
         raise Error(f"a row has 1 to {MAX_COLUMNS:,} values, but {found}. {_other_format(file)}")
     row_bytes = _PREFIX + dtype.nbytes(columns)
-    if needed := diagnosis.enough_for_rows(file, 0, row_bytes, options):
+    needed = options.rows_needed  # The rest of a compressed file can stay packed.
+    if file.is_lazy and needed and file.peek(needed * row_bytes, 1):
         return Source.of(file, {UNNAMED: PrefixedArray((needed, columns), dtype, file)})
     rows = 1  # There is no count of rows, so a stream is unpacked for as long as rows go on.
     while file.is_lazy and file.peek(rows * row_bytes, _PREFIX) == file.peek(0, _PREFIX):
