@@ -34,9 +34,8 @@ class Convolved(NamedTuple):
     notes: Sequence[str]
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*self.notes, f"Wrote {self.path}: {dimensions(self.shape)} {self.dtype}."]
-        )
+        wrote = f"Wrote {self.path}: {dimensions(self.shape)} {self.dtype}."
+        return "\n".join([*self.notes, wrote])
 
 
 def conv_files(
@@ -98,10 +97,8 @@ def _open(path: str | os.PathLike[str], keyword: str, **reading: Unpack[ReadKeyw
         except Error as error:
             if keyword == "name" or not any(option(each) in str(error) for each in _X_OPTIONS):
                 raise
-            way_out = (
-                f"Here that option would apply to x, so give it to {command('convert')} first."
-            )
-            raise Error(f"{error}\n{way_out}") from None
+            advice = f"Here that option would apply to x, so give it to {command('convert')} first."
+            raise Error(f"{error}\n{advice}") from None
         if options.names and not source.format.has_names:
             raise Error(f"{path} holds one array, which has no name. Leave out {option('name')}.")
         if keyword != "name" and len(source.picked) > 1:  # A file's default array is its data.

@@ -160,10 +160,7 @@ class BitSlice(StoredArray):
     def seek_points(self) -> Sequence[int]:
         if self.inner.seek_points == EVERYWHERE:
             return EVERYWHERE
-        bits = (
-            seek_point * self.inner.dtype.bits - self.first_bit
-            for seek_point in self.inner.seek_points
-        )
+        bits = (at * self.inner.dtype.bits - self.first_bit for at in self.inner.seek_points)
         return [0, *(bit // self.dtype.bits for bit in bits if 0 < bit < 8 * self.nbytes)]
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:

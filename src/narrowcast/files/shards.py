@@ -176,7 +176,7 @@ def _gather(shards: Sequence[Source], options: ReadOptions) -> dict[str, StoredT
 
 
 def _in_one_type(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> list[StoredTensor]:
-    """Text names no type, so all of it takes the one that some of it needs."""
+    """Each shard of text is parsed in the type that its numbers need. Cast all to the widest."""
     needed = {tensor.dtype for tensor in tensors}
     dtype = FLOAT64 if FLOAT64 in needed else UINT64
     is_text = all(shard.format is TEXT for shard in shards)
@@ -201,9 +201,8 @@ def _join_rows(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> Sto
                 f"{first} and {shard.path} is {tensor}."
             )
     pieces = [tensor.codes for tensor in tensors]
-    if any(
-        _scales_of(tensor) is None or _scales_of(tensor) != _scales_of(first) for tensor in tensors
-    ):
+    scales = _scales_of(first)
+    if scales is None or any(_scales_of(tensor) != scales for tensor in tensors[1:]):
         # No one set of scales serves all the rows, so it is their real values that are joined.
         real = work_dtype(*(tensor.real_dtype for tensor in tensors))
         pieces = [RealArray(tensor.shape, real, tensor) for tensor in tensors]
@@ -219,7 +218,7 @@ def _kind_of_row(tensor: StoredTensor) -> object:
 
 
 def _scales_of(tensor: StoredTensor) -> object:
-    """Something that is equal if scales are, or None if they vary by row."""
+    """A key by which to compare two tensors' scales, or None if the scales vary by row."""
     if tensor.block and tensor.block[0]:
         return None
     parts = [(str(part), part.load().to_numpy().tobytes()) for part in tensor.parts[1:]]

@@ -60,12 +60,12 @@ class StoredTensor:
 
     @property
     def is_real(self) -> bool:
-        """Whether it holds measures, as opposed to ids, counts or a mask."""
+        """Whether it holds real numbers, as opposed to ids, counts or a mask."""
         return self.dtype.is_float or self.scaling is not None
 
     @property
     def is_worth_quantizing(self) -> bool:
-        """Whether `quantize` takes it unasked from among others. Biases and norms are not."""
+        """Whether `quantize` picks it by default. It leaves vectors, such as biases and norms."""
         return self.is_real and len(self.shape) > 1
 
     @property
@@ -88,7 +88,7 @@ class StoredTensor:
         return real_dtype(Form(self.dtype, (), (), scaling=forms))
 
     def chunks(self, *other_bits: int, whole_rows: bool = False) -> Chunks:
-        """A cut that suits this tensor, and values of `other_bits` that are made from it."""
+        """Chunks that suit both this tensor and results whose values have `other_bits`."""
         bits = (self.dtype.bits, *other_bits)
         return Chunks.of(self.shape, *bits, block=self.block, whole_rows=whole_rows)
 
@@ -128,7 +128,7 @@ def under_scales(codes: Operand, scaling: Scaling[Operand], chunk: Chunk) -> Ope
     leads = [at % side if side else 0 for at, side in zip(chunk.origin, scaling.block, strict=True)]
     if not any(leads):
         return codes.scaled(scaling)
-    # Reach back to where the blocks begin, and then take a view that never looks there.
+    # Scales count from a block's start, so extend the codes back to it, and then crop them again.
     strides = codes.form.strides
     picks = [range(lead, lead + size) for lead, size in zip(leads, chunk.shape, strict=True)]
     back = sum(lead * stride for lead, stride in zip(leads, strides, strict=True))

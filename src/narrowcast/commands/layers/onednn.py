@@ -34,7 +34,7 @@ def obstacle(sample: LayerSample) -> str | None:
 
 @contextlib.contextmanager
 def contestant(sample: LayerSample, x: Any) -> Iterator[Callable[[], Any]]:
-    """`conv2d` would pass small layers to other code, so this calls what `torch.compile` does."""
+    """Call oneDNN as `torch.compile` does, since `conv2d` gives small layers to other kernels."""
     torch = importlib.import_module("torch")
 
     def tensor(array: Any) -> Any:
@@ -44,11 +44,10 @@ def contestant(sample: LayerSample, x: Any) -> Iterator[Callable[[], Any]]:
     threads = torch.get_num_threads()
     torch.set_num_threads(get_num_threads())
     geometry, inputs = sample.layer.geometry, tensor(x)
-    window, (top, left) = geometry.window, [after - before for before, after in geometry.padding]
-    if top or left:  # It pads both sides alike, so uneven padding is added beforehand.
+    window, padding = geometry.window, [before for before, _ in geometry.padding]
+    if any(before != after for before, after in geometry.padding):  # oneDNN pads both sides alike.
         sides = [side for pair in reversed(geometry.padding) for side in pair]
-        inputs = torch.nn.functional.pad(inputs, sides)
-    padding = [0, 0] if top or left else [before for before, _ in geometry.padding]
+        inputs, padding = torch.nn.functional.pad(inputs, sides), [0, 0]
     options = padding, window.stride, window.dilation, window.groups
     weight = torch.ops.mkldnn._reorder_convolution_weight(
         tensor(sample.weight), *options, inputs.shape

@@ -43,7 +43,7 @@ class Race:
 
 
 def race(sample: LayerSample, rounds: int, *, is_channels_last: bool = True) -> Race:
-    """Every contestant has prepared its weights, and makes a new output in each call."""
+    """Time each algorithm. Preparing its weights is not timed, but allocating its output is."""
     layer, x = sample.layer, _channels_last(sample.x) if is_channels_last else sample.x
     plan = sample.conv().plan(layer.input_shape, sample.dtype)
     calls: dict[str, Callable[[], Any]] = {

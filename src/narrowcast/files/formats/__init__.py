@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from narrowcast.dtypes import BINARY, DTYPES, INT32, UINT32, DType
 from narrowcast.errors import Error
@@ -22,30 +22,16 @@ if TYPE_CHECKING:
 Metadata = Mapping[str, str]
 
 
-class Read(Protocol):
-    def __call__(self, file: Input, options: ReadOptions) -> Source:
-        """Check the headers. The values are read later, through the tensors that this returns."""
-
-
-class LayOut(Protocol):
-    def __call__(
-        self, draft: Draft, specs: Mapping[str, Spec], metadata: Metadata
-    ) -> Mapping[str, Slot]:
-        """Write a header. Any thread or process may then fill the slots, in any order."""
-
-
-class Export(Protocol):
-    def __call__(self, draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
-        """Write finished arrays from start to end, where a value's place is not known ahead."""
-
-
 @dataclass(frozen=True)
 class Backend:
     """The functions of a format. Its module ends with one of these, named `BACKEND`."""
 
-    read: Read | None = None
-    lay_out: LayOut | None = None
-    export: Export | None = None
+    read: Callable[[Input, ReadOptions], Source] | None = None
+    """Checks the headers. The values are read later, through the tensors that it returns."""
+    lay_out: Callable[[Draft, Mapping[str, Spec], Metadata], Mapping[str, Slot]] | None = None
+    """Writes a header. Any thread or process may then fill the slots, in any order."""
+    export: Callable[[Draft, Mapping[str, StoredArray], Metadata], None] | None = None
+    """Writes finished arrays from start to end, where a value's place is not known ahead."""
     check: Callable[[Mapping[str, Spec]], None] = lambda specs: None
     """Refuses, before any work is done, what `export` could not write."""
     can_name: Callable[[Spec], bool] = lambda spec: spec.dtype is not BINARY

@@ -73,13 +73,10 @@ def _remark(text: str) -> str:
 
 
 def _new_identifier(wanted: str, taken: set[str]) -> str:
-    for identifier in itertools.chain(
-        [wanted], (f"{wanted}_{n}" for n in itertools.count(len(taken)))
-    ):
-        names = {identifier + suffix for suffix in _SUFFIXES}
-        if not names & taken and not _RESERVED.fullmatch(identifier):
-            taken |= names
-            break
+    identifier, numbers = wanted, itertools.count(len(taken))
+    while _RESERVED.fullmatch(identifier) or any(identifier + end in taken for end in _SUFFIXES):
+        identifier = f"{wanted}_{next(numbers)}"
+    taken.update(identifier + end for end in _SUFFIXES)
     return identifier
 
 
@@ -133,10 +130,9 @@ def _literals(values: NDArray[Any], *, is_pattern: bool) -> list[str]:
         return [name if value == lowest else str(value) for value in values.tolist()]
     suffix = "f" if values.itemsize == 4 else ""
     literals = [digits + suffix for digits in values.astype(str).tolist()]
+    codes = values.view(f"u{values.itemsize}")
     for at in np.flatnonzero(~np.isfinite(values)):
-        literals[at] = _nonfinite(
-            int(values.view(f"u{values.itemsize}")[at]), FLOAT32 if suffix else FLOAT64
-        )
+        literals[at] = _nonfinite(int(codes[at]), FLOAT32 if suffix else FLOAT64)
     return literals
 
 

@@ -38,7 +38,7 @@ def read(file: Input, options: ReadOptions) -> Source:
     dtype = options.dtype or name.dtype
     offset, shape = _read_header(file)
     bits = _bits_that_fit(file, offset, shape)
-    # A truth file may lack its distances, but then .fbin is no name for it.
+    # Ground truth takes 64 bits a neighbour, or 32 if it has ids alone, which no .fbin does.
     may_be_truth = (bits == 32 and name.dtype in (None, INT32)) or (
         bits == 64 and name.dtype in (None, INT32, FLOAT32)
     )
@@ -96,7 +96,7 @@ def _width_hint(bits: int | None) -> str:
 
 
 def _truth_hint(file: Input, offset: int, shape: Shape) -> str:
-    """Ids and distances take as much room as 8-byte values. Distances, though, are in order."""
+    """Ground truth is the size of a file of 8-byte values. Sorted distances tell the two apart."""
     choices = " or ".join(option("name", name) for name in GROUND_TRUTH)
     hint = f"That size fits ground truth: give {choices}."
     first_row = file.peek(offset + 4 * math.prod(shape), 4 * min(shape[1], 1000))

@@ -15,13 +15,7 @@ from numpy.typing import NDArray
 from narrowcast.advice import option
 from narrowcast.dtypes import BINARY, DTYPES, UINT8, DType
 from narrowcast.errors import Error
-from narrowcast.files.arrays import (
-    UNNAMED,
-    DenseArray,
-    Spec,
-    StoredArray,
-    checked_shape,
-)
+from narrowcast.files.arrays import UNNAMED, DenseArray, Spec, StoredArray, checked_shape
 from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import Input
@@ -86,6 +80,7 @@ class SpreadArray(StoredArray):
 
 
 def holding(dtype: DType, stored: StoredArray) -> StoredArray:
+    """The array of `dtype` that `stored` holds, given the two as `read_header` returns them."""
     return stored if stored.dtype is dtype else SpreadArray(stored.shape, dtype, stored)
 
 
@@ -113,8 +108,7 @@ def read_header(file: Input, options: ReadOptions) -> tuple[DType, DenseArray | 
             readers = (numpy_format.read_array_header_2_0, numpy_format.read_array_header_1_0)
             sizes, is_column_major, described = readers[is_first_version](stream)
     except _BAD_HEADER as error:
-        is_npy = start.startswith(numpy_format.MAGIC_PREFIX)
-        hint = "" if is_npy else diagnosis.signature_hint(file)
+        hint = diagnosis.signature_hint(file, expected=numpy_format.MAGIC_PREFIX)
         raise Error(
             f"this is not a .npy header of at most {MAX_HEADER_BYTES:,} bytes "
             f"({str(error)[:100]}). {hint}"

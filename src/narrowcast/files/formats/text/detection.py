@@ -66,7 +66,7 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
 
 
 def check_last_label(file: Input, dialect: Dialect) -> None:
-    """Under numbered rows, one with a word for its id is a spreadsheet's total, or may be."""
+    """Refuse a last row whose id is a word if the first's is a number: it may be a total."""
     head = _rows_from(file, dialect, dialect.start)
     tail = _rows_from(file, dialect, max(file.size - SAMPLE_BYTES, dialect.start))
     at = 0 if dialect.columns.start else -1
@@ -188,7 +188,7 @@ def _under_header(dialect: Dialect, header: str, first_row: str) -> tuple[Dialec
 def _check_not_column_numbers(rows: Sequence[str], dialect: Dialect) -> None:
     first = dialect.split(rows[0])
     is_counting = len(rows) > 1 and (_is_counting(first) or _is_counting(dialect.chosen(first)))
-    # Many a column starts with 0. It stands out only above numbers that are written another way.
+    # A single column often starts with 0, so that is suspect only if all the rest are fractions.
     if is_counting and (len(dialect.columns) > 1 or all("." in row for row in rows[1:])):
         raise Error(
             "its first row counts from 0, so it may be the names that pandas gives to columns. "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ SPACES = " "
 
 # Python's csv module writes \r\r\n on Windows, unless it is told not to.
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
-# What stands where a number should is data too, so that its row is refused and not skipped.
+# Marks for a missing value (null, #N/A) match too, so their row is refused, not taken for a title.
 STARTS_AS_NUMBER = re.compile(
     r"\W*\d|\s*[-+]?(nan|inf|infinity|n/?a|null|none|#[a-z/0]+[!?]|#n/a)\s*$", re.IGNORECASE
 )
@@ -100,8 +99,10 @@ class Dialect:
         return not (COMMENT.match(line) or any(map(str.strip, self.chosen(cells) or cells)))
 
     def _opens_quote(self, line: str) -> bool:
+        """Whether its unpaired quote starts a field that goes on in the next line."""
         before, _, after = line.replace('""', "").rpartition('"')
-        is_word = self.delimiter.isspace() and all(map(_is_number, after.split()[-1:] or "-"))
+        last_field = "".join(after.split()[-1:])
+        is_word = self.delimiter.isspace() and STARTS_AS_NUMBER.match(last_field)
         starts_field = not before.strip() or before.rstrip(" ").endswith(self.delimiter.strip(" "))
         return starts_field and not is_word and not COMMENT.match(line)
 
@@ -109,14 +110,10 @@ class Dialect:
         """Where all but a label is wanted, the words before the numbers are one field."""
         start, stop = (self.wanted.start or 0, self.wanted.stop) if self.wanted else (0, None)
         if stop is None and (start == 1 or start < 0):
-            words = len(list(itertools.takewhile(lambda each: not _is_number(each), fields[1:])))
-            if 0 < words < len(fields) - 1:
-                fields[: words + 1] = [SPACES.join(fields[: words + 1])]
+            numbers = (at for at in range(1, len(fields)) if STARTS_AS_NUMBER.match(fields[at]))
+            if (words := next(numbers, 0)) > 1:
+                fields[:words] = [SPACES.join(fields[:words])]
         return fields
-
-
-def _is_number(field: str) -> bool:
-    return bool(STARTS_AS_NUMBER.match(field))
 
 
 def empty_row() -> str:

@@ -58,9 +58,8 @@ class PieceParser:
         if is_fast and (scanned := scan(text, self.dialect, self.dtype)):
             with contextlib.suppress(BadLineError):  # Reading line by line finds its place.
                 for position, start, stop in scanned.left:
-                    scanned.values.flat[position] = self._number(
-                        0, 0, decode(text.data[start:stop])
-                    )
+                    cell = decode(text.data[start:stop])
+                    scanned.values.flat[position] = self._number(0, 0, cell)
                 return Parsed(scanned.values)
         with self._slow_turn:
             return self._parse_lines(text[: -len(PADDING)].tobytes())
