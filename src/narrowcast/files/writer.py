@@ -49,7 +49,7 @@ def writing(
     format = name.format
     with about(path):
         _check_specs(name, specs)
-        codes, parts, records = stored_scales.flatten(specs, format.can_name)
+        codes, parts, records = stored_scales.flatten(specs, format.backend.can_name)
     with Output(path, overwrite=overwrite, inputs=inputs) as output, contextlib.ExitStack() as last:
         draft, slots = output.draft(), dict[str, Slot]()
         sidecar_name = output.destination.name + sidecar.SUFFIX
@@ -157,7 +157,7 @@ def _staged(
     progress: Progress | None,
 ) -> Iterator[Mapping[str, Slot]]:
     """Slots in a plain temporary file, from which a format that is written in order is made."""
-    format.check(specs)
+    format.backend.check(specs)
     slots = stage.lay_out(b"", specs)
     yield slots
     file = InputFile(stage.path)

@@ -58,7 +58,7 @@ class NewFolder:
         with Output(self.path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
             slots: dict[str, TensorSlot] = {}
             for home, held in by_shard.items():
-                codes, parts, records = stored_scales.flatten(held, SAFETENSORS.can_name)
+                codes, parts, records = stored_scales.flatten(held, SAFETENSORS.backend.can_name)
                 metadata = {**self.headers[home], **stored_scales.to_metadata(records)}
                 laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
                 slots |= gather_slots(laid_out, held, records)

@@ -64,12 +64,6 @@ class Format:
     def is_exported(self) -> bool:
         return self.backend.export is not None
 
-    def can_name(self, spec: Spec) -> bool:
-        return self.backend.can_name(spec)
-
-    def check(self, specs: Mapping[str, Spec]) -> None:
-        self.backend.check(specs)
-
     def read(self, file: Input, options: ReadOptions) -> Source:
         if self.backend.read is None:
             raise Error(f"narrowcast writes the {self.title} format but does not read it.")
