@@ -72,6 +72,21 @@ def test_a_column_of_labels_is_no_ground_truth_of_a_search():
     assert_same(result["distances"], TABLE["price"][:9])
 
 
+def test_floats_named_like_ids_are_copied_whatever_their_shape():
+    ids = {"query_ids": np.arange(7) * 1001.0, "labels": np.full((60, 2), 9981.0)}
+    _, result = through(nc.convert, {"vectors": VECTORS, **ids}, ".npz", to="float16")
+    assert result["vectors"].dtype == np.float16
+    for name, array in ids.items():
+        assert_same(result[name], array)
+
+
+def test_the_names_of_faiss_are_a_base_its_queries_and_their_truth():
+    arrays = {"xb": VECTORS, "xq": BENCHMARK["test"], "D": TRUTH["distances"]}
+    _, result = through(nc.quantize_file, arrays, ".npz", to="int8")
+    assert result["xq"].scale == result["xb"].scale
+    assert_same(result["D"], TRUTH["distances"])
+
+
 def test_a_pattern_never_takes_ids():
     with pytest.raises(nc.Error, match="has no vectors"):
         through(nc.quantize_file, TABLE, ".npz", to="int8", include="i*")

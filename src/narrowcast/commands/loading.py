@@ -28,8 +28,9 @@ def load(
     with renaming(from_="dtype"):
         options = ReadOptions.of(from_=dtype, name=name, **reading)
         source = open_source(path, options, allows_unknown_scheme=True).narrowed()
-    _warn_of_losses(source)
-    return _as_array(source.one())
+        _warn_of_losses(source)
+        (tensor,) = source.tensors.values()
+        return _as_array(tensor)
 
 
 def load_all(
@@ -49,7 +50,8 @@ class LazyArrays(Mapping[str, Any]):
         self.metadata = dict(source.metadata)
 
     def __getitem__(self, name: str) -> Any:
-        return _as_array(self._tensors[name])
+        with renaming(from_="dtype"):
+            return _as_array(self._tensors[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -65,8 +67,7 @@ class LazyArrays(Mapping[str, Any]):
 
 
 def _as_array(tensor: StoredTensor) -> Any:
-    with renaming(from_="dtype"):
-        operand = tensor.load()
+    operand = tensor.load()
     if tensor.scaling or tensor.dtype.is_packed:
         return Tensor(operand, Preprocessing(tensor.is_normalized))
     return operand.to_numpy().view(tensor.dtype.numpy)

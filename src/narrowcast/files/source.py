@@ -91,6 +91,8 @@ class Source:
                 f"{self.path}: only {name!r} can be read, and as {self.picked[name]} it may be ids "
                 f"or labels. If you mean it, give {option('name', name)}.\n{_unread_note(self)}"
             )
+        if len(self.tensors) == 1 and not self.picked[name].originals:
+            return self
         # Alone, a checkpoint's tensor is no longer stored under that checkpoint's names.
         only = self.holding({name: dataclasses.replace(self.picked[name], originals={})})
         note = Loss(f"Left behind {listed(others)}: extract one with {option('name')}.")

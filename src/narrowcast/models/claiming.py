@@ -22,6 +22,7 @@ AnyCheckpoint = TypeVar("AnyCheckpoint", bound=Checkpoint)
 
 _SCALE_WORDS = re.compile("scal|offset|zero", re.IGNORECASE)
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "proj_blocks", "proj_scales")
+_ENDINGS = tuple(f".{ending}" for ending in TELLTALES)
 _LAST = chr(0x10FFFF)
 _BIASES = ("bias", "e_score_correction_bias")
 
@@ -29,6 +30,8 @@ _BIASES = ("bias", "e_score_correction_bias")
 def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
     """Each quantized weight with its scales, which then are no longer tensors of their own."""
     arrays = {name: each.codes for name, each in checkpoint.tensors.items() if each.is_plain}
+    if not arrays and not isinstance(checkpoint, Model):  # All have narrowcast's own scales.
+        return checkpoint
     _check_no_telltale(arrays)
     # Beside a lone file that holds no codes, a config may be about something else.
     has_codes = any(_may_be_codes(name, arrays) for name in arrays)
@@ -60,10 +63,9 @@ def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
 
 
 def _check_no_telltale(arrays: Mapping[str, StoredArray]) -> None:
-    endings = tuple(f".{ending}" for ending in TELLTALES)
     for name, array in arrays.items():
         # A float `W_q` is an attention layer's own matrix.
-        if f".{name}".endswith(endings) and not (name.endswith("W_q") and array.dtype.is_float):
+        if f".{name}".endswith(_ENDINGS) and not (name.endswith("W_q") and array.dtype.is_float):
             title = next(title for ending, title in TELLTALES.items() if name.endswith(ending))
             raise unknown(f"{title} (it has {name!r})")
 

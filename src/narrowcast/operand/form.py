@@ -28,7 +28,7 @@ def blocks_under(indices: range, side: int | None) -> range:
 
 def grid_shape(shape: Shape, block: Block) -> Shape:
     """How many scales there are along each axis."""
-    return tuple(blocks_under(range(n), side).stop for n, side in zip(shape, block, strict=True))
+    return tuple([-(-n // side) if side else 1 for n, side in zip(shape, block, strict=True)])
 
 
 class Scaling(NamedTuple, Generic[Part]):

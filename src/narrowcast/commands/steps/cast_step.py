@@ -83,7 +83,8 @@ class CastStep(ValueStep):
         else:
             fault = f"{dtype} cannot hold {place} exactly."
         if self._is_whole:  # They may be ids, which clamping or rounding would turn into others.
-            signed = ": .ibin is signed" if refused.value < 0 and not dtype.is_signed else ""
+            is_negative_id = refused.value < 0 and not dtype.is_signed and dtype.bits == 32
+            signed = ": .ibin is signed" if is_negative_id else ""
             vectors = f" If they are vectors, use {quantize}." if dtype.bits <= 16 else ""
             return f"{fault}\nWrite a type that holds these whole numbers{signed}.{vectors}"
         if self.cast.rules.is_exact and (self.tensor.scaling or self.is_normalized):

@@ -21,12 +21,14 @@ from narrowcast.files.read_options import ReadOptions, matches
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 
-# The names of ann-benchmarks come first.
-_BASES = ("train", "base")
-_QUERIES = ("test", "query", "queries")
-_NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt")
-_DISTANCES = ("distances", "dists")
+# The names of ann-benchmarks come first, and those of Faiss last.
+_BASES = ("train", "base", "xb")
+_QUERIES = ("test", "query", "queries", "xq")
+_NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt", "I")
+_DISTANCES = ("distances", "dists", "D")
 _ID_NAME = re.compile(r"(^|[_./])(ids?|idx|index|indices|labels?|mask|tokens)$", re.IGNORECASE)
+# Floats named `mask` or `tokens` are often a model's weights.
+_FLOAT_ID_NAME = re.compile(r"(^|[_./])(ids?|idx|indices|labels?)$", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"weight|kernel|(^|[_./])w\d*$", re.IGNORECASE)
 
 
@@ -78,6 +80,9 @@ def _apparent_roles(source: Source) -> dict[str, Role]:
         rows = {each.shape[0] for each in vectors.values()}
         columns = (name for name, each in reals.items() if _is_column(each, rows))
         roles |= dict.fromkeys(columns, Role.PAYLOAD)
+        ids = [name for name in reals if _FLOAT_ID_NAME.search(name)]
+        if vectors.keys() - ids:
+            roles |= dict.fromkeys(ids, Role.PAYLOAD)
     if not (vectors and (source.format.is_table or base_of(tensors))):
         roles = dict.fromkeys(_kept_in_float32(reals), Role.FLOAT32_WEIGHTS) | roles
     # Integers are the vectors only where no floats are.

@@ -38,8 +38,11 @@ class Fp8(Scheme):
 
     def read(self, name: str) -> StoredTensor | None:
         codes = self.arrays[name]
-        names = (f"{name}_scale_inv", f"{name}_scale", f"{stem(name)}scale")
-        scales = self.present([*names, f"{stem(name)}qscale_weight"]) if is_fp8(codes) else {}
+        if not is_fp8(codes):
+            return None
+        start = stem(name)
+        names = (f"{name}_scale_inv", f"{name}_scale", f"{start}scale", f"{start}qscale_weight")
+        scales = self.present(names)
         if not scales:
             return None
         scale = next(iter(scales))

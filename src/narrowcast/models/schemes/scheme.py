@@ -106,7 +106,7 @@ class Scheme(abc.ABC):
         activations = [start + leaf for leaf in ACTIVATION_SCALES]
         tensor = StoredTensor(
             codes,
-            parts.map(lambda part: part.seen_as(grid, part.dtype)),
+            parts.map(lambda part: part if part.shape == grid else part.seen_as(grid, part.dtype)),
             originals=self.present([name, *scaling.parts, *activations]),
         )
         return with_checked_scales(tensor, scaling.scale)
