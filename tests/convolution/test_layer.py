@@ -154,6 +154,9 @@ def test_a_zero_tensor_is_zeros(arrays):
     x = torch.tensor(arrays[0], requires_grad=True)
     (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
     assert (nc.Conv(*arrays[1:])(zeros).numpy() == arrays[2][:, None, None]).all()
+    weight = torch.tensor(arrays[1], requires_grad=True)
+    (zeros,) = torch.autograd.grad(weight.sgn().sum(), weight)
+    assert (nc.conv(arrays[0], zeros, arrays[2]) == arrays[2][:, None, None]).all()
 
 
 @pytest.mark.parametrize(

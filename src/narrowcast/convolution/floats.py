@@ -112,9 +112,13 @@ def _reader(argument: Argument | None, dtype: DType) -> Callable[[Any], NDArray[
     form = argument.form
     memory: Any = ctypes.c_char * form.extent()[1]
     strides = tuple(stride // 8 for stride in form.strides)
-    return lambda tensor: np.ndarray(
-        form.shape, dtype.numpy, memory.from_address(*argument.buffers(tensor)), 0, strides
-    )
+
+    def read(tensor: Any) -> NDArray[Any]:
+        (place,) = argument.buffers(tensor)
+        buffer = memory.from_address(place) if isinstance(place, int) else place
+        return np.ndarray(form.shape, dtype.numpy, buffer, 0, strides)
+
+    return read
 
 
 def _holds(form: Form, dtype: DType) -> bool:
