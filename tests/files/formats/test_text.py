@@ -62,6 +62,11 @@ def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
         ("0,1\n0.5,1.5\n", "pandas gives to columns.*header=1", {"header": 1}, [[0.5, 1.5]]),
         ("0,1,2\n5,6,7\n", "counts from 0.*header=1", {"header": 1}, [[5, 6, 7]]),
         ("0,1\n5,6\n", "counts from 0.*header=0", {"header": 0}, [[0, 1], [5, 6]]),
+        ("0\n5\n7\n", "counts from 0", {"header": 1}, [[5], [7]]),
+        ("0\n0\n1\n", "counts from 0", {"header": 0}, [[0], [0], [1]]),
+        ("0\n1.5\n1e-05\n", "counts from 0", {"header": 1}, [[1.5], [1e-5]]),
+        ("x\n1,5\n2,25\n", "'1,5' may be two", {"decimal": ",", "header": 1}, [[1.5], [2.25]]),
+        ("x\n1,5\n", "'1,5' may be two", {"decimal": ".", "header": 1}, [[1, 5]]),
         ("0\n1.5\n2.5\n", "counts from 0", {"header": 1}, [[1.5], [2.5]]),
         ("\n1.5\n2.5\n", "(?s)line 1 is a row of empty.*header=", {"header": 1}, [[1.5], [2.5]]),
         (
@@ -240,3 +245,14 @@ def test_many_pieces_keep_their_order(tmp_path):
     np.savetxt(tmp_path / "a.csv", normal((200, 9)), delimiter=",")
     nc.convert(tmp_path / "a.csv", tmp_path / "a.fbin")
     assert_same(nc.load(tmp_path / "a.fbin"), normal((200, 9)))
+
+
+def test_a_column_of_row_numbers_keeps_its_zero(tmp_path):
+    (tmp_path / "a.csv").write_text("0\n1\n2\n")
+    assert nc.load(tmp_path / "a.csv").tolist() == [[0], [1], [2]]
+
+
+def test_a_null_in_the_last_row_of_one_column_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text('1.5\n2\n""\n')
+    with pytest.raises(nc.Error, match="line 3 is a row of empty cells"):
+        nc.load(tmp_path / "a.csv")

@@ -62,7 +62,7 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     rows = [line for _, line in lines[first:] if line.strip()]
     if options.header is None and len(dialect.split(header)) != dialect.fields:
         _check_not_column_numbers(rows, dialect)
-    return _with_decimal(dialect, rows, options), notes
+    return _with_decimal(dialect, header, rows, options), notes
 
 
 def check_last_label(file: Input, dialect: Dialect) -> None:
@@ -188,25 +188,32 @@ def _under_header(dialect: Dialect, header: str, first_row: str) -> tuple[Dialec
 def _check_not_column_numbers(rows: Sequence[str], dialect: Dialect) -> None:
     first = dialect.split(rows[0])
     is_counting = len(rows) > 1 and (_is_counting(first) or _is_counting(dialect.chosen(first)))
-    # A single column often starts with 0, so that is suspect only if all the rest are fractions.
-    if is_counting and (len(dialect.columns) > 1 or all("." in row for row in rows[1:])):
+    # A single column that goes on counting is row numbers, of which 0 is the first.
+    values = [field for row in rows for field in dialect.chosen(dialect.split(row))[:1]]
+    if is_counting and (len(dialect.columns) > 1 or not _is_counting(values)):
         raise Error(
             "its first row counts from 0, so it may be the names that pandas gives to columns. "
             f"Give {option('header', 1)} to skip it, or {option('header', 0)} to keep it."
         )
 
 
-def _with_decimal(dialect: Dialect, lines: Sequence[str], options: ReadOptions) -> Dialect:
+def _with_decimal(
+    dialect: Dialect, header: str, lines: Sequence[str], options: ReadOptions
+) -> Dialect:
     rows = [dialect.chosen(dialect.split(line))[:_SAMPLE_FIELDS] for line in lines]
     rows = [row for row in rows if any(map(str.strip, row))]
     marked = [field for row in rows for field in row if "," in field or "." in field]
     marked = list(filter(STARTS_AS_NUMBER.match, marked))
-    decimal = options.decimal or _decimal(rows, marked, dialect.delimiter)
+    if dialect.delimiter == "," and not (marked or options.decimal):
+        _check_not_decimal_commas(
+            rows, has_one_name=bool(dialect.split(header)) and "," not in header
+        )
+    decimal = options.decimal or _decimal(marked, dialect.delimiter)
     return replace(dialect, decimal=decimal, has_fractions=bool(marked) and marked[0] in rows[0])
 
 
-def _decimal(rows: Sequence[Sequence[str]], marked: Sequence[str], delimiter: str) -> str:
-    """`marked` are the fields of `rows` that have a point or a comma."""
+def _decimal(marked: Sequence[str], delimiter: str) -> str:
+    """`marked` are the fields that have a point or a comma."""
     mark = "," if marked and not any("." in field for field in marked) else "."
     may_group = mark == "," or delimiter == ";"
     if marked and may_group and all(map(_MAY_BE_THOUSANDS.fullmatch, marked)):
@@ -214,11 +221,15 @@ def _decimal(rows: Sequence[Sequence[str]], marked: Sequence[str], delimiter: st
             f"in {marked[0].strip()!r} the mark may start a fraction or group thousands. For a "
             f"fraction give {option('decimal', mark)}, or else save it with no thousands separator."
         )
-    if delimiter == "," and not marked and all(len(row) == 2 for row in rows):
+    return mark
+
+
+def _check_not_decimal_commas(rows: Sequence[Sequence[str]], *, has_one_name: bool) -> None:
+    """Pairs of whole numbers are two columns, unless their header or their digits suggest one."""
+    if all(len(row) == 2 and row[1][:1].isdecimal() for row in rows):
         for whole, fraction in rows:
-            if re.match(r"0\d", fraction) or whole == "-0":
+            if has_one_name or re.match(r"0\d", fraction) or whole == "-0":
                 raise Error(
                     f"'{whole},{fraction}' may be two numbers, or one with a decimal comma. "
                     f"Give {option('decimal', '.')} for two, or {option('decimal', ',')} for one."
                 )
-    return mark

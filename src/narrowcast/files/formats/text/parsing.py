@@ -68,6 +68,8 @@ class PieceParser:
         dialect, rows, skipped, first_empty = self.dialect, [], 0, None
         for offset, line in dialect.lines(text):
             fields = dialect.split(line)
+            if dialect.fields == 1 and line.strip() == '""':
+                raise BadLineError(offset, "is a row of empty cells. Write nan, or delete it.")
             if not any(map(str.strip, fields)):
                 is_empty_row = dialect.is_empty_row(line)
                 skipped += is_empty_row or bool(line.strip())
