@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -60,7 +61,10 @@ def test_no_command_on_files_needs_ml_dtypes(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("convert missing.fbin b.fbin", "missing.fbin: No such file or directory."),
+        (
+            "convert missing.fbin b.fbin",
+            "missing.fbin: " + ("No such file or directory." if os.name == "posix" else ""),
+        ),
         ("convert a.fbin b.fbin c.fbin", "a quoted pattern"),
         ("convert a.fbin", "required: OUT"),
         ("convert a.fbin b.npy --scal 2", "no option --scal, but there is --scale"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -117,7 +118,10 @@ def test_bench_runs_a_suite_and_plots_it(run):
         ("bench 1 2 3", "seven sizes"),
         ("bench 1 2 3 3 5 5 2", "The kernel spans (5, 5)"),
         ("bench 1 6 8 8 3 3 6 --groups 4", "must divide the 6 input channels"),
-        ("bench 100000 512 999 999 3 3 512", "more memory than the machine has"),
+        (
+            "bench 100000 512 999 999 3 3 512",
+            "more memory than" if os.name == "posix" else "memory",
+        ),
         ("bench --suite lenet", "resnet50"),
         ("bench --suite vgg16 --stride 2", "--suite gives"),
         ("testcase out 1 1 4 4 3 3 1 --dtype int32", "must be one of float32"),

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import safetensors.numpy
 import narrowcast as nc
 from tests.files.by_hand import assert_same, names_in, normal, written
 from tests.models.checkpoints import BF16, checkpoint, config_of
+from tests.support.platforms import posix_only
 
 INDEX = "model.safetensors.index.json"
 SHARDS = {
@@ -18,7 +21,8 @@ HOMES = {name: shard for shard, arrays in SHARDS.items() for name in arrays}
 
 @pytest.fixture
 def model(tmp_path):
-    """As a Hugging Face cache has it: every file is a link to one elsewhere."""
+    """As in a Hugging Face cache, each file is a link to one elsewhere, or on Windows a copy."""
+    link = os.symlink if os.name == "posix" else shutil.copy
     blobs, folder = tmp_path / "blobs", tmp_path / "model"
     blobs.mkdir()
     (folder / "extra").mkdir(parents=True)
@@ -28,8 +32,8 @@ def model(tmp_path):
     written(blobs / "config.json", json.dumps(config))
     written(blobs / INDEX, json.dumps({"metadata": {"total_size": 176}, "weight_map": HOMES}))
     for path in list(blobs.iterdir()):
-        (folder / path.name).symlink_to(path)
-    (folder / "extra" / "vocab.txt").symlink_to(written(blobs / "vocab", "words"))
+        link(path, folder / path.name)
+    link(written(blobs / "vocab", "words"), folder / "extra" / "vocab.txt")
     return folder
 
 
@@ -58,7 +62,7 @@ def test_shards_can_be_merged_into_one_file(model, tmp_path):
 
 
 def test_a_folder_appears_whole_or_not_at_all(model, tmp_path):
-    nc.save(tmp_path / "blobs" / "model-2.safetensors", {"norm.weight": [1e6]}, overwrite=True)
+    nc.save(model / "model-2.safetensors", {"norm.weight": [1e6]}, overwrite=True)
     with pytest.raises(nc.Error, match=r"'norm.weight'.*1000000.0 at index 0 overflows"):
         nc.convert(model, tmp_path / "out", to="float16")
     assert names_in(tmp_path) == ["blobs", "model"]
@@ -76,7 +80,9 @@ def test_overwriting_a_folder_replaces_an_earlier_output_and_nothing_else(model,
         nc.convert(model, tmp_path / "out", to="float16", overwrite=True)
 
 
-@pytest.mark.parametrize("out", ["model", "model/inner", ".", "blobs"])
+@pytest.mark.parametrize(
+    "out", ["model", "model/inner", ".", pytest.param("blobs", marks=posix_only)]
+)
 def test_the_output_cannot_be_hold_or_lie_in_the_input(model, tmp_path, out):
     with pytest.raises(nc.Error, match="the input"):
         nc.convert(model, tmp_path / out, to="float16", overwrite=True)
@@ -174,7 +180,7 @@ def test_a_gap_among_shards_with_no_index_is_refused(tmp_path):
 
 def test_a_tensor_that_cannot_be_read_is_lost_only_if_excluded(model, tmp_path):
     arrays = {"norm.weight": normal(4), "freqs": np.ones(2, np.complex64)}
-    safetensors.numpy.save_file(arrays, tmp_path / "blobs" / "model-2.safetensors")
+    safetensors.numpy.save_file(arrays, model / "model-2.safetensors")
     with pytest.raises(nc.Error, match="'freqs' cannot be read"):
         nc.convert(model, tmp_path / "out")
     nc.convert(model, tmp_path / "out", exclude="freqs")
