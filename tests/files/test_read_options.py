@@ -1,5 +1,7 @@
 """Every reading option, on every format: it changes what is read, or it is refused."""
 
+import gzip
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,16 @@ def test_salvage_reads_a_cut_file_or_is_refused_for_a_whole_one(tmp_path, row):
         written(path, path.read_bytes()[:-2])
         kept = [] if row.has_names else [VALUES[:3].tolist()]
         assert outcome(path, needed | {"salvage": True}) == kept
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("row", READABLE, ids=lambda row: row.title)
+def test_a_cut_gzip_advises_salvage_only_where_that_is_accepted(tmp_path, row):
+    path, needed = saved(tmp_path, row)
+    cut = written(tmp_path / f"{path.name}.gz", gzip.compress(path.read_bytes())[:-12])
+    is_refused = "salvage= does nothing" in outcome(cut, needed | {"salvage": True})
+    assert "cut short" in outcome(cut, needed)
+    assert ("salvage=True" in outcome(cut, needed)) != is_refused
 
 
 def test_of_two_inputs_one_is_enough_for_an_option(tmp_path):

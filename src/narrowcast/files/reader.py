@@ -64,7 +64,7 @@ def _options_taken(path: Path) -> set[str]:
 def _open_file(path: Path, options: ReadOptions) -> Source:
     plain = InputFile(path)
     name = FileName.of(path)
-    file = _gunzipped(plain, options) if name.is_gzipped else plain
+    file = _gunzipped(plain, name.format, options) if name.is_gzipped else plain
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
         _check_options(name.format, options)
@@ -134,7 +134,7 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
     return source.holding(tensors).also_reading(sidecar.path)
 
 
-def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
+def _gunzipped(file: InputFile, format: Format, options: ReadOptions) -> Unpacked:
     import gzip
 
     meter = Meter(options.progress, "Unpacking", file.size)
@@ -142,7 +142,8 @@ def _gunzipped(file: InputFile, options: ReadOptions) -> Unpacked:
     def stream() -> gzip.GzipFile:
         return gzip.GzipFile(fileobj=file.stream(meter.advance))
 
-    return Unpacked(file.path, options.spool_folder, stream, options.salvage)
+    salvage = bool(options.salvage) if "salvage" in format.options else None
+    return Unpacked(file.path, options.spool_folder, stream, salvage)
 
 
 def _retyped(name: str, array: StoredArray, wanted: DType) -> StoredArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 from collections.abc import Callable, Mapping
@@ -191,7 +192,12 @@ class FileName:
 
     @classmethod
     def by_suffix(cls, path: Path) -> FileName | None:
-        parts = _FILE_NAME.fullmatch(path.name.lower())
+        return cls._parse(path.name)
+
+    @classmethod
+    @functools.lru_cache(64)  # Each step of opening a file asks.
+    def _parse(cls, name: str) -> FileName | None:
+        parts = _FILE_NAME.fullmatch(name.lower())
         assert parts is not None
         crop, is_gzipped = int(parts["crop"]) if parts["crop"] else None, bool(parts["gzip"])
         for row in FORMATS:

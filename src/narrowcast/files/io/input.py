@@ -198,8 +198,9 @@ class Unpacked(Spool):
         path: Path,
         folder: Path | None,
         open_stream: Callable[[], io.BufferedIOBase],
-        salvage: bool = False,
+        salvage: bool | None = None,
     ) -> None:
+        """`salvage` is None where the format has no use for a part of the stream."""
         super().__init__(path, folder)
         self._open_stream, self._salvage = open_stream, salvage
         self._lock, self._streams = PerProcess(threading.Lock), dict[int, io.BufferedIOBase]()
@@ -230,10 +231,9 @@ class Unpacked(Spool):
             self._streams[os.getpid()] = stream
         except EOFError:
             if not self._salvage:
-                raise Error(
-                    f"{self.path}: the compressed data is cut short. Fetch it again, or keep the "
-                    f"whole rows with {option('salvage', True)}."
-                ) from None
+                keep = f", or keep the whole rows with {option('salvage', True)}"
+                advice = f"Fetch it again{'' if self._salvage is None else keep}."
+                raise Error(f"{self.path}: the compressed data is cut short. {advice}") from None
             self.was_cut = self._has_ended = True
         except (*damage, UnicodeError) as error:
             raise Error(f"{self.path}: the compressed data is damaged ({error}).") from None
