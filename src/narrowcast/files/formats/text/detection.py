@@ -189,8 +189,8 @@ def _check_not_column_numbers(rows: Sequence[str], dialect: Dialect) -> None:
     first = dialect.split(rows[0])
     is_counting = len(rows) > 1 and (_is_counting(first) or _is_counting(dialect.chosen(first)))
     # A single column that goes on counting is row numbers, of which 0 is the first.
-    values = [field for row in rows for field in dialect.chosen(dialect.split(row))[:1]]
-    if is_counting and (len(dialect.columns) > 1 or not _is_counting(values)):
+    values = (field for row in rows for field in dialect.chosen(dialect.split(row)))
+    if is_counting and (len(dialect.columns) > 1 or not _is_counting(list(values))):
         raise Error(
             "its first row counts from 0, so it may be the names that pandas gives to columns. "
             f"Give {option('header', 1)} to skip it, or {option('header', 0)} to keep it."
