@@ -42,6 +42,11 @@ class QuantizeOptions(NamedTuple):
     rounding: Rounding = "nearest_even"
     scale_rule: ScaleRule | None = None
     seed: Seed = None
+    search: bool | None = None
+    """None is the recipe's default."""
+    importance: Any = None
+    """A weight for each index of the last axis."""
+    scale_dtype: object = None
 
     def refuse(self, reason: str, *names: str) -> None:
         if given := [option(name) for name in names if getattr(self, name) is not None]:
