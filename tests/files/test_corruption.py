@@ -30,7 +30,7 @@ def damaged(data, chance):
     "name",
     [
         *("a.fbin", "a.fvecs", "a.fvecs.gz", "a.npy", "a.npz", "a.idx", "a.csv", "a.parquet"),
-        *("q.safetensors", "q.u8bin", "q.u8bin.scales.safetensors"),
+        *("a.gguf", "q.safetensors", "q.u8bin", "q.u8bin.scales.safetensors"),
     ],
 )
 def test_a_damaged_file_is_read_or_refused(tmp_path, name):

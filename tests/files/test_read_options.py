@@ -53,7 +53,8 @@ def test_salvage_reads_a_cut_file_or_is_refused_for_a_whole_one(tmp_path, row):
     if row.title in ("NumPy archive", "HDF5", "Parquet"):
         assert "salvage= does nothing" in outcome(path, {"salvage": True})
     else:
-        written(path, path.read_bytes()[:-2])
+        padding = -VALUES.nbytes % 32 if row.title == "GGUF" else 0
+        written(path, path.read_bytes()[: -2 - padding])
         kept = [] if row.has_names else [VALUES[:3].tolist()]
         assert outcome(path, needed | {"salvage": True}) == kept
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.moments import Statistics, statistics
@@ -11,13 +11,14 @@ from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import counted, dimensions, readable_size
+from narrowcast.files.metadata import plain
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Block
 
-_LONGEST_METADATA = 200
+_LONGEST_METADATA, _LONGEST_LIST = 200, 8
 _FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 
 
@@ -41,17 +42,15 @@ class Info:
     path: str
     format: str
     tensors: Sequence[TensorInfo]
-    metadata: Mapping[str, str]
+    metadata: Mapping[str, Any]
+    """Text, and in GGUF also numbers and lists."""
     notes: Sequence[str]
 
     def __str__(self) -> str:
         size = readable_size(sum(each.nbytes for each in self.tensors))
         figures = _FIGURES if any(each.statistics for each in self.tensors) else ()
         heading = ("name", "shape", "type", "scales", "size", *figures)
-        metadata = (
-            printable(f"{key}: {text[:_LONGEST_METADATA]}{'...' * (len(text) > _LONGEST_METADATA)}")
-            for key, text in self.metadata.items()
-        )
+        metadata = (printable(f"{key}: {_brief(value)}") for key, value in self.metadata.items())
         title = f"{self.path}: {self.format}, {counted(len(self.tensors), 'tensor')}, {size}"
         rows = table(heading, map(_row, self.tensors), left=4)
         return "\n".join([printable(title), rows, *metadata, *self.notes])
@@ -69,7 +68,15 @@ def info(
     source = open_source(path, options, allows_unknown_scheme=True)
     found = statistics(source.picked, Driver(progress)) if stats else {}
     tensors = [_describe(name, tensor, found.get(name)) for name, tensor in source.picked.items()]
-    return Info(str(source.path), source.format.title, tensors, source.metadata, source.notes)
+    metadata = {key: plain(value) for key, value in source.metadata.items()}
+    return Info(str(source.path), source.format.title, tensors, metadata, source.notes)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list) and len(value) > _LONGEST_LIST:
+        return f"{len(value):,} items, from {_brief(value[:3])}"
+    text = str(value)
+    return text[:_LONGEST_METADATA] + "..." * (len(text) > _LONGEST_METADATA)
 
 
 def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> TensorInfo:

@@ -29,7 +29,7 @@ def save(
     array_or_mapping: Any,
     *,
     overwrite: bool = False,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
     nan: float | None = None,
@@ -46,9 +46,10 @@ def save(
             f"{path}: the {file.format.title} format has no room for metadata. "
             "Leave it out, or write .safetensors or .hdf5."
         )
+    values = () if file.format.has_typed_metadata or not metadata else metadata.values()
     if metadata is None:
         metadata = arrays.metadata if isinstance(arrays, LazyArrays) else {}
-    for text in (*named, *metadata, *metadata.values()):
+    for text in (*named, *metadata, *values):
         if not isinstance(text, str):
             raise Error(f"Names and metadata must be text, but one is {text!r}.")
     if stored_scales.KEY in metadata:

@@ -9,7 +9,7 @@ from narrowcast.dtypes import BINARY, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files import shards, stored_scales
 from narrowcast.files.arrays import UNNAMED, NoRowsError, StoredArray
-from narrowcast.files.formats import DISKANN, FORMAT_OPTIONS, FORMATS, FileName, Format
+from narrowcast.files.formats import DISKANN, FORMAT_OPTIONS, FORMATS, GGUF, FileName, Format
 from narrowcast.files.io.input import Input, InputFile, Unpacked
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
@@ -24,8 +24,10 @@ def open_files(path: Path, options: ReadOptions) -> Source:
     if str(path) == "-":
         raise Error("narrowcast does not read standard input. Name a file.")
     if not shards.are_many(path):
-        return _open_file(path, options)
+        return _open_gguf([path], options) if _is_gguf(path) else _open_file(path, options)
     paths, notes = shards.find(path)
+    if _is_gguf(paths[0]):
+        return _open_gguf(paths, options)
     notes += shards.check_complete(paths, options)
     opened, empty = [], []
     for shard in paths:
@@ -42,6 +44,17 @@ def open_files(path: Path, options: ReadOptions) -> Source:
     notes += [*joined.notes, *(Loss(f"Passed over {error}") for error in empty)]
     files = list(dict.fromkeys([*paths, *joined.paths]))
     return dataclasses.replace(joined, path=path, paths=files, notes=notes)
+
+
+def _is_gguf(path: Path) -> bool:
+    name = FileName.by_suffix(path)
+    return name is not None and name.format is GGUF
+
+
+def _open_gguf(paths: Sequence[Path], options: ReadOptions) -> Source:
+    from narrowcast.files.formats.gguf.splits import open_whole
+
+    return open_whole(paths, lambda path: _open_file(path, options), options.salvage)
 
 
 def shared_among(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOptions]:

@@ -11,13 +11,14 @@ from narrowcast.dtypes import BINARY, INT32, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files import sidecar, stored_scales
 from narrowcast.files.arrays import DenseArray, Spec, checked_shape
-from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileName, Format
+from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileName, Format, Metadata
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
 from narrowcast.files.io.progress import Meter, Progress
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import about, listed
+from narrowcast.files.metadata import all_as_text
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.operand.chunk import Chunk
@@ -38,7 +39,7 @@ class TensorSlot:
 def writing(
     path: Path,
     specs: Mapping[str, TensorSpec],
-    metadata: Mapping[str, str] = MappingProxyType({}),
+    metadata: Metadata = MappingProxyType({}),
     *,
     overwrite: bool = False,
     inputs: Iterable[Path] = (),
@@ -47,6 +48,7 @@ def writing(
     """Lay out a file in the format that its suffix names. The caller fills every slot."""
     name = output_name(path)
     format = name.format
+    metadata = metadata if format.has_typed_metadata else all_as_text(metadata)
     with about(path):
         _check_specs(name, specs)
         codes, parts, records = stored_scales.flatten(specs, format.backend.can_name)

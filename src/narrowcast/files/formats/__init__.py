@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from narrowcast.dtypes import BINARY, DTYPES, INT32, UINT32, DType
 from narrowcast.errors import Error
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from narrowcast.files.read_options import ReadOptions
     from narrowcast.files.source import Source
 
-Metadata = Mapping[str, str]
+# The values are text, except in a format that `has_typed_metadata`.
+Metadata = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Format:
     has_names: bool = False
     has_room_for_scales: bool = False
     has_metadata: bool = False
+    has_typed_metadata: bool = False
     is_table: bool = False
     """Whether it knows no shape but rows and columns."""
     takes_type: bool = False
@@ -123,12 +125,22 @@ SAFETENSORS = Format(
     has_room_for_scales=True,
     has_metadata=True,
 )
+GGUF = Format(
+    "GGUF",
+    "gguf",
+    {".gguf": None},
+    has_names=True,
+    has_room_for_scales=True,
+    has_metadata=True,
+    has_typed_metadata=True,
+)
 FORMATS = (
     DISKANN,
     Format(
         "TEXMEX", "texmex", _VECS_TYPES, lambda t: not t.is_packed, is_table=True, takes_type=True
     ),
     SAFETENSORS,
+    GGUF,
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
     Format("NumPy archive", "npz", {".npz": None}, _in_numpy, (), has_names=True),
     Format(

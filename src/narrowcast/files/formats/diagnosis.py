@@ -15,6 +15,7 @@ from narrowcast.files.read_options import ReadOptions
 _SIGNATURES = {
     b"\x93NUMPY": "It looks like a NumPy file: name it .npy.",
     b"\x89HDF\r\n": "It looks like an HDF5 file: name it .hdf5.",
+    b"GGUF": "It looks like a GGUF file: name it .gguf.",
     b"PAR1": "It looks like a Parquet file: name it .parquet.",
     b"PK\x03\x04": "It looks like a zip archive: .npz, or a PyTorch pickle, which is never read.",
     b"\x1f\x8b\x08": "It looks gzipped: add .gz to its name.",

@@ -1,0 +1,1 @@
+"""Language models as llama.cpp takes them: names, settings, tokenizers and mixes of types."""
