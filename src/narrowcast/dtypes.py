@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,7 +28,7 @@ class DType:
     """A number format. There is one instance of each, and `dtype` finds it."""
 
     name: str
-    kind: Literal["float", "int", "bool", "sign"]
+    kind: Literal["float", "int", "bool", "sign", "block"]
     bits: int
     is_signed: bool
     mantissa_bits: int = 0
@@ -45,6 +46,11 @@ class DType:
     @property
     def is_integer(self) -> bool:
         return self.kind == "int"
+
+    @property
+    def is_block(self) -> bool:
+        """Whether it is one of ggml's types, which `block_types` describes."""
+        return self.kind == "block"
 
     @property
     def has_infinity(self) -> bool:
@@ -72,6 +78,17 @@ class DType:
     def nbytes(self, count: int) -> int:
         """Bytes that `count` values take in a `Tensor` or a file."""
         return -(-count * self.bits // 8)
+
+    def nbits(self, count: int) -> int:
+        return count * self.bits
+
+    def count_in(self, nbits: int) -> int:
+        """How many whole values fit in `nbits`."""
+        return nbits // self.bits
+
+    def sides(self, ndim: int) -> tuple[int, ...]:
+        """How many values along each axis are stored as one, if any are."""
+        return ()
 
     @property
     def exponent_bits(self) -> int:
@@ -131,7 +148,7 @@ class DType:
     @functools.cache  # noqa: B019
     def holds(self, other: DType) -> bool:
         """Whether every finite value of `other` is also a value of this type."""
-        if self.kind == "sign":
+        if self.kind == "sign" or self.is_block or other.is_block:
             return other is self
         covers = self.min <= other.min and other.max <= self.max
         if not self.is_float:
@@ -244,7 +261,7 @@ def dtype(name: object) -> DType:
     >>> dtype("e4m3"), dtype("e4m3").max
     (dtype('float8_e4m3fn'), 448.0)
     """
-    if isinstance(name, DType):
+    if isinstance(name, DType) and not name.is_block:
         return name
     if isinstance(name, np.dtype):
         spelling = name.name
@@ -257,4 +274,8 @@ def dtype(name: object) -> DType:
         raise Error(f"The type {spelling!r} is ambiguous: say {_AMBIGUOUS[spelling]}.")
     if spelling in _BY_SPELLING:
         return _BY_SPELLING[spelling]
+    if re.fullmatch(r"i?q\d_\w+", spelling):
+        raise Error(
+            f"{spelling!r} names ggml's blocks, not a number type. Only quantize makes those."
+        )
     raise Error(f"{spelling!r} is not a type that narrowcast has. Use one of {', '.join(DTYPES)}.")

@@ -19,6 +19,7 @@ def decode(codes: Vector, dtype: DType) -> Vector:
 
     Bits above a code's own are ignored.
     """
+    assert not dtype.is_block, "Decode blocks first, with walk.block_decoding"
     if dtype.kind == "bool":
         return (codes != 0).to(U8)
     if dtype.kind == "sign":

@@ -11,6 +11,7 @@ from narrowcast.files.read_options import LoadKeywords, ReadOptions
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.tensor import Preprocessing, Tensor
+from narrowcast.tensor.block_tensor import BlockTensor
 
 
 def load(
@@ -67,6 +68,8 @@ class LazyArrays(Mapping[str, Any]):
 
 
 def _as_array(tensor: StoredTensor) -> Any:
+    if tensor.dtype.is_block:
+        return BlockTensor(tensor.codes.load(), Preprocessing(tensor.is_normalized))
     operand = tensor.load()
     if tensor.scaling or tensor.dtype.is_packed:
         return Tensor(operand, Preprocessing(tensor.is_normalized))

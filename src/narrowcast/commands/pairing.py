@@ -29,7 +29,7 @@ class TensorPair(NamedTuple):
     expected: StoredTensor
 
     def pass_of(self, work: Callable[[Operand, Operand, Chunk], Result]) -> Pass[Result]:
-        bits, block = (side.dtype.bits for side in self), self.actual.block or self.expected.block
+        bits, block = (side.read_bits for side in self), self.actual.block or self.expected.block
         chunks = Chunks.of(self.actual.shape, *bits, block=block)
         seek_points = min((side.codes.seek_points for side in self), key=len)
         return Pass(functools.partial(self._read_for, work), chunks, seek_points)

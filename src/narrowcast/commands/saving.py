@@ -71,6 +71,11 @@ def save(
 
 
 def _stored(name: str, array: Any) -> StoredTensor:
-    tensor = in_memory(as_operand(array, f"The array {name!r}"))
+    if isinstance(array, Tensor) and array.dtype.is_block:
+        tensor = StoredTensor(
+            in_memory(as_operand(array.codes)).codes.seen_as(array.shape, array.dtype)
+        )
+    else:
+        tensor = in_memory(as_operand(array, f"The array {name!r}"))
     is_normalized = isinstance(array, Tensor) and array.preprocessing.is_normalized
     return dataclasses.replace(tensor, is_normalized=True) if is_normalized else tensor

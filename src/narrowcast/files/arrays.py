@@ -52,6 +52,10 @@ class Spec:
         """Rows and columns, for formats that know no other shape."""
         return math.prod(self.shape[:1]), math.prod(self.shape[1:])
 
+    def chunks(self) -> Chunks:
+        """Chunks in which to copy its bytes."""
+        return Chunks.of(self.shape, self.dtype.bits, block=self.dtype.sides(len(self.shape)))
+
     def bytes_of(self, chunk: Chunk) -> slice:
         """Where a chunk lies among the array's bytes."""
         first = self.dtype.nbytes(chunk.position)
@@ -81,14 +85,14 @@ class StoredArray(Spec, abc.ABC):
     def stream(self) -> Iterator[tuple[Chunk, Bytes]]:
         """Each chunk in order, with bytes that are valid until the next."""
         scratch = Scratch()
-        for chunk in Chunks.of(self.shape, self.dtype.bits):
+        for chunk in self.chunks():
             yield chunk, self.read_bytes(chunk, scratch)
             scratch.recycle()
 
     def load(self) -> Operand:
         """Everything: mapped if the format allows, and else read into memory."""
         data, scratch = np.empty(self.nbytes, np.uint8), Scratch()
-        for chunk in Chunks.of(self.shape, self.dtype.bits):
+        for chunk in self.chunks():
             self.read_into(chunk, data[self.bytes_of(chunk)], scratch)
             scratch.recycle()
         return over(data, self.dtype, self.shape)
@@ -104,7 +108,7 @@ class StoredArray(Spec, abc.ABC):
         return self if is_same else BitSlice(shape, dtype, self, first_bit)
 
     def cropped(self, rows: range) -> StoredArray:
-        first_bit = rows.start * self.matrix[1] * self.dtype.bits
+        first_bit = self.dtype.nbits(rows.start * self.matrix[1])
         return self.seen_as((len(rows), *self.shape[1:]), self.dtype, first_bit)
 
 
@@ -141,13 +145,12 @@ class BitSlice(StoredArray):
     first_bit: int
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
-        inner, bits = self.inner, self.inner.dtype.bits
-        start = self.first_bit + chunk.position * self.dtype.bits
-        count = chunk.size * self.dtype.bits
-        ends = start // bits, -(-(start + count) // bits)
+        inner, count = self.inner, self.dtype.nbits(chunk.size)
+        start = self.first_bit + self.dtype.nbits(chunk.position)
+        ends = inner.dtype.count_in(start), -inner.dtype.count_in(-(start + count))
         cover = covering(inner.shape, *ends, whole_rows=inner.dtype.is_packed)
-        skip = start - cover.position * bits
-        if not skip and cover.size * bits == count:
+        skip = start - inner.dtype.nbits(cover.position)
+        if not skip and inner.dtype.nbits(cover.size) == count:
             inner.read_into(cover, out, scratch)
         elif skip % 8 == 0:
             out[...] = inner.read_bytes(cover, scratch)[skip // 8 :][: len(out)]
@@ -160,8 +163,8 @@ class BitSlice(StoredArray):
     def seek_points(self) -> Sequence[int]:
         if self.inner.seek_points == EVERYWHERE:
             return EVERYWHERE
-        bits = (at * self.inner.dtype.bits - self.first_bit for at in self.inner.seek_points)
-        return [0, *(bit // self.dtype.bits for bit in bits if 0 < bit < 8 * self.nbytes)]
+        bits = (self.inner.dtype.nbits(at) - self.first_bit for at in self.inner.seek_points)
+        return [0, *(self.dtype.count_in(bit) for bit in bits if 0 < bit < 8 * self.nbytes)]
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         return self.inner.seen_as(shape, dtype, self.first_bit + first_bit)

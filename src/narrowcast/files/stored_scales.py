@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from narrowcast import dtypes
+from narrowcast.block_types import BlockType, stored_dtype
 from narrowcast.dtypes import UINT8
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray, checked_shape
@@ -60,7 +60,7 @@ def in_bytes(spec: Spec) -> Spec:
     """Packed codes as uint8: row by row if each row is whole bytes, and else in one run."""
     if not spec.dtype.is_packed:
         return spec
-    if spec.shape and spec.shape[-1] * spec.dtype.bits % 8 == 0:
+    if spec.shape and spec.dtype.nbits(spec.shape[-1]) % 8 == 0:
         return Spec((*spec.shape[:-1], spec.dtype.nbytes(spec.shape[-1])), UINT8)
     return Spec((spec.nbytes,), UINT8)
 
@@ -73,6 +73,8 @@ def flatten(
     for name, spec in specs.items():
         codes[name] = spec.codes if can_name(spec.codes) else in_bytes(spec.codes)
         if spec.scaling or spec.recipe or codes[name].dtype is not spec.codes.dtype:
+            if isinstance(spec.codes.dtype, BlockType) and not spec.codes.dtype.fields:
+                raise Error(f"only GGUF can hold {spec.codes.dtype}. Convert {name!r} to floats.")
             records[name] = Record.of(name, spec)
             for part, part_name in records[name].parts.items():
                 if part_name in specs or part_name in parts:
@@ -138,9 +140,13 @@ def attach_all(
 def _record(fields: object) -> Record:
     if not isinstance(fields, dict) or not is_list_of_counts(fields.get("shape")):
         raise Error("it must have a dtype and a shape.")
-    codes = Spec(checked_shape(fields["shape"]), dtypes.dtype(fields.get("dtype")))
+    codes = Spec(checked_shape(fields["shape"]), stored_dtype(fields.get("dtype")))
     parts = {part: str(fields[part]) for part in PARTS if part in fields}
     block, recipe = fields.get("block"), fields.get("recipe")
+    if isinstance(codes.dtype, BlockType):
+        codes.dtype.check_shape(codes.shape)
+        if block is not None or parts:
+            raise Error(f"{codes.dtype} holds its own scales, so it can have no others.")
     if block is not None or parts:
         is_list = isinstance(block, list) and len(block) == len(codes.shape)
         if not is_list or not all(map(_is_side, block or ())) or "scale" not in parts:

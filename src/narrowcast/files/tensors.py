@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from narrowcast.advice import option
-from narrowcast.dtypes import BINARY, DType
+from narrowcast.dtypes import BINARY, FLOAT32, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
 from narrowcast.files.io.scratch import Scratch
@@ -17,6 +17,7 @@ from narrowcast.operand.chunking import Chunks, scales_under
 from narrowcast.operand.form import Block, Form, Scaling, blocks_under
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
+from narrowcast.walk.block_decoding import decoded
 from narrowcast.walk.transfer import real_dtype
 
 
@@ -56,12 +57,12 @@ class StoredTensor:
     @property
     def is_plain(self) -> bool:
         """Whether the codes are the values."""
-        return self.scaling is None and self.dtype is not BINARY
+        return self.scaling is None and self.dtype is not BINARY and not self.dtype.is_block
 
     @property
     def is_real(self) -> bool:
         """Whether it holds real numbers, as opposed to ids, counts or a mask."""
-        return self.dtype.is_float or self.scaling is not None
+        return self.dtype.is_float or self.dtype.is_block or self.scaling is not None
 
     @property
     def is_worth_quantizing(self) -> bool:
@@ -70,7 +71,12 @@ class StoredTensor:
 
     @property
     def block(self) -> Block:
-        return self.scaling.block if self.scaling else ()
+        return self.scaling.block if self.scaling else self.dtype.sides(len(self.shape))
+
+    @property
+    def read_bits(self) -> int:
+        """The width of a value as `read` gives it."""
+        return FLOAT32.bits if self.dtype.is_block else self.dtype.bits
 
     @property
     def parts(self) -> list[StoredArray]:
@@ -89,11 +95,16 @@ class StoredTensor:
 
     def chunks(self, *other_bits: int, whole_rows: bool = False) -> Chunks:
         """Chunks that suit both this tensor and results whose values have `other_bits`."""
-        bits = (self.dtype.bits, *other_bits)
+        bits = (self.read_bits, *other_bits)
         return Chunks.of(self.shape, *bits, block=self.block, whole_rows=whole_rows)
 
     def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
-        """A chunk's codes under their scales. It must start on a byte, but may split blocks."""
+        """A chunk's codes under their scales. It must start on a byte, but may split blocks.
+
+        A block type comes as float32.
+        """
+        if self.dtype.is_block:
+            return self._read_blocks(chunk, scratch)
         codes, block = self.codes.read(chunk, scratch), self.block
         if self.scaling is None:
             return codes
@@ -102,18 +113,30 @@ class StoredTensor:
         )
         return under_scales(codes, scaling, chunk)
 
+    def _read_blocks(self, chunk: Chunk, scratch: Scratch) -> Operand:
+        side, first = self.block[-1] or 1, chunk.origin[-1]
+        lead, width = first % side, len(blocks_under(chunk.ranges[-1], side)) * side
+        cover = Chunk(chunk.whole, (*chunk.origin[:-1], first - lead), (*chunk.shape[:-1], width))
+        values = decoded(self.codes.read(cover, scratch), scratch.operand(FLOAT32, cover.shape))
+        if cover == chunk:
+            return values
+        return view(values, [*map(range, chunk.shape[:-1]), range(lead, lead + chunk.shape[-1])])
+
     def load(self) -> Operand:
+        """As `read`, for the whole tensor."""
         scaling = self.scaling.map(lambda part: part.load()) if self.scaling else None
-        return self.codes.load().scaled(scaling)
+        return decoded(self.codes.load()).scaled(scaling)
 
     def cropped(self, rows: range) -> StoredTensor:
         scaling, side = self.scaling, self.block[0] if self.block else None
+        if side and rows.start % side:
+            raise Error(
+                f"each {side:,} rows share their scales, so {option('rows')} must start at a "
+                f"multiple of {side:,}, but starts at {rows.start:,}."
+            )
+        if side and self.dtype.is_block and rows.stop % side:
+            raise Error(f"{option('rows')} must end at a multiple of {side}, a block of {self}.")
         if scaling and side:
-            if rows.start % side:
-                raise Error(
-                    f"each {side:,} rows share their scales, so {option('rows')} must start at a "
-                    f"multiple of {side:,}, but starts at {rows.start:,}."
-                )
             blocks = blocks_under(rows, side)
             scaling = scaling.map(lambda part: part.cropped(blocks) if part.shape else part)
         codes = self.codes.cropped(rows)

@@ -120,6 +120,8 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
                 f"a {name.suffix} file holds {name.dtype}, not {spec.dtype}. "
                 "Use that type's own suffix, or .bin or .safetensors, which take any."
             )
+        if spec.dtype.is_block and not format.has_room_for_scales:
+            raise Error(f"the {format.title} format cannot hold {spec.dtype}. Write .safetensors.")
         if spec.dtype is BINARY and not format.has_room_for_scales and sum(spec.shape[-1:]) % 8:
             raise Error(
                 f"binary rows are whole bytes here, but this is {spec}. Write .safetensors."

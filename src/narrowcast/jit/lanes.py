@@ -4,8 +4,8 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
-from narrowcast.jit.emitter import builder, target
-from narrowcast.jit.vector import I32, I64, MASK, Type, Vector, constant
+from narrowcast.jit.emitter import builder, intrinsic, target
+from narrowcast.jit.vector import I32, I64, MASK, Type, Vector, constant, select
 
 
 def lane_numbers(type: Type, lanes: int) -> Vector:
@@ -59,6 +59,18 @@ def _shuffle_perfectly(rows: Sequence[Vector], unit: int) -> Sequence[Vector]:
     for _ in range(half.bit_length()):
         rows = [shuffle(rows[at], rows[at + half], picks) for at in range(half) for picks in halves]
     return rows
+
+
+def look_up_bytes(table: Vector, indices: Vector) -> Vector:
+    """`table[index]` for 16 bytes of each. The indices must be under 16."""
+    if target().architecture == "aarch64":
+        name = "aarch64.neon.tbl1.v16i8"
+    elif target().vector_bytes > 16:
+        name = "x86.ssse3.pshuf.b.128"
+    else:
+        picks = (select(indices == at, table[at], 0) for at in range(table.lanes))
+        return functools.reduce(operator.or_, picks)
+    return Vector(intrinsic(name, table.llvm.type, [table.llvm, indices.llvm]), table.type, 16)
 
 
 def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:

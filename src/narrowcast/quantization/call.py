@@ -15,6 +15,7 @@ from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.tensor import Coding, Tensor, as_operand
+from narrowcast.tensor.block_tensor import BlockTensor
 from narrowcast.tensor.calls import Argument, prepared, single_use
 from narrowcast.tensor.coding import row_shape
 from narrowcast.walk.transfer import copy, real_dtype
@@ -32,12 +33,16 @@ def prepare_quantize(x: Argument, *given: Any) -> Quantize:
         call = _after_normalizing(quantizer, Form.dense(work_dtype(source), x.form.shape), like)
     else:
         quantizer = plan_quantizer(options, x.form.shape, source)
-        call = _directly(quantizer, x)
+        call = _in_blocks(quantizer) if quantizer.recipe.codes.is_block else _directly(quantizer, x)
     scaling = quantizer.recipe.scaling
     if source is FLOAT64 and quantizer.recipe.method and scaling and scaling.scale is not FLOAT64:
         call = _refusing_underflow(call, quantizer.recipe.name)
     # The quantizer has drawn its key, and the next call may need another.
     return single_use(call) if quantizer.key else call
+
+
+def _in_blocks(quantizer: Quantizer) -> Quantize:
+    return lambda x: BlockTensor(quantizer(as_operand(x, allows_grad=True)))
 
 
 def _directly(quantizer: Quantizer, x: Argument) -> Quantize:

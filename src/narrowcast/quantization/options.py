@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from narrowcast import dtypes
 from narrowcast.advice import option
+from narrowcast.block_types import BlockType
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import BINARY, FLOAT64, DType, work_dtype
@@ -15,6 +16,7 @@ from narrowcast.errors import Error, check_choice
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
 from narrowcast.operand.operand import Operand
+from narrowcast.quantization.importance import column_weights
 from narrowcast.quantization.methods.affine import MODES, Mode
 from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
 from narrowcast.quantization.quantizer import Quantizer
@@ -62,6 +64,8 @@ def plan_quantizer(
     """
     key, scaling = noise_key(options.rounding, options.seed), None
     named = RECIPES.get(str(options.dtype).strip().lower())
+    if named and isinstance(named.codes, BlockType):
+        return _plan_blocks(options, named.codes, shape)
     if options.like is not None:
         recipe, scaling = _given(*_like(options, named, shape))
     elif named:
@@ -80,6 +84,33 @@ def plan_quantizer(
     fixed = Operand.of(np.array(recipe.global_scale, np.float32)) if recipe.global_scale else None
     rules = Rules(options.rounding, "saturate", is_counted=is_counted)
     return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options))
+
+
+def _plan_blocks(options: QuantizeOptions, dtype: BlockType, shape: Shape) -> Quantizer:
+    from narrowcast.quantization.blocks.quantizer import BlockQuantizer, balanced_weights
+
+    others = "like", "scale_rule", "scale_dtype"
+    options.refuse(f"{dtype} is a whole recipe", *_SCALE_OPTIONS, *others)
+    dtype.check_shape(shape)
+    if Granularity(options.axis, dtype.values).sides(len(shape))[-1] != dtype.values:
+        raise Error(f"The blocks of {dtype} lie along the last axis. Transpose the data first.")
+    if options.rounding != "nearest_even":
+        raise Error(f"{dtype} takes the nearest code, so leave out {option('rounding')}.")
+    if options.search not in (None, True, False):
+        raise Error(f"{option('search')} must be True or False, but is {options.search!r}.")
+    # By default q8_0 gives ggml's own bytes. A search would gain little at 8 bits.
+    is_searched, weights = dtype.bits < 8 if options.search is None else bool(options.search), None
+    if options.search is False:
+        options.refuse("Without a search nothing is weighted", "importance")
+    if options.importance is not None:
+        weights = balanced_weights(column_weights(options.importance, shape), dtype)
+    return BlockQuantizer(
+        RECIPES[dtype.name],
+        shape,
+        Rules(),
+        is_block_searched=is_searched or weights is not None,
+        block_weights=weights,
+    )
 
 
 def _given(
@@ -177,6 +208,8 @@ def _like(
 ) -> tuple[DType, Scaling[Operand] | None]:
     like = options.like
     options.refuse(f"{option('like')} gives the scales", "axis", *_SCALE_OPTIONS)
+    if isinstance(like, Coding) and like.dtype.is_block:
+        options.refuse(f"{like.dtype} takes its scales from each block's own values", "like")
     if not isinstance(like, Coding) or not (like.scaling or like.dtype is BINARY):
         raise Error(f"{option('like')} must be a Tensor with scales, as quantize returns.")
     if named and named.scaling:

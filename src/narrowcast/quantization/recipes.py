@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from narrowcast.block_types import BLOCK_TYPES
 from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, DType
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
@@ -47,5 +48,6 @@ _ROWS = (
     Recipe("mxint8", DTYPES["int8"], PowerOfTwo(), _MXINT8, 2.0**-MXINT8_FRACTION_BITS),
     Recipe("nvfp4", DTYPES["float4_e2m1fn"], TwoLevel(), _NVFP4),
     Recipe("binary", BINARY),
+    *(Recipe(name, dtype) for name, dtype in BLOCK_TYPES.items()),
 )
 RECIPES = {row.name: row for row in _ROWS}

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from narrowcast import dtypes
+from narrowcast.advice import option
+from narrowcast.block_types import BlockType, stored_dtype
 from narrowcast.codec.tally import RefusedValueError
 from narrowcast.dtypes import BINARY, BOOL, DType
 from narrowcast.errors import Error
@@ -70,7 +72,7 @@ class Tensor(HasOperand):
     @classmethod
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         """Real zeros, or the nearest that the type has."""
-        form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
+        form = _packed_form(dtype, shape)
         form.check_size()
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
         tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
@@ -93,7 +95,7 @@ class Tensor(HasOperand):
         cls, buffer: Any, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]
     ) -> Tensor:
         """Share a buffer that holds what `tobytes` gives."""
-        form = Form.dense(dtypes.dtype(dtype), as_shape(shape), packs=True)
+        form = _packed_form(dtype, shape)
         try:
             memory = np.frombuffer(buffer, np.uint8)
         except (TypeError, ValueError, BufferError) as error:
@@ -103,6 +105,12 @@ class Tensor(HasOperand):
                 f"The shape {form.shape} in {form.dtype} takes {needed:,} bytes, "
                 f"but the buffer has {memory.size:,}."
             )
+        if isinstance(form.dtype, BlockType):
+            from narrowcast.tensor.block_tensor import BlockTensor
+
+            if given := [name for name, part in scales.items() if part is not None]:
+                raise Error(f"{form.dtype} holds its own scales, so leave out {option(given[0])}.")
+            return BlockTensor.over(memory, form.shape, form.dtype)
         return cls._with_scales(Operand.of(memory)._replace(form=form), **scales)
 
     @classmethod
@@ -192,6 +200,9 @@ class Tensor(HasOperand):
         order = [as_axis(axis, self.ndim) for axis in given or range(self.ndim)[::-1]]
         if sorted(order) != list(range(self.ndim)):
             raise Error(f"axes must name each of the {self.ndim} axes once, but is {given}.")
+        return self._permuted(order)
+
+    def _permuted(self, order: list[int]) -> Tensor:
         return Tensor(permute(self.operand, order))
 
     @property
@@ -293,6 +304,13 @@ class Tensor(HasOperand):
         shape = public_shape(self.shape, self.operand.scaling.block)
         values = part.to_numpy().view(part.dtype.numpy)
         return np.broadcast_to(values.reshape(shape) if values.shape else values, shape)
+
+
+def _packed_form(dtype: object, shape: ShapeLike) -> Form:
+    form = Form.dense(stored_dtype(dtype), as_shape(shape), packs=True)
+    if isinstance(form.dtype, BlockType):
+        form.dtype.check_shape(form.shape)
+    return form
 
 
 def _as_stored(codes: Operand, dtype: DType) -> Operand:

@@ -34,7 +34,7 @@ class CastStep(ValueStep):
 
     @property
     def action(self) -> Action:
-        return "dequantized" if self.tensor.scaling else "converted"
+        return "dequantized" if self.tensor.block or self.tensor.scaling else "converted"
 
     @functools.cached_property
     def spec(self) -> TensorSpec:

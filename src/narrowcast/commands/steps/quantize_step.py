@@ -14,7 +14,7 @@ from narrowcast.commands.steps.step import Outcome, Step, ValueStep, copy_pass
 from narrowcast.commands.steps.summary import Action
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.drivers.threads import Driver, Pass
-from narrowcast.dtypes import BINARY
+from narrowcast.dtypes import BINARY, FLOAT32
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
 from narrowcast.files.derived import MemoryArray
@@ -29,6 +29,7 @@ from narrowcast.operand.operand import Operand
 from narrowcast.quantization import QuantizeOptions, Quantizer, plan_quantizer
 from narrowcast.quantization.quantizer import Measure
 from narrowcast.tensor import Coding
+from narrowcast.walk.block_decoding import decoded
 from narrowcast.walk.transfer import transfer
 
 
@@ -63,7 +64,10 @@ class QuantizeStep(ValueStep):
         parts = (
             form.scaling.map(lambda part: Spec(part.shape, part.dtype)) if form.scaling else None
         )
-        recipe = self.quantization.recipe or self.quantizer.recipe.name
+        # A block type is its own recipe.
+        recipe = (
+            None if form.dtype.is_block else self.quantization.recipe or self.quantizer.recipe.name
+        )
         return TensorSpec(Spec(form.shape, form.dtype), parts, recipe, self.is_normalized)
 
     @property
@@ -168,8 +172,10 @@ class QuantizeStep(ValueStep):
 
     @property
     def _block(self) -> Block:
-        scaling = self.quantizer.recipe.scaling
-        return scaling.block if scaling else ()
+        recipe = self.quantizer.recipe
+        return (
+            recipe.scaling.block if recipe.scaling else recipe.codes.sides(len(self.tensor.shape))
+        )
 
     @property
     def _bits(self) -> int:
@@ -195,7 +201,10 @@ class QuantizeStep(ValueStep):
             destination = self.quantizer.attach(codes, chunk)
             tally = self.quantizer.encode(source, destination, chunk)
             # Signs alone have no scale, so their distance from the values would mean nothing.
-            noise = None if codes.dtype is BINARY else measure_noise(destination, source)
+            noise = None
+            if codes.dtype is not BINARY:
+                room = scratch.operand(FLOAT32, chunk.shape) if codes.dtype.is_block else None
+                noise = measure_noise(decoded(destination, room), source)
         if destination.scaling and slot.scaling and not self.quantizer.scaling:
             for part, place in zip(destination.scaling.parts, slot.scaling.parts, strict=True):
                 if part is not destination.scaling.global_scale:

@@ -113,9 +113,7 @@ class Copy(Step):
 
 def copy_pass(array: StoredArray, slot: Slot) -> Pass[Outcome]:
     work = functools.partial(_copy_chunk, array, slot)
-    return Pass(
-        work, Chunks.of(array.shape, array.dtype.bits), array.seek_points, [slot.draft.path]
-    )
+    return Pass(work, array.chunks(), array.seek_points, [slot.draft.path])
 
 
 def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
@@ -186,7 +184,7 @@ class ValueStep(Step):
     ) -> Pass[Result]:
         """A pass that makes values of `bits`, under scales for each `block`, and fills `slot`."""
         tensor = self.tensor
-        widths = (tensor.dtype.bits, *bits, 32 if self.is_normalized else 8)
+        widths = (tensor.read_bits, *bits, 32 if self.is_normalized else 8)
         chunks = Chunks.of(
             tensor.shape, *widths, block=block or tensor.block, whole_rows=self.is_normalized
         )

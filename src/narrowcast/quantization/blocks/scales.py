@@ -1,0 +1,201 @@
+"""Choosing the scales and codes of ggml's blocks, with one block in each vector lane.
+
+The search of `fitting` gives each sub-block the scale and offset that it would like. Where a type
+stores those as small integers, the largest sets the block's float16 unit. Each sub-block then tries
+the integers around its own, since rounding moves the levels. Codes come last, from what is stored.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from narrowcast.block_types import BlockFields, BlockType, Field
+from narrowcast.codec.decoder import decode
+from narrowcast.codec.encoder import encode
+from narrowcast.dtypes import FLOAT16
+from narrowcast.jit import F32, I32, Pointer, Variable, Vector, constant, loop, select, stack
+from narrowcast.jit.arithmetic import clamp, copy_sign, nearest
+from narrowcast.quantization.fitting import Best, BlockFitter, Fit, reciprocal
+from narrowcast.quantization.levels import IntegerLevels, Levels, TableLevels
+
+
+class Rows:
+    """Vectors on the stack, for a loop to index at run time."""
+
+    def __init__(self, memory: Pointer, lanes: int) -> None:
+        self.memory, self.lanes = memory, lanes
+
+    @classmethod
+    def empty(cls, count: int, lanes: int) -> "Rows":
+        return cls(stack(F32, count * lanes), lanes)
+
+    def start(self, row: Vector | int) -> Pointer:
+        return self.memory + row * self.lanes
+
+    def __getitem__(self, row: Vector | int) -> Vector:
+        return self.start(row).load(self.lanes)
+
+    def __setitem__(self, row: Vector | int, value: Vector) -> None:
+        self.start(row).store(value)
+
+
+class Candidates(NamedTuple):
+    """What the search tries. Each candidate costs one pass over the values."""
+
+    stretches: Sequence[float] = ()
+    margins: Sequence[tuple[float, float]] = ()
+    steps: Sequence[tuple[int, int]] = ((0, 0),)
+    """From the rounded sub-scale and sub-offset."""
+
+
+def levels_of(fields: BlockFields) -> Levels:
+    codes = fields.codes
+    return TableLevels(fields.table) if fields.table else IntegerLevels(codes.low, codes.high)
+
+
+def candidates_for(fields: BlockFields) -> Candidates:
+    if fields.offset is not None:
+        margins = list(itertools.product((-0.4, 0.0, 0.4), repeat=2))
+        steps = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1)]
+        return Candidates(margins=margins, steps=steps)
+    steps = [(0, 0), (1, 0), (-1, 0)]
+    if fields.table:
+        return Candidates(
+            [1 + 0.04 * n for n in range(-3, 4)] + [-0.89 - 0.04 * n for n in range(-2, 3)],
+            steps=steps,
+        )
+    end = -fields.codes.low
+    spacing = {4: 0.25, 8: 0.25, 16: 0.3, 32: 0.45, 128: 0.6}[end]
+    return Candidates([1 + spacing * (2 - n) / end for n in range(10)], steps=steps)
+
+
+class BlockScales:
+    """The float16 `scale` and `offset` of each lane's block, and the integers of its sub-blocks."""
+
+    def __init__(
+        self, dtype: BlockType, values: Rows, weights: Rows | None, is_searched: bool
+    ) -> None:
+        assert dtype.fields is not None
+        self._fields, self._values, self._weights = dtype.fields, values, weights
+        self._levels, self.count = levels_of(dtype.fields), dtype.values // dtype.fields.sub_block
+        self._candidates = candidates_for(dtype.fields) if is_searched else None
+        self.sub_scales, self.sub_offsets = (Rows.empty(self.count, values.lanes) for _ in range(2))
+        if self._fields.sub_scales:
+            self._choose_two_levels(self._fields.sub_scales, self._fields.sub_offsets)
+        else:
+            self._wanted = self._fit(self._fitter(0))
+            self.scale, self.offset = _half(self._wanted.scale), _half(self._wanted.offset)
+
+    def of(self, sub_block: Vector) -> tuple[Vector, Vector]:
+        """The scale and offset that a sub-block is decoded with."""
+        if not self._fields.sub_scales:
+            return self.scale, self.offset
+        return self.scale * self.sub_scales[sub_block], -self.offset * self.sub_offsets[sub_block]
+
+    def encode(self, codes: Rows) -> tuple[Vector, Vector]:
+        """Fill `codes` with I32. Count the values that become zero, and all that were not."""
+        fields, size = self._fields, self._fields.sub_block
+        is_ggml_rule = not (self._candidates or fields.sub_scales or fields.table)
+        flushed, nonzero = (Variable(constant(0, I32, codes.lanes)) for _ in range(2))
+        for sub_block in loop(self.count):
+            scale, offset = self.of(sub_block)
+            # Without a search, ggml chooses codes before it rounds the scale and offset.
+            divisor, origin = self._wanted[:2] if is_ggml_rule else (scale, offset)
+            inverse = reciprocal(divisor)
+            for row in loop(sub_block * size, (sub_block + 1) * size):
+                value = self._values[row]
+                scaled = (value if fields.offset is None else value - origin) * inverse
+                code = _round_as_ggml(scaled, fields.codes) if is_ggml_rule else self._code(scaled)
+                codes[row] = code
+                real = scale if fields.table else code.to(F32) * scale  # No table has a zero.
+                is_zero = real == (0 if fields.offset is None else -offset)
+                flushed.value += (is_zero & (value != 0)).to(I32)
+                nonzero.value += (value != 0).to(I32)
+        return flushed.value, nonzero.value
+
+    def _code(self, scaled: Vector) -> Vector:
+        levels = self._levels
+        return (levels.index if isinstance(levels, TableLevels) else levels.nearest)(scaled).to(I32)
+
+    def _fitter(self, sub_block: Vector | int) -> BlockFitter:
+        size = self._fields.sub_block
+        weights = self._weights and self._weights.start(sub_block * size)
+        values = self._values.start(sub_block * size)
+        return BlockFitter(self._levels, values, weights, size, self._values.lanes)
+
+    def _fit(self, fitter: BlockFitter) -> Fit:
+        fields, levels, zero = self._fields, self._levels, fitter.zero
+        if fields.offset is not None:
+            max_offset = 0 if fields.sub_offsets else None
+            if self._candidates:
+                return fitter.fit_scale_and_offset(self._candidates.margins, max_offset=max_offset)
+            low = select(fitter.low > 0, 0, fitter.low) if fields.sub_offsets else fitter.low
+            return Fit((fitter.high - low) / levels.high, low, zero)
+        # The lowest level is the largest in magnitude, so the largest value goes there.
+        extreme = select(fitter.high > -fitter.low, fitter.high, fitter.low)
+        if self._candidates:
+            return fitter.fit_scale(extreme / levels.low, self._candidates.stretches)
+        is_symmetric = fields.codes.is_twos_complement
+        return Fit(abs(extreme) / levels.high if is_symmetric else extreme / levels.low, zero, zero)
+
+    def _choose_two_levels(self, sub_scales: Field, sub_offsets: Field | None) -> None:
+        zero = constant(0, F32, self._values.lanes)
+        largest_scale, largest_offset = Variable(zero), Variable(zero)
+        for sub_block in loop(self.count):
+            fit = self._fit(self._fitter(sub_block))
+            self.sub_scales[sub_block], self.sub_offsets[sub_block] = fit.scale, -fit.offset
+            for largest, found in ((largest_scale, fit.scale), (largest_offset, -fit.offset)):
+                largest.value = select(abs(found) > abs(largest.value), found, largest.value)
+        self.scale = _unit(largest_scale.value, sub_scales)
+        self.offset = _unit(largest_offset.value, sub_offsets) if sub_offsets else zero
+        per_scale, per_offset = reciprocal(self.scale), reciprocal(self.offset)
+        for sub_block in loop(self.count):
+            rounded = (
+                nearest(self.sub_scales[sub_block] * per_scale),
+                nearest(self.sub_offsets[sub_block] * per_offset),
+            )
+            self.sub_scales[sub_block], self.sub_offsets[sub_block] = self._best_near(
+                sub_block, *rounded
+            )
+
+    def _best_near(self, sub_block: Vector, scale: Vector, offset: Vector) -> list[Vector]:
+        """The best pair of integers within a step of these."""
+        fields = self._fields
+        first = [_within(scale, fields.sub_scales), _within(offset, fields.sub_offsets)]
+        if not self._candidates:
+            return first
+        fitter = self._fitter(sub_block)
+        best = Best(fitter.zero + float("inf"), *first)
+        for scale_step, offset_step in fitter.each(self._candidates.steps):
+            sub_scale = _within(scale + scale_step, fields.sub_scales)
+            sub_offset = _within(offset + offset_step, fields.sub_offsets)
+            real_offset = -self.offset * sub_offset if fields.sub_offsets else None
+            best.offer(fitter.error_of(self.scale * sub_scale, real_offset), sub_scale, sub_offset)
+        return best.kept
+
+
+def half_codes(value: Vector) -> Vector:
+    return encode(value, FLOAT16, overflow="saturate").codes
+
+
+def _half(value: Vector) -> Vector:
+    return decode(half_codes(value), FLOAT16)
+
+
+def _unit(largest: Vector, field: Field) -> Vector:
+    """The float16 that puts `largest` at the far end of a field. A subnormal one is rounded up."""
+    unit = largest / (field.low or field.high)
+    nudge = copy_sign(constant(FLOAT16.smallest_subnormal / 2, F32), unit)
+    return _half(unit + nudge)
+
+
+def _within(value: Vector, field: Field | None) -> Vector:
+    return clamp(value, field.low, field.high) if field else value
+
+
+def _round_as_ggml(scaled: Vector, codes: Field) -> Vector:
+    """Ties go away from zero in q8_0, and up in the other types."""
+    scaled = clamp(scaled, codes.low, codes.high)
+    if codes.is_twos_complement:
+        return (scaled + copy_sign(constant(0.5 - 2**-25, F32), scaled)).to(I32)
+    return (scaled + (0.5 - codes.low)).to(I32) + codes.low
