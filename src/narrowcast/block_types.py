@@ -121,8 +121,8 @@ class BlockType(DType):
     def __reduce__(self) -> tuple[Any, ...]:
         if self.fields:
             return stored_dtype, (self.name,)
-        sizes = {"values": self.values, "block_bytes": self.block_bytes, "decoder": self.decoder}
-        return functools.partial(type(self), **sizes), (self.name, self.kind, self.bits, True)
+        names = "name", "kind", "bits", "is_signed", "values", "block_bytes", "decoder"
+        return functools.partial(type(self), **{name: getattr(self, name) for name in names}), ()
 
 
 def _field(*pieces: Bits, low: int = 0) -> Field:

@@ -65,6 +65,11 @@ def integer_convolutions(folder):
     nc.conv(CODES, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
 
 
+def block_types(folder):
+    np.asarray(nc.quantize(np.ones((2, 32), np.float32), "iq4_nl"))
+    nc.dequantize(nc.quantize(np.ones((2, 32), np.float16), "q5_1"), "float16")
+
+
 def reading_text(folder):
     (folder / "rows.csv").write_text("1.5,2.5\n" * 50_000)
     nc.load(folder / "rows.csv")
@@ -89,6 +94,7 @@ EXERCISES = (
     comparisons,
     float_convolutions,
     integer_convolutions,
+    block_types,
     reading_text,
     writing_text,
     normalizing,

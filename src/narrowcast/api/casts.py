@@ -43,7 +43,7 @@ def cast(
             dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
         )
         return dask_arrays.cast(x, job, out)
-    signature, x = admit(x)
+    signature, x = admit(x, "x", False, True)
     out_signature = bias_signature = scale_signature = destination = None
     if bias is not None:
         bias_signature, bias = admit_factor(bias, "bias")

@@ -61,7 +61,7 @@ def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
     >>> dequantize(Tensor.from_codes([1, 2], "int4", scale=0.5))
     array([0.5, 1. ], dtype=float32)
     """
-    signature, t = admit(t, "t")
+    signature, t = admit(t, "t", False, True)
     if out is None:
         return prepare_dequantize(signature, None, dtype)(t, None, None)
     out_signature, destination = admit_output(out)

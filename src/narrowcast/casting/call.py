@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from narrowcast.block_types import BlockType
 from narrowcast.casting.options import Cast, as_factor, is_moderate
 from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import Rounding
+from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from narrowcast.jit.launcher import address_of
 from narrowcast.operand.form import Form
 from narrowcast.tensor import Tensor, as_operand
@@ -16,8 +18,10 @@ from narrowcast.tensor.calls import Argument, admit, prepared
 from narrowcast.tensor.inputs import check_broadcast
 from narrowcast.tensor.outputs import array_allocator, check_output, result_allocator
 from narrowcast.tensor.pytorch import torch_allocator
+from narrowcast.walk.block_decoding import plan_decoding
 from narrowcast.walk.space import Access
 from narrowcast.walk.transfer import DECODING, is_streamed, noise_key, plan_transfer
+from narrowcast.walk.transfer_kernel import Rules
 
 Varying = tuple[Any, Any, Seed]
 """The bias, scale and seed of one call. Their values are no part of the plan."""
@@ -139,6 +143,8 @@ def _plan_job(
     """None if the job depends on more than the forms, such as where the arrays lie."""
     may_overlap = not is_fresh and any(each.form.shape for each in factors.values())
     has_odd_factor = any(each.library != "numpy" for each in factors.values())
+    if isinstance(source.dtype, BlockType):
+        return None if factors else _plan_block_job(cast, source.dtype, destination)
     if may_overlap or has_odd_factor or destination.scaling or is_streamed(destination):
         return None
     inputs = {"source": source} | {name: each.form for name, each in factors.items()}
@@ -146,6 +152,18 @@ def _plan_job(
     shape = destination.shape
     index = Access.of_index(shape, shape, 0) if cast.side_inputs.key else None
     return plan_transfer(tuple(inputs.items()), destination, cast.rules, index, False).run
+
+
+def _plan_block_job(cast: Cast, blocks: BlockType, destination: Form) -> RunJob | None:
+    """Blocks go straight into rows of the usual floats. Other casts start from float32."""
+    dtype = destination.dtype
+    is_usual = dtype in (FLOAT32, FLOAT16, BFLOAT16) and cast.rules in (Rules(), DECODING)
+    is_dense = destination == Form.dense(dtype, destination.shape)
+    if blocks.decoder or any(cast.side_inputs) or not (is_usual and is_dense):
+        return None
+    return plan_decoding(
+        blocks, destination.size, dtype, dtype is FLOAT16 and cast.rules == DECODING
+    )
 
 
 def _side_input_reader(cast: Cast) -> SideInputReader:

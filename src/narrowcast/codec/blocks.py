@@ -54,7 +54,8 @@ def read_field(block: Pointer, field: Field, items: range) -> Vector:
     if field.is_twos_complement:
         return (block + field.pieces[0].place(items.start)[0]).view(I8).load(len(items)).to(I32)
     pieces = (_read_bits(block, piece, items) for piece in field.pieces)
-    return functools.reduce(operator.or_, pieces).view(I32) + field.low
+    stored: Vector = functools.reduce(operator.or_, pieces)
+    return stored.view(I32) + field.low
 
 
 def _read_bits(block: Pointer, piece: Bits, items: range) -> Vector:

@@ -106,6 +106,8 @@ class Form(NamedTuple):
 
     def extent(self) -> tuple[int, int]:
         """The first byte that it touches and the one after its last, from its address."""
+        if self.dtype.is_block:
+            return 0, self.dtype.nbytes(self.size)
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         low = self.phase + sum(reach for reach in reaches if reach < 0)
         high = self.phase + sum(reach for reach in reaches if reach > 0) + self.width

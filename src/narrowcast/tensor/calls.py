@@ -24,6 +24,7 @@ from narrowcast.jit.settings import CACHED_PLANS, on_change
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.tensor import pytorch
+from narrowcast.tensor.block_tensor import BlockTensor
 from narrowcast.tensor.inputs import as_operand, is_untyped
 from narrowcast.tensor.tensor import Tensor
 
@@ -43,13 +44,20 @@ class Argument(NamedTuple):
     """From an admitted array, what a job takes for each of `form.parts`."""
 
 
-def admit(x: Any, name: str = "x", allows_grad: bool = False) -> tuple[Hashable, Any]:
-    """The signature of any array, and the array as a plain NumPy, PyTorch or narrowcast one."""
+def admit(
+    x: Any, name: str = "x", allows_grad: bool = False, takes_blocks: bool = False
+) -> tuple[Hashable, Any]:
+    """The signature of any array, and the array as a plain NumPy, PyTorch or narrowcast one.
+
+    A tensor of a block type is decoded, unless the operation `takes_blocks` that lie in rows.
+    """
     if type(x) is ndarray:
         return (x.dtype, x.shape, x.strides), x
     if type(x) is not Tensor:
         if admit_tensor := pytorch.admitter(type(x)):
             return admit_tensor(x, name, allows_grad)
+        if takes_blocks and type(x) is BlockTensor and not x.is_transposed:
+            return x.blocks.form, x
         x = Tensor(as_operand(x, name))
     return x.operand.form, x
 
@@ -183,7 +191,8 @@ def _describe(signature: Any, name: str) -> Argument | None:
     if signature is None:
         return None
     if isinstance(signature, Form):
-        return Argument(signature, "narrowcast", operator.attrgetter("operand.addresses"))
+        path = "blocks.addresses" if signature.dtype.is_block else "operand.addresses"
+        return Argument(signature, "narrowcast", operator.attrgetter(path))
     is_written = signature[0] is _WRITTEN
     dtype, shape, strides = signature[1] if is_written else signature
     if isinstance(dtype, np.dtype):

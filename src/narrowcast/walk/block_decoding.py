@@ -50,7 +50,7 @@ def decoded(codes: Operand, room: Operand | None = None) -> Operand:
 def plan_decoding(
     dtype: BlockType, size: int, destination: DType, saturates: bool = False
 ) -> Callable[..., int]:
-    """The job takes the blocks, and room for `size` floats. If it `saturates`, finite stays finite."""
+    """The job takes blocks, and room for `size` floats. If it `saturates`, none overflows."""
     address = _decode_blocks.address(dtype=dtype, destination=destination, saturates=saturates)
     plan = DecodingPlan(size // dtype.values)
     return Job(address, plan, -(-size // _VALUES_A_TASK), 0.08 * size).run

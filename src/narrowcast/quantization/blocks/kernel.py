@@ -113,7 +113,7 @@ def _encode_blocks(
 
 def _weights_of(buffers: Pointer, plan: EncodingPlan, number: Vector, values: int) -> Pointer:
     number += buffers.view(I64)[3]
-    place = number // plan.matrix_blocks * plan.row_blocks + number % plan.row_blocks
+    place: Vector = number // plan.matrix_blocks * plan.row_blocks + number % plan.row_blocks
     return buffers.pointer(4, U32) + place * values
 
 

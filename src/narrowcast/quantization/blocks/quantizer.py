@@ -92,7 +92,7 @@ def balanced_weights(weights: NDArray[Any], dtype: BlockType) -> NDArray[np.floa
     groups = weights.reshape(-1, dtype.fields.sub_block)
     largest = groups.max(axis=1, keepdims=True)
     ratios = np.divide(groups, largest, out=np.ones_like(groups), where=largest > 0)
-    return np.maximum(ratios, _LEAST_WEIGHT, dtype=np.float32)
+    return np.ascontiguousarray(np.maximum(ratios, _LEAST_WEIGHT), np.float32)
 
 
 def _as_rows(source: Operand) -> Operand:

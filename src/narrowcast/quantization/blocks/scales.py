@@ -55,7 +55,7 @@ def levels_of(fields: BlockFields) -> Levels:
 
 def candidates_for(fields: BlockFields) -> Candidates:
     if fields.offset is not None:
-        margins = list(itertools.product((-0.4, 0.0, 0.4), repeat=2))
+        margins = list(itertools.product((-0.4, 0.0, 0.4), (-0.4, 0.0, 0.4)))
         steps = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1)]
         return Candidates(margins=margins, steps=steps)
     steps = [(0, 0), (1, 0), (-1, 0)]
@@ -119,7 +119,7 @@ class BlockScales:
 
     def _fitter(self, sub_block: Vector | int) -> BlockFitter:
         size = self._fields.sub_block
-        weights = self._weights and self._weights.start(sub_block * size)
+        weights = self._weights.start(sub_block * size) if self._weights else None
         values = self._values.start(sub_block * size)
         return BlockFitter(self._levels, values, weights, size, self._values.lanes)
 
