@@ -10,7 +10,7 @@ from narrowcast.files.formats import FORMATS
 from tests.files.by_hand import written
 
 VALUES = np.arange(1, 13, dtype=np.float32).reshape(4, 3) / 4
-READABLE = [row for row in FORMATS if row.backend.read]
+READABLE = [row for row in FORMATS if row.backend.read and (row.backend.lay_out or row.is_exported)]
 OPTIONS = {
     "dtype": "int16",
     "shape": (2, 6),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files.formats import SAFETENSORS
+from narrowcast.files.formats import PYTORCH, SAFETENSORS
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -23,7 +23,7 @@ def open_source(
     """
     path = Path(path)
     source = open_model(path, options) if is_model(path) else open_files(path, options)
-    if source.format is SAFETENSORS:
+    if source.format in (SAFETENSORS, PYTORCH):
         with about(path):
             source = _decoded(source, options, allows_unknown_scheme=allows_unknown_scheme)
     return select(source, options)

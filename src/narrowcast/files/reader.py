@@ -9,7 +9,15 @@ from narrowcast.dtypes import BINARY, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files import shards, stored_scales
 from narrowcast.files.arrays import UNNAMED, NoRowsError, StoredArray
-from narrowcast.files.formats import DISKANN, FORMAT_OPTIONS, FORMATS, GGUF, FileName, Format
+from narrowcast.files.formats import (
+    DISKANN,
+    FORMAT_OPTIONS,
+    FORMATS,
+    GGUF,
+    PYTORCH,
+    FileName,
+    Format,
+)
 from narrowcast.files.io.input import Input, InputFile, Unpacked
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
@@ -78,6 +86,7 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
     plain = InputFile(path)
     name = FileName.of(path)
     file = _gunzipped(plain, name.format, options) if name.is_gzipped else plain
+    name = _told_by_contents(name, file)
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):
         _check_options(name.format, options)
@@ -92,6 +101,15 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
         source = source.noting(Loss(f"{path} is cut short: kept what could be unpacked."))
     metadata = {key: text for key, text in source.metadata.items() if key != stored_scales.KEY}
     return dataclasses.replace(source, metadata=metadata)
+
+
+def _told_by_contents(name: FileName, file: Input) -> FileName:
+    """Both DiskANN and PyTorch use the suffix .bin."""
+    if name.suffix == ".bin" and file.peek(0, 2).startswith((b"PK", b"\x80")):
+        from narrowcast.files.formats.pytorch import is_pytorch
+
+        return dataclasses.replace(name, format=PYTORCH) if is_pytorch(file) else name
+    return name
 
 
 def _check_options(format: Format, options: ReadOptions) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast.files import stored_scales
-from narrowcast.files.formats import SAFETENSORS
+from narrowcast.files.formats import PYTORCH, SAFETENSORS
 from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import listed
@@ -50,20 +50,24 @@ class NewFolder:
     @contextlib.contextmanager
     def writing(self, specs: Specs, *, overwrite: bool) -> Iterator[Mapping[str, TensorSlot]]:
         model, others = self.model, self._other_files()[0]
-        inputs = [model.path, *(model.path / name for name in (*model.shards, *others))]
+        inputs = [model.path, *(model.path / name for name in (*model.weight_files, *others))]
         by_shard = self._by_shard(specs)
         documents = dict(self.documents)
         if model.index_name:
             documents[model.index_name] = _new_index(model.index, by_shard)
+        # Older releases of transformers refuse a shard whose header lacks this.
+        origin = {"format": "pt"} if model.format is PYTORCH else {}
         with Output(self.path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
             slots: dict[str, TensorSlot] = {}
             for home, held in by_shard.items():
                 codes, parts, records = stored_scales.flatten(held, SAFETENSORS.backend.can_name)
-                metadata = {**self.headers[home], **stored_scales.to_metadata(records)}
+                metadata = {**origin, **self.headers[home], **stored_scales.to_metadata(records)}
                 laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
                 slots |= gather_slots(laid_out, held, records)
             for name, document in documents.items():
-                if document is not None and (model.path / name).exists():
+                if document is not None and (
+                    name == model.index_name or (model.path / name).exists()
+                ):
                     output.draft(name).path.write_text(json.dumps(document, indent=2) + "\n")
             copies = {name: output.draft(name) for name in others}
             output.check_replaceable()
@@ -92,7 +96,7 @@ class NewFolder:
             names |= {(here / name).as_posix() for name in files}
         # An index beside the one file of its name is stale, and would mislead other loaders.
         stale = {name.removesuffix(".safetensors") + INDEX_SUFFIX for name in model.shards}
-        names -= {model.index_name, *model.shards, *self.documents}
+        names -= {model.index_name, *model.weight_files, *self.documents}
         skipped |= names & stale
         return sorted(names - skipped), sorted(skipped)
 

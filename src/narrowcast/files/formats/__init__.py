@@ -134,6 +134,7 @@ GGUF = Format(
     has_metadata=True,
     has_typed_metadata=True,
 )
+PYTORCH = Format("PyTorch", "pytorch", dict.fromkeys((".pt", ".pth")), options=(), has_names=True)
 FORMATS = (
     DISKANN,
     Format(
@@ -141,6 +142,7 @@ FORMATS = (
     ),
     SAFETENSORS,
     GGUF,
+    PYTORCH,
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
     Format("NumPy archive", "npz", {".npz": None}, _in_numpy, (), has_names=True),
     Format(

@@ -17,7 +17,7 @@ _SIGNATURES = {
     b"\x89HDF\r\n": "It looks like an HDF5 file: name it .hdf5.",
     b"GGUF": "It looks like a GGUF file: name it .gguf.",
     b"PAR1": "It looks like a Parquet file: name it .parquet.",
-    b"PK\x03\x04": "It looks like a zip archive: .npz, or a PyTorch pickle, which is never read.",
+    b"PK\x03\x04": "It looks like a zip archive: name it .npz, or .pt if PyTorch wrote it.",
     b"\x1f\x8b\x08": "It looks gzipped: add .gz to its name.",
     b"version https://git-lfs": "It is a Git LFS pointer: fetch the data with git lfs pull.",
     b"<!doctype html": "It is a web page, so the download failed.",
