@@ -39,6 +39,13 @@ def recipes(folder):
     nc.quantize(np.ones((1024, 1024), np.float32), "int8", axis=0)
 
 
+def scale_searches(folder):
+    nc.quantize(X, "uint4", block=32, search=True, scale_dtype="float16")
+    nc.quantize(X.astype(np.float64), "mxfp4", search=True)
+    with np.errstate(all="ignore"):
+        nc.quantize(np.ones(1 << 16, np.float32), "int8", search=True)
+
+
 def percentile(folder):
     with contextlib.suppress(IndexError):  # The histogram stays empty.
         nc.quantize(np.ones(1 << 20, np.float32), "int8", percentile=99)
@@ -90,6 +97,7 @@ EXERCISES = (
     casts,
     refusal,
     recipes,
+    scale_searches,
     percentile,
     comparisons,
     float_convolutions,

@@ -275,7 +275,7 @@ def test_scales_are_never_taken_from_nonfinite_data(dtype, options, bad):
     [
         ("int64", {}, "integers of 2 to 32 bits"),
         ("float32", {}, "Use cast"),
-        ("q4_k", {}, "The recipes are mxfp8"),
+        ("int5", {}, "The recipes are mxfp8"),
         ("int8", {"mode": "affine"}, "mode= must be one of"),
         ("int8", {"scale": -1}, "scale must be a finite float32 above 0"),
         ("int8", {"scale": [1, 2], "axis": 1}, r"takes a scale of the shape \(3,\)"),

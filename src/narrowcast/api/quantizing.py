@@ -26,11 +26,15 @@ def quantize(
     rounding: Rounding = "nearest_even",
     scale_rule: ScaleRule | None = None,
     seed: Seed = None,
+    search: bool | None = None,
+    importance: Any = None,
+    scale_dtype: object = None,
 ) -> Tensor:
     """code = clamp(round(x / scale) + zero_point), in a type or by a recipe such as "mxfp4".
 
     There is one scale for the tensor, for each index of `axis`, for each `block` values along
     `axis`, or for each tile. Scales come from `scale`, from the tensor `like`, or from the data.
+    `search` looks for those with the least squared error, which `importance` weights by column.
 
     >>> q = quantize([[1.0, -4.0], [0.5, 0.25]], "int8", axis=0)
     >>> q.codes
@@ -52,6 +56,9 @@ def quantize(
         rounding,
         scale_rule,
         seed,
+        search,
+        importance,
+        scale_dtype,
     )(x)
 
 

@@ -16,8 +16,8 @@ def flag(keyword: str) -> str:
 
 class FlagSpelling(Spelling):
     def option(self, name: str, value: object) -> str:
-        spelled = flag(self.renamed.get(name, name))
-        if value is None or value is True:
+        spelled = flag(("no_" if value is False else "") + self.renamed.get(name, name))
+        if value is None or isinstance(value, bool):
             return spelled
         text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
         return f"{spelled} {shlex.quote(text)}"

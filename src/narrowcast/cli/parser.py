@@ -28,6 +28,10 @@ class Positional(Flag):
     """A keyword that is given by its place."""
 
 
+class Toggle(Flag):
+    """A switch that `--no-` turns off, for a keyword whose default depends on the others."""
+
+
 @dataclass(frozen=True)
 class Command:
     """Only what was typed is passed to `function`, so the defaults are its own.
@@ -100,6 +104,10 @@ class Parser(argparse.ArgumentParser):
             one, several = (None, "+") if is_required else ("?", "*")
             count = several if option.repeats else one
             self.add_argument(option.keyword, nargs=count, default=None, **settings)
+        elif isinstance(option, Toggle):
+            self.add_argument(
+                flag(option.keyword), action=argparse.BooleanOptionalAction, **settings
+            )
         else:
             action = "append" if option.repeats else "store" if option.metavar else "store_true"
             settings |= {"dest": option.keyword, "action": action, "required": is_required}

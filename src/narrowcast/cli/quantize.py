@@ -1,7 +1,7 @@
 """`narrowcast quantize`."""
 
 from narrowcast.cli import shared
-from narrowcast.cli.parser import Command, Flag
+from narrowcast.cli.parser import Command, Flag, Toggle
 from narrowcast.commands.quantize import quantize_file
 from narrowcast.quantization import MODES, RECIPES, SCALE_RULES
 
@@ -22,6 +22,9 @@ COMMAND = Command(
         shared.ROUNDING,
         Flag("scale_rule", "R", f"For MX recipes: one of {', '.join(SCALE_RULES)}."),
         shared.SEED,
+        Toggle("search", "", "Search for the scales with the least error, or do not."),
+        Flag("importance", "FILE", "Search, and weight each column's error as this file says."),
+        Flag("scale_dtype", "TYPE", "Store the scales as float16 or bfloat16."),
         Flag("metric", "M", "How a vector file will be searched: l2, dot, cosine or none."),
         Flag("allow_clipping", "", "Go on even if given scales clip most values."),
         *shared.STREAMING,

@@ -1,6 +1,7 @@
 """`quantize` on files: a step for each tensor, which a `Run` then carries out chunk by chunk."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
@@ -46,6 +47,9 @@ def quantize_file(
     rounding: Rounding = "nearest_even",
     scale_rule: ScaleRule | None = None,
     seed: Seed = None,
+    search: bool | None = None,
+    importance: Any = None,
+    scale_dtype: object = None,
     normalize: bool = False,
     metric: Metric | None = None,
     allow_underflow: bool = False,
@@ -58,6 +62,7 @@ def quantize_file(
     """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
 
     `like` is a base's file or `Tensor`, whose scales and `normalize` are repeated.
+    `importance` is a file with a vector for each tensor, or one vector for all.
     """
     file = output_name(Path(target))
     if metric is not None:
@@ -76,6 +81,9 @@ def quantize_file(
         rounding=rounding,
         scale_rule=scale_rule,
         seed=seed,
+        search=search,
+        importance=importance,
+        scale_dtype=scale_dtype,
     )
     quantization = Quantization(options, normalize, metric, allow_underflow, allow_clipping)
     selection = read_options(reading, target, progress)
@@ -116,10 +124,11 @@ def _plan(
     if isinstance(bases, Source):
         source = source.also_reading(*bases.paths)
     made: dict[str, QuantizeStep] = {}
-    for name in _taken(source, reading):
+    source, each_own = _with_importance(source, _taken(source, reading), quantization)
+    for name, own in each_own.items():
         tensor, subject = source.picked[name], source.subject(name)
         with about(subject):
-            own = quantization if bases is None else _like(quantization, bases, name)
+            own = own if bases is None else _like(own, bases, name)
             made[name] = _step(subject, tensor, own)
     is_normalized = any(step.is_normalized for step in made.values())
     source = roles.without_stale_truth(source, reading, is_normalized)
@@ -130,6 +139,26 @@ def _plan(
     for name in source.tensors:
         steps |= {name: made[name]} if name in made else copies_of(source, name)
     return source, steps
+
+
+def _with_importance(
+    source: Source, names: list[str], quantization: Quantization
+) -> tuple[Source, dict[str, Quantization]]:
+    """The options for each tensor, once an importance file has given its vector."""
+    options = quantization.options
+    if not isinstance(options.importance, str | os.PathLike):
+        return source, dict.fromkeys(names, quantization)
+    from narrowcast.commands.importance import open_importance
+
+    file, options = (
+        open_importance(options.importance),
+        options._replace(search=options.searches(True)),
+    )
+    vectors = {name: file.of(name, source.picked[name].shape) for name in names}
+    return source.also_reading(*file.paths).noting(*file.notes(names)), {
+        name: quantization._replace(options=options._replace(importance=vector))
+        for name, vector in vectors.items()
+    }
 
 
 def _taken(source: Source, reading: ReadOptions) -> list[str]:

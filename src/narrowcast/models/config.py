@@ -16,6 +16,12 @@ def dtype_in(config: Config) -> DType | None:
     return next(own, None) or next(filter(None, map(dtype_in, _parts(config).values())), None)
 
 
+def values_in(config: Config, key: str) -> list[Any]:
+    """What the model and each of its parts give for `key`."""
+    own = [config[key]] if key in config else []
+    return own + [each for part in _parts(config).values() for each in values_in(part, key)]
+
+
 def with_dtype(config: Config, dtype: DType) -> Config:
     parts = {key: with_dtype(part, dtype) for key, part in _parts(config).items()}
     return {**config, **parts, **{key: dtype.name for key in _DTYPE_KEYS if key in config}}

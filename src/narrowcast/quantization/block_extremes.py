@@ -50,6 +50,25 @@ def value_of(keys: Vector, ends: int) -> Vector:
     return select(keys == 0, 0, bits).view(Type("float", keys.type.bits))
 
 
+def to_extremes(keys: NDArray[Any]) -> NDArray[Any]:
+    """What `find_extremes` found, as floats: the largest magnitude, or the high and the low."""
+    if len(keys) == 2:
+        sign = keys.dtype.type(1 << (8 * keys.itemsize - 1))
+        keys = np.stack([keys[0], ~keys[1]])
+        keys = np.where(keys & sign, keys ^ sign, ~keys)
+    return keys.view(f"f{keys.itemsize}")
+
+
+def to_keys(extremes: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `to_extremes`, in new memory."""
+    keys = extremes.view(f"u{extremes.itemsize}").copy()
+    if len(keys) == 2:
+        sign = keys.dtype.type(1 << (8 * keys.itemsize - 1))
+        keys = np.where(keys & sign, ~keys, keys | sign)
+        keys[1] = ~keys[1]
+    return keys
+
+
 def find_extremes(source: Operand, sides: Block, ends: int) -> NDArray[Any]:
     """The keys for each end, each in the shape of the grid."""
     if _has_short_rows(source.form, sides):

@@ -34,5 +34,5 @@ def column_weights(importance: Any, shape: Shape) -> NDArray[np.float32]:
             f"index {spell_index(index)}."
         )
     largest = given.max(axis=-1, keepdims=True, initial=0)
-    weights = np.divide(given, largest, out=np.ones(given.shape), where=largest > 0)
+    weights: NDArray[Any] = np.divide(given, largest, out=np.ones(given.shape), where=largest > 0)
     return (weights if given.ndim == 1 else weights[..., None, :]).astype(np.float32)

@@ -1,7 +1,8 @@
 """From the options of `quantize` to a `Quantizer`. An option that would not act is refused."""
 
+import math
 import numbers
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,13 @@ from narrowcast.advice import option
 from narrowcast.block_types import BlockType
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
-from narrowcast.dtypes import BINARY, FLOAT64, DType, work_dtype
+from narrowcast.dtypes import BFLOAT16, BINARY, FLOAT32, FLOAT64, DType, work_dtype
 from narrowcast.errors import Error, check_choice
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.importance import column_weights
-from narrowcast.quantization.methods.affine import MODES, Mode
+from narrowcast.quantization.methods.affine import MODES, Affine, Mode
 from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import RECIPES, Recipe
@@ -27,6 +28,10 @@ from narrowcast.tensor.scales import BlockLike, Granularity, make_scaling
 from narrowcast.walk.transfer import noise_key, real_values
 from narrowcast.walk.transfer_kernel import Rules
 
+if TYPE_CHECKING:
+    from narrowcast.quantization.searching.search import ScaleSearch
+
+SCALE_DTYPES = ("float16", "bfloat16", "float32")
 _SCALE_OPTIONS = ("block", "mode", "percentile", "scale", "zero_point")
 
 
@@ -49,6 +54,15 @@ class QuantizeOptions(NamedTuple):
     importance: Any = None
     """A weight for each index of the last axis."""
     scale_dtype: object = None
+
+    def searches(self, by_default: bool) -> bool:
+        if not isinstance(self.search, bool | np.bool_ | None):
+            raise Error(f"{option('search')} must be True or False, but is {self.search!r}.")
+        if self.search is None:
+            return by_default or self.importance is not None
+        if not self.search:
+            self.refuse(f"{option('search', False)} switches the search off", "importance")
+        return bool(self.search)
 
     def refuse(self, reason: str, *names: str) -> None:
         if given := [option(name) for name in names if getattr(self, name) is not None]:
@@ -81,9 +95,58 @@ def plan_quantizer(
         if not (method := recipe.method and recipe.method.with_scale_rule(rule)):
             raise Error(f"{option('scale_rule')} is for the MX recipes, so leave it out.")
         recipe = recipe._replace(method=method)
+    if options.scale_dtype is not None:
+        recipe = _with_scale_dtype(options, recipe)
     fixed = Operand.of(np.array(recipe.global_scale, np.float32)) if recipe.global_scale else None
     rules = Rules(options.rounding, "saturate", is_counted=is_counted)
-    return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options))
+    search = (
+        _search(options, recipe, shape, source) if options.searches(recipe.is_searched) else None
+    )
+    return Quantizer(recipe, shape, rules, key, scaling, fixed, _percentile(options), search)
+
+
+def _with_scale_dtype(options: QuantizeOptions, recipe: Recipe) -> Recipe:
+    if not (isinstance(recipe.method, Affine) and recipe.scaling):
+        options.refuse(_fixed_scales(recipe), "scale_dtype")
+        return recipe
+    stored = dtypes.dtype(options.scale_dtype)
+    check_choice(option("scale_dtype"), stored.name, SCALE_DTYPES)
+    if recipe.codes.bits > stored.bits // 2 or recipe.codes is BFLOAT16:
+        raise Error(
+            f"{recipe.codes} codes need scales wider than {stored}, "
+            f"so leave out {option('scale_dtype')}."
+        )
+    point = recipe.scaling.zero_point
+    point = FLOAT32 if point and point.is_float else point
+    return recipe._replace(scaling=recipe.scaling._replace(scale=stored, zero_point=point))
+
+
+def _fixed_scales(recipe: Recipe) -> str:
+    if recipe.scaling is None:
+        return f"{recipe.codes} has no scales"
+    return (
+        f"{recipe.name} has {recipe.scaling.scale} scales"
+        if recipe.method
+        else "The scales are given"
+    )
+
+
+def _search(
+    options: QuantizeOptions, recipe: Recipe, shape: Shape, source: DType
+) -> "ScaleSearch | None":
+    # Those who do not search start sooner without this.
+    from narrowcast.quantization.searching.search import ScaleSearch
+
+    if recipe.method is None or recipe.scaling is None:
+        options.refuse(_fixed_scales(recipe), "search", "importance")
+        return None
+    options.refuse("The search chooses the scales", "percentile", "scale_rule")
+    if options.rounding != "nearest_even":
+        raise Error(f"The search rounds to nearest, so leave out {option('rounding')}.")
+    if recipe.scaling.block[-1:] == (1,):
+        options.refuse("All the values under a scale lie in one column here", "importance")
+    weights = None if options.importance is None else column_weights(options.importance, shape)
+    return ScaleSearch.of(recipe, shape, source, weights) if math.prod(shape) else None
 
 
 def _plan_blocks(options: QuantizeOptions, dtype: BlockType, shape: Shape) -> Quantizer:
@@ -96,19 +159,15 @@ def _plan_blocks(options: QuantizeOptions, dtype: BlockType, shape: Shape) -> Qu
         raise Error(f"The blocks of {dtype} lie along the last axis. Transpose the data first.")
     if options.rounding != "nearest_even":
         raise Error(f"{dtype} takes the nearest code, so leave out {option('rounding')}.")
-    if options.search not in (None, True, False):
-        raise Error(f"{option('search')} must be True or False, but is {options.search!r}.")
     # By default q8_0 gives ggml's own bytes. A search would gain little at 8 bits.
-    is_searched, weights = dtype.bits < 8 if options.search is None else bool(options.search), None
-    if options.search is False:
-        options.refuse("Without a search nothing is weighted", "importance")
+    is_searched, weights = options.searches(dtype.bits < 8), None
     if options.importance is not None:
         weights = balanced_weights(column_weights(options.importance, shape), dtype)
     return BlockQuantizer(
         RECIPES[dtype.name],
         shape,
         Rules(),
-        is_block_searched=is_searched or weights is not None,
+        is_block_searched=is_searched,
         block_weights=weights,
     )
 

@@ -1,6 +1,7 @@
 """A plan for quantizing one tensor, whole or in chunks.
 
-Chunks that hold whole blocks usually need nothing but `encode`. Otherwise there are passes first:
+No chunk may split a `grain`. Chunks that hold whole blocks usually need nothing but `encode`.
+Otherwise there are passes first:
 
     while quantizer.needs_pass(has_whole_blocks):
         measures = (quantizer.measure(source, chunk) for source, chunk in chunks)
@@ -13,7 +14,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ from narrowcast.operand.chunking import scales_under
 from narrowcast.operand.form import Block, Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import split_blocks, view
-from narrowcast.quantization.block_extremes import find_extremes
+from narrowcast.quantization.block_extremes import find_extremes, to_extremes, to_keys
 from narrowcast.quantization.choosing import plan_choice
 from narrowcast.quantization.methods import Method
 from narrowcast.quantization.percentile import PercentileSearch
@@ -44,13 +45,16 @@ from narrowcast.walk.transfer import (
 )
 from narrowcast.walk.transfer_kernel import Rules
 
+if TYPE_CHECKING:
+    from narrowcast.quantization.searching.search import ScaleSearch
+
 # The least magnitude that rounds to infinity in float32.
 _FLOAT32_OVERFLOW = (FLOAT32.max + 2.0**128) / 2
 
 
 @dataclass(frozen=True)
 class Measure:
-    """For each end of a range: a histogram, or the extreme keys of a `part` of the scales."""
+    """Counts or errors, which add up, or else keys or bits for a `part` of the scales."""
 
     found: NDArray[Any]
     part: Chunk | None = None
@@ -84,7 +88,15 @@ class Quantizer:
     """The whole tensor's scales, once they are known. Until then `encode` finds a chunk's own."""
     global_scale: Operand | None = None
     percentile: float | None = None
-    search: PercentileSearch | None = None
+    search: ScaleSearch | None = None
+    percentile_search: PercentileSearch | None = None
+
+    @property
+    def grain(self) -> Block:
+        """The box that no chunk may split, except along an axis where it has None."""
+        if self.search:
+            return self.search.pieces.piece
+        return self.recipe.scaling.block if self.recipe.scaling else ()
 
     def __call__(self, source: Operand) -> Operand:
         """Quantize a whole tensor, into new memory in the same order."""
@@ -100,7 +112,7 @@ class Quantizer:
 
         It takes those, then three zeros, and returns whether a value was refused.
         """
-        if self.needs_pass() or self.key or self.rules.is_counted or source.scaling:
+        if self.needs_pass() or self.search or self.key or self.rules.is_counted or source.scaling:
             return None
         if self.recipe.method and not self.scaling:
             slabs = plan_slabs(self.recipe.method, source, destination, self.rules, self.shape)
@@ -112,13 +124,19 @@ class Quantizer:
     def needs_pass(self, has_whole_blocks: bool = True) -> bool:
         if self.scaling or self.recipe.scaling is None:
             return False
-        return not has_whole_blocks or self.percentile is not None or bool(self._global_method)
+        if self.percentile is not None or (self.search and self.search.pieces.has_large_blocks):
+            return True
+        return not has_whole_blocks or bool(self._global_method)
 
     def measure(self, source: Operand, chunk: Chunk | None = None) -> Measure:
         """Along each axis, a chunk must start where a block does, or lie within one."""
         source = self._with_compatible_blocks(source)
-        if self.search:
-            return Measure(self.search.histograms(source))
+        if self.percentile_search:
+            return Measure(self.percentile_search.histograms(source))
+        if self.search and self.search.narrowing:
+            return Measure(self.search.errors(source, chunk or Chunk.of(self.shape)))
+        if self.search and not (self.search.pieces.has_large_blocks or self._global_method):
+            return self._searched_bits(source, chunk or Chunk.of(self.shape))
         sides = (None,) * len(self.shape) if self._global_method else self._sides
         found = find_extremes(source, sides, self._method.ends)
         if _has_overflow(found, self._decoded_dtype):
@@ -132,18 +150,19 @@ class Quantizer:
             overall = Scaling((), Operand.empty(Form.dense(FLOAT32, ())))
             self._choose(method, measured.reshape(-1).copy(), overall)
             return replace(self, global_scale=overall.scale)
+        if self.search:
+            return self._after_searching(self.search, measured)
         if self.percentile is not None:
-            if self.search:
-                search = self.search.narrowed(measured)
+            if self.percentile_search:
+                search = self.percentile_search.narrowed(measured)
             else:
                 search = PercentileSearch.start(measured, math.prod(self.shape), self.percentile)
             if search.open_bits:
-                return replace(self, search=search)
+                return replace(self, percentile_search=search)
             measured = search.result().copy()
-        scaling = self.scale_allocator(self.recipe.form(self.shape))()
-        assert scaling is not None
+        scaling = self._new_scales(self.shape)
         self._choose(self._method, measured, scaling)
-        return replace(self, scaling=scaling, search=None)
+        return replace(self, scaling=scaling, percentile_search=None)
 
     def result_form(self, order: Shape) -> Form:
         """The form of what `destination` gives for the whole tensor."""
@@ -179,15 +198,14 @@ class Quantizer:
         if destination.scaling and not self.scaling:
             source = self._with_compatible_blocks(source)
             method, whole = self._method, chunk.whole if chunk else self.shape
-            if slabs := plan_slabs(method, source.form, destination.form, self.rules, whole):
+            forms = source.form, destination.form
+            if not self.search and (slabs := plan_slabs(method, *forms, self.rules, whole)):
                 counts = np.zeros(len(Tally._fields), np.int64)
                 key, position = self.key.address if self.key else 0, chunk.position if chunk else 0
                 if slabs.run(*source.addresses, *destination.addresses, key, counts, position):
                     raise self._refusal(source, chunk)
                 return Tally(*counts.tolist())
-            keys = find_extremes(source, self._sides, method.ends)
-            if self._choose(method, keys, destination.scaling):
-                raise self._refusal(source, chunk)
+            self._find_scales(source, destination.scaling, chunk)
         try:
             return transfer(
                 source, destination, self.rules, SideInputs(key=self.key), chunk, is_fresh=True
@@ -226,6 +244,46 @@ class Quantizer:
             return source
         return copy(source, Form.dense(real_dtype(source.form), source.shape, source.form.order))
 
+    def _new_scales(self, shape: Shape) -> Scaling[Operand]:
+        scaling = self.scale_allocator(self.recipe.form(shape))()
+        assert scaling is not None
+        return scaling
+
+    def _find_scales(self, source: Operand, scaling: Scaling[Operand], chunk: Chunk | None) -> None:
+        keys = find_extremes(source, self._sides, self._method.ends)
+        if self._choose(self._method, keys, scaling):
+            raise self._refusal(source, chunk)
+        if self.search:
+            self.search.improve(source, chunk or Chunk.of(self.shape), scaling)
+
+    def _searched_bits(self, source: Operand, chunk: Chunk) -> Measure:
+        """A chunk's own scales, for a caller that needs all of them before it writes any codes."""
+        scaling = self._new_scales(chunk.shape)
+        self._find_scales(source, scaling, chunk)
+        return Measure(np.array(_bits_of(scaling), np.uint64), scales_under(chunk, self._sides))
+
+    def _after_searching(self, search: ScaleSearch, measured: NDArray[Any]) -> Quantizer:
+        if not search.pieces.has_large_blocks:
+            scaling = self._new_scales(self.shape)
+            for place, bits in zip(_bits_of(scaling), measured, strict=True):
+                place[...] = bits
+            return replace(self, scaling=scaling)
+        if search.narrowing:
+            search = search.narrowed(measured, self._scales_for)
+        else:
+            search = search.started(to_extremes(measured), self._scales_for)
+        assert search.narrowing is not None
+        if search.narrowing.candidates:
+            return replace(self, search=search)
+        return replace(self, scaling=self._scales_for(search.narrowing.best_ends), search=None)
+
+    def _scales_for(self, extremes: NDArray[Any]) -> Scaling[Operand]:
+        assert self.recipe.scaling is not None
+        grid = extremes.shape[1:]
+        scaling = self.recipe.scaling.map(lambda dtype: Operand.empty(Form.dense(dtype, grid)))
+        self._choose(self._method, to_keys(extremes), scaling)
+        return scaling
+
     def _choose(self, method: Method, keys: NDArray[Any], scaling: Scaling[Operand]) -> int:
         """Fill `scaling` from `keys`, which are reset. Returns whether an extreme was refused."""
         ends = [Operand.of(keys[end, ...]) for end in range(len(keys))]
@@ -249,6 +307,11 @@ class Quantizer:
                 f"holds {found}. Scale the data down, or quantize to {self.recipe.codes}."
             )
         return Error("The data changed while it was being quantized.")
+
+
+def _bits_of(scaling: Scaling[Operand]) -> list[NDArray[Any]]:
+    parts = filter(None, (scaling.scale, scaling.zero_point))
+    return [part.to_numpy().view(f"u{part.dtype.itemsize}") for part in parts]
 
 
 def _has_overflow(keys: NDArray[Any], dtype: DType) -> bool:

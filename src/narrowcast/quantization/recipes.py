@@ -22,6 +22,8 @@ class Recipe(NamedTuple):
     """The block, and the type of each part."""
     global_scale: float | None = None
     """Its value, if the format fixes one."""
+    is_searched: bool = False
+    """Whether its scales are searched for unless the caller says not."""
 
     def form(self, shape: Shape, order: Sequence[int] | None = None) -> Form:
         """Packed codes and their scales, each with no gaps."""

@@ -86,7 +86,7 @@ class QuantizeStep(ValueStep):
             return None
         if not self.quantizer.needs_pass(not self.is_base and self._has_whole_blocks):
             return None
-        return self.pass_of(self._measure, self._bits, block=self._block)
+        return self.pass_of(self._measure, self._bits, block=self.quantizer.grain)
 
     def after(self, measured: Measure) -> QuantizeStep:
         return replace(self, quantizer=self.quantizer.after(measured))
@@ -110,7 +110,7 @@ class QuantizeStep(ValueStep):
         with about(self.subject):
             self.check_searchable(scaling.zero_point if scaling else None)
         work = functools.partial(self._encode, slot)
-        passes = [self.pass_of(work, self._bits, block=self._block, slot=slot)]
+        passes = [self.pass_of(work, self._bits, block=self.quantizer.grain, slot=slot)]
         known: list[tuple[Operand, Any]] = []
         if slot.scaling and scaling:
             known = list(zip(scaling.parts, slot.scaling.parts, strict=True))
@@ -186,7 +186,7 @@ class QuantizeStep(ValueStep):
         """Whether each chunk can find its own scales. A single scale is always found ahead."""
         if not self.spec.scaling or self.spec.scaling.scale.size <= 1:
             return False
-        first = self.pass_of(self._measure, self._bits, block=self._block).chunks[0]
+        first = self.pass_of(self._measure, self._bits, block=self.quantizer.grain).chunks[0]
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 from narrowcast.codec.decoder import decode, float_format
 from narrowcast.codec.encoder import encode
-from narrowcast.dtypes import BFLOAT16, FLOAT64, DType, work_dtype
+from narrowcast.codec.rounding import Rounder, Rounding
+from narrowcast.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, work_dtype
 from narrowcast.jit import Vector, constant, maximum, minimum, select
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.jit.vector import Value
@@ -32,7 +33,9 @@ class Symmetric(Affine):
     def choose(self, blocks: Blocks) -> tuple[Vector, None]:
         top, stored = self.top or blocks.codes.max, blocks.scale_dtype
         scale = _keep_finite(_divide_up(blocks.high, top), top)
-        if stored is not float_format(scale.type):
+        if stored.bits == 16:
+            scale = _as_stored(scale, stored, top)
+        elif stored is not float_format(scale.type):
             scale = clamp(scale, stored.smallest_subnormal, stored.max / top)
         return select(blocks.high == 0, 1, scale), None
 
@@ -49,10 +52,11 @@ class Asymmetric(Affine):
 
     def choose(self, blocks: Blocks) -> tuple[Vector, Vector]:
         low, high, codes = minimum(blocks.low, 0), maximum(blocks.high, 0), blocks.codes
-        scale = _spread(low, high, codes)
+        scale = _as_stored(_spread(low, high, codes), blocks.scale_dtype, 1)
         nearest_code = encode(codes.min - low / scale, codes, overflow="saturate").codes
         zero_point = decode(nearest_code, codes).to(scale.type)
         scale = _keep_finite(scale, _reach(zero_point, codes))
+        scale = _as_stored(scale, blocks.scale_dtype, _reach(zero_point, codes))
         return select(low == high, 1, scale), select(low == high, 0, zero_point)
 
 
@@ -67,11 +71,12 @@ class FullRange(Affine):
 
     def choose(self, blocks: Blocks) -> tuple[Vector, Vector]:
         low, high, codes = blocks.low, blocks.high, blocks.codes
-        scale = _spread(low, high, codes)
+        stored = blocks.scale_dtype
+        scale = _as_stored(_spread(low, high, codes), stored, codes.max - codes.min, is_up=True)
         zero_point = codes.min - low / scale
         scale = _keep_finite(scale, _reach(zero_point, codes))
         # A constant block has no range. It becomes code 0, one step away from real zero.
-        step = select(low == 0, 1, abs(low))
+        step = _as_stored(select(low == 0, 1, abs(low)), stored, 1)
         return select(low == high, step, scale), select(low == high, 0 - low / step, zero_point)
 
 
@@ -88,6 +93,25 @@ def _spread(low: Vector, high: Vector, codes: DType) -> Vector:
     return select(
         (high - low).is_finite(), _divide_up(high - low, steps), high / steps - low / steps
     )
+
+
+def _as_stored(scale: Vector, stored: DType, reach: Value, *, is_up: bool = False) -> Vector:
+    """Round a scale to a narrower type. A code `reach` steps from zero still decodes finitely.
+
+    A subnormal is rounded up, for the reason that `_divide_up` gives.
+    """
+    if stored is float_format(scale.type):
+        return scale
+
+    def rounded(value: Vector, rounding: Rounding) -> Vector:
+        codes = encode(value, stored, Rounder(rounding), "saturate").codes
+        return decode(codes, stored).to(scale.type)
+
+    above = maximum(rounded(scale, "up"), stored.smallest_subnormal)
+    is_subnormal = scale < math.ldexp(1, stored.min_exponent)
+    nearest = above if is_up else select(is_subnormal, above, rounded(scale, "nearest_even"))
+    limit = constant(FLOAT32.max * (1 - FLOAT32.eps), scale.type, scale.lanes) / reach
+    return minimum(nearest, rounded(limit, "down"))
 
 
 def _reach(zero_point: Vector, codes: DType) -> Vector:

@@ -1,0 +1,79 @@
+"""Which scales are tried for a small block. More would gain under 0.05 dB on real weights."""
+
+import itertools
+from typing import NamedTuple
+
+from narrowcast.dtypes import BFLOAT16, DType
+from narrowcast.operand.form import Scaling
+
+Rows = tuple[tuple[float, ...], ...]
+
+# With more bits a code, float32 sums cannot tell the candidates' errors apart.
+FITTED_BITS = 6
+# In a longer block the extremes lie far from most values, so clipping them hard can pay.
+SHORT_BLOCK = 64
+
+
+class Trials(NamedTuple):
+    first: Rows = ()
+    """Without a zero point, a stretch: the scale that clips nothing is divided by it. With one,
+    two margins: by how many steps the lowest and the highest value pass the end levels."""
+    rounds: tuple[Rows, ...] = ()
+    """Then, around the best so far: a stretch, and a shift of any zero point."""
+    neighbours: tuple[int, ...] = (0,)
+    """Last, around the best scale once it is rounded: steps in the scale's own type."""
+    is_fitted: bool = False
+    """Whether a candidate gives way to the least-squares scale for the levels that it picks."""
+
+
+def trials_for(codes: DType, scaling: Scaling[DType], size: int) -> Trials:
+    if scaling.scale.bits == 8:
+        # There are so few scales that all in reach can be tried.
+        return Trials(neighbours=tuple(range(-3, 8)) if scaling.scale.has_zero else (-2, -1, 1))
+    is_fitted, is_long = codes.bits <= FITTED_BITS, size > SHORT_BLOCK or codes.bits == 2
+    neighbours = (-1, 0, 1) if scaling.scale is BFLOAT16 else (0,)
+    if scaling.zero_point:
+        first, rounds = _with_zero_point(codes, is_fitted, is_long)
+    else:
+        first, rounds = _symmetric(codes, is_fitted, is_long)
+    return Trials(first, rounds, neighbours, is_fitted)
+
+
+def _symmetric(codes: DType, is_fitted: bool, is_long: bool) -> tuple[Rows, tuple[Rows, ...]]:
+    if codes.is_float:
+        # Each binade looks the same, so any scale up to twice the least may suit the values best.
+        near, gap = _spaced(0.55, 1.25 if is_fitted else 1.05, 15), 0.02
+    elif is_fitted:
+        near, gap = _spaced(0.85, 1.3, 10), 0.025
+    else:
+        near, gap = _spaced(1 - 6 / codes.max, 1 + 1.5 / codes.max, 16), 0.2 / codes.max
+    far = [1.4, 1.6] if is_fitted else [1.03, 1.1, 1.25, 1.5]
+    if is_long and is_fitted:
+        far += [1.8, 2.1, 2.5, 3.2, 4.5]
+    rounds = [_product([1 - gap, 1, 1 + gap])]
+    if is_long:
+        wide = 0.06 if is_fitted else 0.02
+        rounds.insert(0, _product([1 - wide, 1 + wide]))
+    return _product(near + far), tuple(rounds)
+
+
+def _with_zero_point(codes: DType, is_fitted: bool, is_long: bool) -> tuple[Rows, tuple[Rows, ...]]:
+    steps = codes.max - codes.min
+    # The usual distance between levels near an end.
+    step = codes.max * codes.eps / 2 if codes.is_float else 1
+    margins = [step * each for each in ((-0.7, 0, 0.7) if is_fitted else (-2, -1, 0, 0.5))]
+    far = (0.1, 0.25, 0.6) if is_long else (0.12,)
+    margins += [steps * (each if is_fitted else each / 4) for each in far]
+    gap = 0.5 * step / steps
+    rounds = [_product([1 - gap, 1, 1 + gap], [-1, 0, 1])]
+    if is_long:
+        rounds.insert(0, _product([1 - 3 * gap, 1, 1 + 3 * gap], [-1, 0, 1]))
+    return _product(margins, margins), tuple(rounds)
+
+
+def _spaced(first: float, last: float, count: int) -> list[float]:
+    return [first + (last - first) * index / (count - 1) for index in range(count)]
+
+
+def _product(*choices: list[float]) -> Rows:
+    return tuple(itertools.product(*choices))
