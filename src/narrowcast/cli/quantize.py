@@ -11,7 +11,7 @@ COMMAND = Command(
     [
         shared.IN,
         shared.OUT,
-        Flag("to", "TYPE", f"A type, such as int8, or a recipe: {', '.join(RECIPES)}."),
+        Flag("to", "TYPE", f"A type (int8), a GGUF mix (q4_k_m), or: {', '.join(RECIPES)}."),
         Flag("axis", "A", "A scale for each index of this axis; 0 is rows.", int),
         Flag("block", "N", "A scale for each block, such as 32, or tile, such as 128,128."),
         Flag("mode", "M", f"One of {', '.join(MODES)}."),

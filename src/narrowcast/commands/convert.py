@@ -30,7 +30,7 @@ from narrowcast.commands.steps.step import Step, copies_of
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, FLOAT32, INT32, UINT32, DType
 from narrowcast.errors import Error
-from narrowcast.files.formats import GROUND_TRUTH, TEXT, FileName
+from narrowcast.files.formats import GGUF, GROUND_TRUTH, TEXT, FileName
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike, Source
@@ -54,6 +54,8 @@ class Conversion:
     allow_underflow: bool = False
     is_saving: bool = False
     """`save` keeps codes under their scales where it can, and has no `scale` or `include`."""
+    narrows_float32: bool = False
+    """Whether even the float32 weights of a model in 16 bits take the new type."""
 
     @property
     def is_computed(self) -> bool:
@@ -123,10 +125,23 @@ def _convert(
             "converts to one. Name a file to write."
         )
     file = output_name(path)
+    if file.format is GGUF:
+        source, conversion = _for_gguf(source, conversion)
     if not file.format.has_names and not is_ground_truth(file, source.picked):
         source = source.narrowed()
     source, steps = model_folders.with_true_markers(*plan_file(source, file, conversion, reading))
     return run.into_file(path, source, steps, "Converting")
+
+
+def _for_gguf(source: Source, conversion: Conversion) -> tuple[Source, Conversion]:
+    """ggml's types stay as they are unless asked, and a model is one that llama.cpp can run."""
+    from narrowcast.commands import gguf_models
+
+    if model_folders.is_whole_model(source):
+        source, dtype = gguf_models.in_float_type(source, conversion.to)
+        conversion = dataclasses.replace(conversion, to=dtype, narrows_float32=True)
+    keeps_codes = source.format is GGUF and not (conversion.to or conversion.changes_values)
+    return source, dataclasses.replace(conversion, is_saving=keeps_codes)
 
 
 def plan_file(
@@ -172,10 +187,10 @@ def _plan(
 
 
 def _takes_options(role: Role, conversion: Conversion) -> bool:
-    if role is Role.FLOAT32_WEIGHTS:
+    if role is Role.FLOAT32_WEIGHTS and not conversion.narrows_float32:
         is_narrowed = conversion.to is not None and not conversion.to.holds(FLOAT32)
         return conversion.changes_values or not is_narrowed
-    return role is Role.VALUES
+    return role.has_values
 
 
 def _new_type(tensor: StoredTensor, conversion: Conversion) -> DType:

@@ -17,7 +17,7 @@ from narrowcast.commands.steps.step import Step
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
-from narrowcast.files.formats import FileName
+from narrowcast.files.formats import GGUF, FileName
 from narrowcast.files.messages import listed
 from narrowcast.files.source import PathLike, Source
 from narrowcast.models.config import Config, dtype_in, with_dtype
@@ -30,6 +30,12 @@ Steps = Mapping[str, Step]
 
 # A model's name has dots too, as in Qwen2.5-0.5B, model.v2 and model.bf16.
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$|(bf|fp?|b?float)(16|32|64)$)([a-z][a-z0-9]*|7z)")
+
+
+def is_whole_model(source: Source) -> bool:
+    """Whether it says what its tensors are for, as a folder or a GGUF file can."""
+    is_described = source.format is GGUF and "general.architecture" in source.metadata
+    return is_described or isinstance(source, Model)
 
 
 def names_folder(destination: PathLike) -> bool:

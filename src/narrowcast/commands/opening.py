@@ -5,7 +5,7 @@ from pathlib import Path
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files.formats import PYTORCH, SAFETENSORS
+from narrowcast.files.formats import GGUF, PYTORCH, SAFETENSORS
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -14,18 +14,26 @@ from narrowcast.models.folders import Checkpoint, is_model, open_model
 
 
 def open_source(
-    path: PathLike, options: ReadOptions, *, allows_unknown_scheme: bool = False
+    path: PathLike,
+    options: ReadOptions,
+    *,
+    allows_unknown_scheme: bool = False,
+    like_folder: bool = False,
 ) -> Source:
     """Check the headers, and read no more. A checkpoint's codes come with their scales.
 
     A checkpoint in a scheme that we do not know is refused, unless the caller only hands on or
-    lists its arrays as they are.
+    lists its arrays as they are. `like_folder` gives a GGUF model transformers' names and rows.
     """
     path = Path(path)
     source = open_model(path, options) if is_model(path) else open_files(path, options)
     if source.format in (SAFETENSORS, PYTORCH):
         with about(path):
             source = _decoded(source, options, allows_unknown_scheme=allows_unknown_scheme)
+    if like_folder and source.format is GGUF:
+        from narrowcast.models.gguf.translation import as_folder
+
+        source = as_folder(source)
     return select(source, options)
 
 

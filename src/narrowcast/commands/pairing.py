@@ -19,6 +19,7 @@ from narrowcast.files.reader import shared_among
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.models.folders import is_model
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks
 from narrowcast.operand.operand import Operand
@@ -100,24 +101,25 @@ def _open_both(paths: Sequence[str], options: ReadOptions) -> list[Source]:
         each.without("dtype") if typed and not all(is_typed) else each
         for each, typed in zip(shared_among(paths, options), is_typed, strict=True)
     ]
+    opener = functools.partial(open_source, like_folder=any(is_model(Path(at)) for at in paths))
     patterns = {*options.include, *options.exclude}
     if not patterns:
-        return list(map(open_source, paths, own))
+        return list(map(opener, paths, own))
     wholes = [
-        open_source(path, dataclasses.replace(each, include=(), exclude=(), rows=None))
+        opener(path, dataclasses.replace(each, include=(), exclude=(), rows=None))
         for path, each in zip(paths, own, strict=True)
     ]
     for pattern in patterns:
         if not any(matches(name, pattern) for whole in wholes for name in whole.tensors):
             raise Error(f"{pattern!r} matches no whole name in either file, as '*norm*' might.")
-    return list(map(_filtered, wholes, own))
+    return [_filtered(whole, each, opener) for whole, each in zip(wholes, own, strict=True)]
 
 
-def _filtered(whole: Source, options: ReadOptions) -> Source:
+def _filtered(whole: Source, options: ReadOptions, opener: Callable[..., Source]) -> Source:
     names = [name for name in whole.tensors if options.picks(name) or not whole.format.has_names]
     if not names or options.rows is None:
         return dataclasses.replace(whole, picked={name: whole.tensors[name] for name in names})
-    return open_source(
+    return opener(
         whole.path, dataclasses.replace(options, names=tuple(names), include=(), exclude=())
     )
 

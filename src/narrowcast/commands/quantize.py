@@ -8,7 +8,7 @@ from typing import Any, Unpack, get_args
 from narrowcast.advice import command, option
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
-from narrowcast.commands.model_folders import with_true_markers
+from narrowcast.commands.model_folders import is_whole_model, with_true_markers
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps import roles
 from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep
@@ -19,7 +19,7 @@ from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, work_dtype
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.derived import RealArray
-from narrowcast.files.formats import FileName
+from narrowcast.files.formats import GGUF, FileName
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
@@ -88,11 +88,19 @@ def quantize_file(
     quantization = Quantization(options, normalize, metric, allow_underflow, allow_clipping)
     selection = read_options(reading, target, progress)
     with running(overwrite, cluster, progress) as run:
-        opened, steps = _plan(open_source(source, selection), selection, file, quantization, like)
+        opened = open_source(source, selection)
+        if file.format is GGUF and is_whole_model(opened):
+            opened, steps = _plan_mix(opened, quantization, like)
+        else:
+            opened, steps = _plan(opened, selection, file, quantization, like)
         return run.into_file(Path(target), *with_true_markers(opened, steps), "Quantizing")
 
 
 def _suffix_type(file: FileName) -> object:
+    if file.format is GGUF:
+        from narrowcast.models.gguf.mixes import MIXES
+
+        raise Error(f"{option('to')} must be one of {', '.join(MIXES)}.")
     if file.dtype is None:
         recipes = ", ".join(RECIPES)
         raise Error(f"{option('to')} must give a type, such as int8, or a recipe: {recipes}.")
@@ -138,6 +146,36 @@ def _plan(
     steps: dict[str, Step] = {}
     for name in source.tensors:
         steps |= {name: made[name]} if name in made else copies_of(source, name)
+    return source, steps
+
+
+def _plan_mix(
+    source: Source, quantization: Quantization, like: object
+) -> tuple[Source, dict[str, Step]]:
+    """A model for llama.cpp, in which `to` names a mix that gives each matrix its type."""
+    from narrowcast.commands import gguf_models
+
+    options = quantization.options
+    refuse_given(
+        "A mix for llama.cpp finds its own scales, for the weights as they are",
+        like=like,
+        normalize=quantization.normalize,
+        allow_clipping=quantization.allow_clipping,
+    )
+    has_importance = options.importance is not None
+    source, types = gguf_models.in_mix(source, options.dtype, has_importance=has_importance)
+    source, each_own = _with_importance(source, list(types), quantization)
+    steps: dict[str, Step] = {}
+    for name, tensor in source.tensors.items():
+        subject, dtype = source.subject(name), types.get(name, tensor.dtype.name)
+        if dtype == tensor.dtype.name:
+            steps |= copies_of(source, name)
+        elif dtype == "float16":
+            steps[name] = gguf_models.float16_step(subject, tensor, quantization.allow_underflow)
+        else:
+            own = each_own[name]._replace(options=each_own[name].options._replace(dtype=dtype))
+            with about(subject):
+                steps[name] = _step(subject, tensor, own)
     return source, steps
 
 

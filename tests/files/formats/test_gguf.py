@@ -2,6 +2,7 @@
 
 import json
 import struct
+import sys
 
 import gguf
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import narrowcast as nc
+from narrowcast.block_types import BLOCK_TYPES
 from tests.files.by_hand import normal, written
 
 TYPE = gguf.GGUFValueType
@@ -163,3 +165,37 @@ def test_a_missing_renamed_or_foreign_part_is_refused(tmp_path):
     by_the_package(third, {"other": normal((2,))})
     with pytest.raises(nc.Error, match="not parts of one model"):
         nc.info(second)
+
+
+def blocks_of(name):
+    """Two rows of random blocks, whose bytes are small enough that every scale is finite."""
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    return np.random.default_rng(0).integers(0, 60, (2, 512 // values * size), np.uint8), kind
+
+
+@pytest.mark.parametrize("name", ["q4_k", "iq2_xxs", "mxfp4", "tq1_0"])
+def test_blocks_are_decoded_and_copied_as_they_are(tmp_path, name):
+    path = by_the_package(tmp_path / "a.gguf", {"w": blocks_of(name)})
+    expected = gguf.dequantize(*blocks_of(name))
+    (found,) = nc.info(path).tensors
+    assert (found.dtype, found.shape, found.nbytes) == (name, (2, 512), blocks_of(name)[0].size)
+    np.testing.assert_array_equal(nc.cast(nc.load(path), "float32"), expected)
+    nc.convert(path, tmp_path / "a.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), expected)
+    nc.convert(path, tmp_path / "b.gguf")
+    nc.save(tmp_path / "c.gguf", nc.load_all(path))
+    assert (tmp_path / "b.gguf").read_bytes() == path.read_bytes()
+    assert (tmp_path / "c.gguf").read_bytes() == path.read_bytes()
+
+
+def test_each_of_our_block_types_has_its_number(tmp_path):
+    path = by_the_package(tmp_path / "a.gguf", {name: blocks_of(name) for name in BLOCK_TYPES})
+    assert [tensor.dtype for tensor in nc.info(path).tensors] == list(BLOCK_TYPES)
+
+
+def test_a_type_that_needs_the_extra_says_so(tmp_path, monkeypatch):
+    path = by_the_package(tmp_path / "a.gguf", {"w": blocks_of("iq1_m")})
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    with pytest.raises(nc.Error, match=r"narrowcast\[gguf\]"):
+        nc.info(path)

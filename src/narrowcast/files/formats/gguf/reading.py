@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from narrowcast.block_types import BlockType
 from narrowcast.errors import Error
 from narrowcast.files import stored_scales
-from narrowcast.files.arrays import DenseArray, Spec, checked_shape
+from narrowcast.files.arrays import DenseArray, checked_shape
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.formats.gguf import types
 from narrowcast.files.formats.gguf.header import (
@@ -15,7 +16,7 @@ from narrowcast.files.formats.gguf.header import (
     alignment_of,
 )
 from narrowcast.files.io.input import Input
-from narrowcast.files.messages import Loss, about, listed
+from narrowcast.files.messages import Loss, about, dimensions, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.layout import Shape
@@ -119,20 +120,15 @@ def _place(
                 f"the tensor {name!r:.80} starts at byte {offset:,}, but the one before it leads "
                 f"to {expected:,}. The header is damaged."
             )
-        dtype = types.type_of(entry.type_number)
+        with about(f"the tensor {name!r:.80}, of ggml's type {entry.type_number:,}"):
+            dtype = types.type_of(entry.type_number)
+            if isinstance(dtype, BlockType) and (entry.shape or (1,))[-1] % dtype.values:
+                raise Error(f"{dimensions(entry.shape)} is not whole blocks, so it is damaged.")
         end, is_exact = offset, dtype is not None
         if dtype is None:
-            unread[name] = types.why_unknown(entry.type_number)
+            unread[name] = f"has ggml's type {entry.type_number:,}, which the gguf package lacks"
             continue
-        with about(f"the tensor {name!r:.80}"):
-            _check_whole_blocks(Spec(entry.shape, dtype))
         arrays[name] = DenseArray(entry.shape, dtype, file, offset)
         end += arrays[name].nbytes
     listed_order = {name: arrays[name] for name in entries if name in arrays}
     return listed_order, unread, end if is_exact else None
-
-
-def _check_whole_blocks(spec: Spec) -> None:
-    values = types.values_in_block(spec.dtype)
-    if (spec.shape or (1,))[-1] % values:
-        raise Error(f"its rows must be whole blocks of {values} values, but it is {spec}.")

@@ -45,7 +45,7 @@ def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapp
 
 
 def _without_idle_records(metadata: Metadata) -> Metadata:
-    """ggml's types name their own recipe, so only normalized rows need our line of metadata."""
+    """ggml's types hold their own scales, so only normalized rows need our line of metadata."""
     records, _ = stored_scales.from_metadata(metadata)
     for name, record in records.items():
         if record.parts:
