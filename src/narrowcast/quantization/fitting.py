@@ -160,6 +160,14 @@ class BlockFitter:
         scale, offset = best.kept
         return Fit(scale, offset, best.error)
 
+    def refined(self, fit: Fit, max_offset: float | None = None) -> Fit:
+        """Round to levels under this scale and offset, and fit those in turn."""
+        best, inverse = Best(fit.error, fit.scale, fit.offset), reciprocal(fit.scale)
+        again = self.solve(self.sums(inverse, -fit.offset * inverse), max_offset)
+        best.offer(again.error, again.scale, again.offset)
+        scale, offset = best.kept
+        return Fit(scale, offset, best.error)
+
     def solve(self, sums: Sums, max_offset: float | None = None) -> Fit:
         """The best scale and offset for these levels. The error is NaN if all are one level."""
         level, squared, product = sums

@@ -5,16 +5,13 @@ stores those as small integers, the largest sets the block's float16 unit. Each 
 the integers around its own, since rounding moves the levels. Codes come last, from what is stored.
 """
 
-import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from narrowcast.block_types import BlockFields, BlockType, Field
 from narrowcast.codec.decoder import decode
 from narrowcast.codec.encoder import encode
 from narrowcast.dtypes import FLOAT16
 from narrowcast.jit import F32, I32, Pointer, Variable, Vector, constant, loop, select, stack
 from narrowcast.jit.arithmetic import clamp, copy_sign, nearest
+from narrowcast.quantization.blocks.candidates import candidates_for
 from narrowcast.quantization.fitting import Best, BlockFitter, Fit, reciprocal
 from narrowcast.quantization.levels import IntegerLevels, Levels, TableLevels
 
@@ -39,34 +36,9 @@ class Rows:
         self.start(row).store(value)
 
 
-class Candidates(NamedTuple):
-    """What the search tries. Each candidate costs one pass over the values."""
-
-    stretches: Sequence[float] = ()
-    margins: Sequence[tuple[float, float]] = ()
-    steps: Sequence[tuple[int, int]] = ((0, 0),)
-    """From the rounded sub-scale and sub-offset."""
-
-
 def levels_of(fields: BlockFields) -> Levels:
     codes = fields.codes
     return TableLevels(fields.table) if fields.table else IntegerLevels(codes.low, codes.high)
-
-
-def candidates_for(fields: BlockFields) -> Candidates:
-    if fields.offset is not None:
-        margins = list(itertools.product((-0.4, 0.0, 0.4), (-0.4, 0.0, 0.4)))
-        steps = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1)]
-        return Candidates(margins=margins, steps=steps)
-    steps = [(0, 0), (1, 0), (-1, 0)]
-    if fields.table:
-        return Candidates(
-            [1 + 0.04 * n for n in range(-3, 4)] + [-0.89 - 0.04 * n for n in range(-2, 3)],
-            steps=steps,
-        )
-    end = -fields.codes.low
-    spacing = {4: 0.25, 8: 0.25, 16: 0.3, 32: 0.45, 128: 0.6}[end]
-    return Candidates([1 + spacing * (2 - n) / end for n in range(10)], steps=steps)
 
 
 class BlockScales:
@@ -78,7 +50,7 @@ class BlockScales:
         assert dtype.fields is not None
         self._fields, self._values, self._weights = dtype.fields, values, weights
         self._levels, self.count = levels_of(dtype.fields), dtype.values // dtype.fields.sub_block
-        self._candidates = candidates_for(dtype.fields) if is_searched else None
+        self._candidates = candidates_for(dtype.fields, bool(weights)) if is_searched else None
         self.sub_scales, self.sub_offsets = (Rows.empty(self.count, values.lanes) for _ in range(2))
         if self._fields.sub_scales:
             self._choose_two_levels(self._fields.sub_scales, self._fields.sub_offsets)
@@ -128,15 +100,26 @@ class BlockScales:
         if fields.offset is not None:
             max_offset = 0 if fields.sub_offsets else None
             if self._candidates:
-                return fitter.fit_scale_and_offset(self._candidates.margins, max_offset=max_offset)
+                fit = fitter.fit_scale_and_offset(self._candidates.margins, max_offset=max_offset)
+                return fitter.refined(fit, max_offset)
             low = select(fitter.low > 0, 0, fitter.low) if fields.sub_offsets else fitter.low
             return Fit((fitter.high - low) / levels.high, low, zero)
         # The lowest level is the largest in magnitude, so the largest value goes there.
         extreme = select(fitter.high > -fitter.low, fitter.high, fitter.low)
         if self._candidates:
             return fitter.fit_scale(extreme / levels.low, self._candidates.stretches)
-        is_symmetric = fields.codes.is_twos_complement
-        return Fit(abs(extreme) / levels.high if is_symmetric else extreme / levels.low, zero, zero)
+        if fields.codes.is_twos_complement:
+            return Fit(abs(extreme) / levels.high, zero, zero)
+        return Fit(
+            (extreme if fields.sub_scales else self._first_extreme()) / levels.low, zero, zero
+        )
+
+    def _first_extreme(self) -> Vector:
+        """Of two values with the largest magnitude, ggml takes the sign of the first."""
+        extreme = Variable(constant(0, F32, self._values.lanes))
+        for row in loop(self._fields.sub_block):
+            _keep_larger(extreme, self._values[row])
+        return extreme.value
 
     def _choose_two_levels(self, sub_scales: Field, sub_offsets: Field | None) -> None:
         zero = constant(0, F32, self._values.lanes)
@@ -144,8 +127,8 @@ class BlockScales:
         for sub_block in loop(self.count):
             fit = self._fit(self._fitter(sub_block))
             self.sub_scales[sub_block], self.sub_offsets[sub_block] = fit.scale, -fit.offset
-            for largest, found in ((largest_scale, fit.scale), (largest_offset, -fit.offset)):
-                largest.value = select(abs(found) > abs(largest.value), found, largest.value)
+            _keep_larger(largest_scale, fit.scale)
+            _keep_larger(largest_offset, -fit.offset)
         self.scale = _unit(largest_scale.value, sub_scales)
         self.offset = _unit(largest_offset.value, sub_offsets) if sub_offsets else zero
         per_scale, per_offset = reciprocal(self.scale), reciprocal(self.offset)
@@ -187,6 +170,10 @@ def _unit(largest: Vector, field: Field) -> Vector:
     unit = largest / (field.low or field.high)
     nudge = copy_sign(constant(FLOAT16.smallest_subnormal / 2, F32), unit)
     return _half(unit + nudge)
+
+
+def _keep_larger(largest: Variable, value: Vector) -> None:
+    largest.value = select(abs(value) > abs(largest.value), value, largest.value)
 
 
 def _within(value: Vector, field: Field | None) -> Vector:
