@@ -25,6 +25,17 @@ def test_a_file_gets_the_bytes_that_memory_does(stored):
     assert described.statistics.max == np.asarray(loaded).max()
 
 
+def test_chunks_of_any_size_keep_blocks_and_importance_together(tmp_path, monkeypatch):
+    monkeypatch.setattr("narrowcast.operand.chunking.CHUNK_BYTES", 1000)
+    importance = np.random.default_rng(1).lognormal(size=(2, 1120)).astype(np.float32)
+    experts, paths = X.reshape(2, 3, -1), [tmp_path / f"{name}.safetensors" for name in "xiq"]
+    nc.save(paths[0], {"w": experts})
+    nc.save(paths[1], {"w": importance})
+    nc.quantize_file(paths[0], paths[2], "q4_0", importance=paths[1])
+    expected = nc.quantize(experts, "q4_0", importance=importance)
+    assert nc.load(paths[2]).tobytes() == expected.tobytes()
+
+
 def test_saved_shards_join_with_their_blocks(tmp_path, small_chunks):
     q = nc.quantize(X, "q4_0")
     nc.save(tmp_path / "part0.safetensors", q[:2])

@@ -172,10 +172,8 @@ class QuantizeStep(ValueStep):
 
     @property
     def _block(self) -> Block:
-        recipe = self.quantizer.recipe
-        return (
-            recipe.scaling.block if recipe.scaling else recipe.codes.sides(len(self.tensor.shape))
-        )
+        scaling = self.quantizer.recipe.scaling
+        return scaling.block if scaling else ()
 
     @property
     def _bits(self) -> int:

@@ -15,7 +15,7 @@ from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index, unravel
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.form import Form
+from narrowcast.operand.form import Block, Form
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.blocks.kernel import EncodingPlan, plan_encoding, reach
 from narrowcast.quantization.quantizer import Quantizer
@@ -37,6 +37,10 @@ class BlockQuantizer(Quantizer):
     def dtype(self) -> BlockType:
         assert isinstance(self.recipe.codes, BlockType)
         return self.recipe.codes
+
+    @property
+    def grain(self) -> Block:
+        return self.dtype.sides(len(self.shape))
 
     def __call__(self, source: Operand) -> Operand:
         destination = self.destination()
