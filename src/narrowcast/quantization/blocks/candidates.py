@@ -1,8 +1,8 @@
 """What the search tries for a block type. Each candidate costs one pass over the values.
 
-The counts stop where twice as many gained about 0.1 dB on a language model's weights, and are enough
-to beat ggml. Uneven weights move the best scale further from the one that covers the block, so
-with weights the search is wider.
+The counts are enough to beat ggml on a language model's weights, where twice as many gain about
+0.1 dB. Uneven importance moves the best scale further from the one that covers the block, so with
+importance the search is wider.
 """
 
 import itertools
