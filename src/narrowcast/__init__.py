@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         set_num_threads as set_num_threads,
     )
     from narrowcast.layout import Layout as Layout
+    from narrowcast.linear import Linear as Linear, matmul as matmul
     from narrowcast.sampling import (
         AllCodes as AllCodes,
         Bernoulli as Bernoulli,
@@ -73,6 +74,7 @@ else:
         "errors": ["Error"],
         "jit.settings": ["get_num_threads", "set_num_threads"],
         "layout": ["Layout"],
+        "linear": ["Linear", "matmul"],
         "sampling": [
             *("AllCodes", "Bernoulli", "Constant", "Cycle", "Distinct", "Integers"),
             *("NonZero", "Normal", "Ramp", "Sparse", "Uniform"),

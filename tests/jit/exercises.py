@@ -77,6 +77,14 @@ def block_types(folder):
     nc.dequantize(nc.quantize(np.ones((2, 32), np.float16), "q5_1"), "float16")
 
 
+def matrix_products(folder):
+    weight = np.ones((40, 256), np.float32)
+    nc.matmul(X.astype(np.float16), X.astype(np.float16))
+    nc.matmul(X.astype(np.int8), X.astype(np.int8))
+    nc.Linear(nc.Tensor.zeros(weight.shape, "q4_k"))(weight.astype(np.float64))
+    nc.Linear(nc.Tensor.zeros(weight.shape, "float4_e2m1fn", scale=1.0))(weight[0])
+
+
 def reading_text(folder):
     (folder / "rows.csv").write_text("1.5,2.5\n" * 50_000)
     nc.load(folder / "rows.csv")
@@ -103,6 +111,7 @@ EXERCISES = (
     float_convolutions,
     integer_convolutions,
     block_types,
+    matrix_products,
     reading_text,
     writing_text,
     normalizing,

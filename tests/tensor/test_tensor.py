@@ -214,7 +214,7 @@ def test_bad_scales_are_refused_by_name(scales, message):
         (lambda t: t[2, 0], "Index 2 is out of bounds for axis 0 of size 2"),
         (lambda t: t.__setitem__((0, -4), 1), "Index -4 is out of bounds"),
         (lambda t: t[0, 0, 0], "takes 2 indices"),
-        (lambda t: t[[0, 1]], "whole numbers, slices"),
+        (lambda t: t[:, [0, 1]], "whole numbers, slices"),
         (lambda t: t[0.5], "whole numbers, slices"),
         (lambda t: t.transpose(0, 0), "each of the 2 axes once"),
         (lambda t: Tensor.from_bytes(b"ab", 2, "int8").__setitem__(0, 1), "read-only"),

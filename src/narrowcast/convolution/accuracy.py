@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from narrowcast.convolution.geometry import Window
 from narrowcast.convolution.reference import inputs_by_tap
+from narrowcast.product.accuracy import TOLERANCE, error_bound, largest_magnitudes
 from narrowcast.tensor import as_operand
 from narrowcast.walk.transfer import real_values
 
 
 def tolerance(window: Window) -> float:
     """The rule's constant."""
-    return 2e-5 if max(window.kernel) <= 3 else 1e-4
+    return TOLERANCE if max(window.kernel) <= 3 else 1e-4
 
 
 def allowed_error(x: Any, weight: Any, bias: Any = None, **options: Any) -> NDArray[np.float64]:
@@ -29,13 +30,11 @@ def allowed_error(x: Any, weight: Any, bias: Any = None, **options: Any) -> NDAr
     window = Window.of(weights.shape, **options)
     geometry, inputs = window.over(inputs.shape), inputs.transpose(window.axis_order)
     by_group = inputs.reshape(*inputs.shape[:-1], window.groups, window.group_channels)
-    lowest, highest = by_group.min(-1, initial=0), by_group.max(-1, initial=0)
     magnitudes = np.zeros((geometry.batch, *geometry.outputs, window.groups))
-    for pixels in inputs_by_tap(geometry, np.maximum(-lowest.astype(np.float64), highest)):
+    for pixels in inputs_by_tap(geometry, largest_magnitudes(by_group)):
         np.maximum(magnitudes, pixels, out=magnitudes)
     weight_sums = np.abs(weights, dtype=np.float64).reshape(window.filters, window.terms).sum(1)
-    with np.errstate(invalid="ignore"):
-        bound: NDArray[np.float64] = magnitudes.repeat(window.group_filters, -1) * weight_sums
-    if bias is not None:
-        bound += np.abs(real_values(as_operand(bias, allows_grad=True)), dtype=np.float64)
-    return tolerance(window) * bound.transpose(np.argsort(window.axis_order))
+    biases = 0 if bias is None else real_values(as_operand(bias, allows_grad=True))
+    magnitudes = magnitudes.repeat(window.group_filters, -1)
+    bound = error_bound(magnitudes, weight_sums, biases, tolerance(window))
+    return bound.transpose(np.argsort(window.axis_order))

@@ -5,7 +5,9 @@ import operator
 from collections.abc import Callable, Sequence
 
 from narrowcast.jit.emitter import builder, intrinsic, target
-from narrowcast.jit.vector import I32, I64, MASK, Type, Vector, constant, select
+from narrowcast.jit.vector import F32, I32, I64, MASK, Type, Vector, constant, select
+
+_PERMUTES = {32: "x86.avx2.permps", 64: "x86.avx512.permvar.sf.512"}
 
 
 def lane_numbers(type: Type, lanes: int) -> Vector:
@@ -71,6 +73,26 @@ def look_up_bytes(table: Vector, indices: Vector) -> Vector:
         picks = (select(indices == at, table[at], 0) for at in range(table.lanes))
         return functools.reduce(operator.or_, picks)
     return Vector(intrinsic(name, table.llvm.type, [table.llvm, indices.llvm]), table.type, 16)
+
+
+def look_up(table: Vector, indices: Vector) -> Vector:
+    """`table[indices % len(table)]`, for a power of two of F32 entries and 32-bit indices.
+
+    On x86 a table of one register is one instruction. Elsewhere it is a select for each entry.
+    """
+    cpu = target()
+    permute = (
+        _PERMUTES.get(cpu.vector_bytes)
+        if cpu.vector_bytes == 32 or "avx512f" in cpu.needs
+        else None
+    )
+    if table.lanes == 1:
+        return table.broadcast(indices.lanes)
+    if permute and table.lanes == indices.lanes == cpu.vector_bytes // F32.bytes:
+        picked = intrinsic(permute, table.llvm.type, [table.llvm, indices.llvm])
+        return Vector(picked, F32, indices.lanes)
+    low, high = (look_up(half, indices) for half in split(table, table.lanes // 2))
+    return select(indices.view(I32) << 33 - table.lanes.bit_length() < 0, high, low)
 
 
 def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:

@@ -35,6 +35,24 @@ def permute(operand: Operand, axes: Sequence[int]) -> Operand:
     return reorder(operand.scaled(None)).scaled(operand.scaling.map(reorder)._replace(block=block))
 
 
+def add_axis(operand: Operand, axis: int) -> Operand:
+    """With a new axis of size 1 at that place."""
+
+    def insert(part: Operand) -> Operand:
+        shape, strides = list(part.shape), list(part.form.strides)
+        shape.insert(axis, 1)
+        strides.insert(axis, 0)
+        return part.restrided(shape, strides)
+
+    if (scaling := operand.scaling) is None:
+        return insert(operand)
+    # One scale for each index of an axis stays that. Blocks gain a side of 1.
+    is_whole = set(scaling.block) <= {None, 1} and scaling.block.count(1) <= 1
+    block = (*scaling.block[:axis], None if is_whole else 1, *scaling.block[axis:])
+    parts = scaling.map(lambda part: insert(part) if part.shape else part)
+    return insert(operand).scaled(parts._replace(block=block))
+
+
 def share_blocks(operands: Sequence[Operand]) -> list[Operand]:
     """Give operands of one shape blocks of one size along each axis, as a walk needs."""
     scalings = {at: each.scaling for at, each in enumerate(operands) if each.scaling}

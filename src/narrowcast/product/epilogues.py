@@ -71,12 +71,15 @@ class BiasAndClamp:
     def finish(self, arguments: Pointer, finished: FinishedTile) -> None:
         output, type = read(BiasedRows, arguments), finished.tile.dot.sums
         if type.is_float:
-            limits = output.limits.view(type)
-            with when(is_clamped(limits)):
-                for row_sums in finished.sums:
-                    for total in row_sums:
-                        total.value = activate(total.value, limits[0], limits[1])
+            clamp_sums(finished.sums, output.limits.view(type))
         output.rows.store(finished)
+
+
+def clamp_sums(sums: Sums, limits: Pointer) -> None:
+    with when(is_clamped(limits)):
+        for row_sums in sums:
+            for total in row_sums:
+                total.value = activate(total.value, limits[0], limits[1])
 
 
 def is_clamped(limits: Pointer) -> Vector:

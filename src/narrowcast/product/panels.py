@@ -1,6 +1,6 @@
 """Weights in panels: for each word of a column in turn, that word of a few vectors of columns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +23,7 @@ from narrowcast.jit import (
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.lanes import transpose
 from narrowcast.jit.records import Address, Word, read
+from narrowcast.jit.vector import Value
 from narrowcast.product.tiles import RegisterTile, Sums
 from narrowcast.product.workspace import Bytes, aligned, round_up
 
@@ -134,24 +135,44 @@ def _pack_panel(
     parameters: Pointer, buffers: Pointer, task: Vector, _: Vector, *, word: Type
 ) -> None:
     """A panel with too few filters repeats its last, whose sums are then thrown away."""
-    settings, side = read(_PackingPlan, parameters), target().vector_bytes // word.bytes
+    settings = read(_PackingPlan, parameters)
     words, places = settings.words, settings.places.view(I64)
     group, panel = task // settings.group_panels, task % settings.group_panels
     first = group * settings.group_filters + panel * settings.width
     last = minimum((group + 1) * settings.group_filters, settings.filters) - 1
     weights = buffers.pointer(0, word)
     packed = buffers.pointer(1) + task * words * settings.width * word.bytes
+    transpose_columns(
+        lambda column: weights + minimum(first + column, last) * words,
+        lambda index: packed + places[index],
+        settings.width,
+        words,
+        word,
+    )
+
+
+def transpose_columns(
+    source: Callable[[Vector], Pointer],
+    destination: Callable[[Vector], Pointer],
+    width: Value,
+    words: Vector,
+    word: Type,
+) -> None:
+    """In a kernel: move `width` columns of `words` consecutive words each into a panel.
+
+    `source` says where a column starts, and `destination` where a word of all the columns goes.
+    """
+    side = target().vector_bytes // word.bytes
 
     def move_square(column: Vector, start: Vector, count: Vector | None) -> None:
-        filters = [minimum(first + column + each, last) for each in range(side)]
-        rows = [weights + (number * words + start) for number in filters]
+        rows = [source(column + each).view(word) + start for each in range(side)]
         square = transpose([row.load(side, count) for row in rows])
         for each, vector in reversed(list(enumerate(square))):
-            place = places[start + (each if count is None else minimum(each, count - 1))]
-            ((packed + place).view(word) + column).store(vector)
+            place = destination(start + (each if count is None else minimum(each, count - 1)))
+            (place.view(word) + column).store(vector)
 
     whole = words & -side
-    for column in loop(0, settings.width, side):
+    for column in loop(0, width, side):
         for start in loop(0, whole, side):
             move_square(column, start, None)
         with when(whole < words):

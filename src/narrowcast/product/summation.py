@@ -19,9 +19,12 @@ class Summation(NamedTuple):
     chunk_words: int = CHUNK_WORDS
     run_words: int | None = None
     """If given, a chunk is itself a sum of running sums, each of at most this many words."""
+    unit_words: int = 1
+    """Cuts fall on multiples of this, so that two formats of panels can add in the same order."""
 
     def cuts(self, words: int, block_words: int = 1) -> NDArray[np.int64]:
         """The ends of the even pieces into which a segment of `words` is cut, from 0."""
+        block_words = max(block_words, self.unit_words)
         blocks, most = words // block_words, (self.run_words or self.chunk_words) // block_words
         pieces = -(-blocks // max(1, most))
         return np.arange(pieces + 1, dtype=np.int64) * blocks // pieces * block_words

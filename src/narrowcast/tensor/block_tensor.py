@@ -104,7 +104,23 @@ class BlockTensor(Tensor):
     def _permuted(self, order: list[int]) -> BlockTensor:
         return BlockTensor(self.blocks, axes=tuple(self.axes[axis] for axis in order))
 
-    def __getitem__(self, subscript: object) -> Any:
+    def _reshaped(self, shape: Shape) -> Tensor:
+        """A shape that cuts blocks gives float32."""
+        if self.is_transposed or not shape or shape[-1] % self.block:
+            return Tensor(self.operand)._reshaped(shape)
+        return BlockTensor.over(self.codes, shape, self.dtype)
+
+    def _rows(self, ids: NDArray[np.intp]) -> Tensor:
+        if self.axis == 0:
+            return Tensor(self.operand)._rows(ids)
+        data = block_bytes(self.blocks).take(ids, self.axes[0])
+        rows = BlockTensor.over(data, (*data.shape[:-2], self.blocks.shape[-1]), self.dtype)
+        return BlockTensor(rows.blocks, self.preprocessing, self.axes)
+
+    def _element(self, index: Shape) -> Any:
+        return self._picked(index)
+
+    def _picked(self, subscript: object) -> Any:
         """One real value, or a tensor of whole blocks. A slice that cuts blocks gives float32."""
         picked = dict(zip(self.axes, picks(subscript, self.layout), strict=True))
         *rows, columns = (picked[axis] for axis in range(self.ndim))

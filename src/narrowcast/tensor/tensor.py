@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+import narrowcast
 from narrowcast import dtypes
 from narrowcast.advice import option
 from narrowcast.block_types import BlockType, stored_dtype
@@ -26,10 +27,18 @@ from narrowcast.layout import (
 )
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
+from narrowcast.operand.regrouping import has_rows_of_bytes, reshaped, rows_at
 from narrowcast.operand.views import permute, view
 from narrowcast.tensor.coding import NO_PREPROCESSING, Coding, Preprocessing, row_shape
 from narrowcast.tensor.elements import SATURATING, Elements
-from narrowcast.tensor.indexing import element_index, picks
+from narrowcast.tensor.indexing import (
+    around_new_axes,
+    element_index,
+    has_new_axes,
+    leading_ids,
+    picks,
+    resolved_shape,
+)
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
 from narrowcast.tensor.pytorch import pinned
 from narrowcast.tensor.scales import (
@@ -209,11 +218,50 @@ class Tensor(HasOperand):
     def T(self) -> Tensor:  # noqa: N802
         return self.transpose()
 
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same values in another shape: a view where NumPy's would be one, or else a copy."""
+        result = self._reshaped(resolved_shape(shape[0] if len(shape) == 1 else shape, self.shape))
+        if row_shape(self.shape) == row_shape(result.shape):
+            result.preprocessing = self.preprocessing
+        return result
+
+    def _reshaped(self, shape: Shape) -> Tensor:
+        result = reshaped(self.operand, shape)
+        if result is None:
+            codes = copy(self.operand.scaled(None), Form.dense(self.dtype, self.shape, packs=True))
+            return Tensor(codes.scaled(self.operand.scaling))._reshaped(shape)
+        return Tensor(result)
+
+    def _rows(self, ids: NDArray[np.intp]) -> Tensor:
+        codes = self.operand
+        if not has_rows_of_bytes(codes.form):
+            codes = copy(codes.scaled(None), Form.dense(self.dtype, self.shape)).scaled(
+                codes.scaling
+            )
+        rows = rows_at(codes, ids)
+        if rows.form.is_packed != self.dtype.is_packed:
+            packed = Form.dense(self.dtype, rows.shape, packs=True)
+            rows = copy(rows.scaled(None), packed).scaled(rows.scaling)
+        return Tensor(rows, self.preprocessing if self.ndim > 1 else NO_PREPROCESSING)
+
     def __getitem__(self, subscript: object) -> Any:
-        """The real value of one element, or a view of several."""
-        index = element_index(subscript, self.operand.form.shape)
+        """The real value of one element, a view of several, or a copy of the rows at some ids."""
+        index = element_index(subscript, self.shape)
         if index is not None:
-            return self._elements.read(index)
+            return self._element(index)
+        if picked := leading_ids(subscript, self.shape):
+            ids, rest = picked
+            rows = self._rows(ids.ravel())[:, *rest]
+            return rows if ids.ndim == 1 else rows.reshape(*ids.shape, *rows.shape[1:])
+        if has_new_axes(subscript):
+            slices, shape = around_new_axes(subscript, self.layout)
+            return (self._picked(slices) if slices else self).reshape(shape)
+        return self._picked(subscript)
+
+    def _element(self, index: Shape) -> Any:
+        return self._elements.read(index)
+
+    def _picked(self, subscript: object) -> Any:
         part = view(self.operand, picks(subscript, self.layout))
         if not part.shape:
             return real_values(part).item()
@@ -224,6 +272,9 @@ class Tensor(HasOperand):
         """Round and saturate real values. If one is refused, nothing is written."""
         index = element_index(subscript, self.operand.form.shape)
         if index is not None and self._is_writable and self._elements.write(index, values):
+            return
+        if has_new_axes(subscript) and not leading_ids(subscript, self.shape):
+            self[subscript][...] = values
             return
         destination = view(self.operand, picks(subscript, self.layout))
         source = as_operand(values, "The value")
@@ -244,6 +295,22 @@ class Tensor(HasOperand):
 
     def __ne__(self, other: object) -> Any:
         return np.asarray(self) != other
+
+    def __matmul__(self, other: Any) -> Any:
+        return _matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _matmul(other, self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array @ tensor` is narrowcast's product. NumPy's other functions get the real values."""
+        if ufunc is np.matmul and method == "__call__" and not options:
+            return _matmul(*inputs)
+        written = [*options.get("out", ()), *inputs[: method == "at"]]
+        if any(isinstance(each, Tensor) for each in written):
+            return NotImplemented
+        options = {name: _as_array(each) for name, each in options.items()}
+        return getattr(ufunc, method)(*map(_as_array, inputs), **options)
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -304,6 +371,15 @@ class Tensor(HasOperand):
         shape = public_shape(self.shape, self.operand.scaling.block)
         values = part.to_numpy().view(part.dtype.numpy)
         return np.broadcast_to(values.reshape(shape) if values.shape else values, shape)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    """The product lies in a higher layer, so it is reached by its public name."""
+    return narrowcast.matmul(a, b)
+
+
+def _as_array(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Tensor) else x
 
 
 def _packed_form(dtype: object, shape: ShapeLike) -> Form:

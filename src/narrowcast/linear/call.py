@@ -1,0 +1,199 @@
+"""`matmul`, and the prepared calls that it shares with `Linear`."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.dtypes import FLOAT64
+from narrowcast.errors import Error
+from narrowcast.jit import F32, F64
+from narrowcast.jit.dot import Dot
+from narrowcast.jit.launcher import address_of
+from narrowcast.linear.gemm import MOST_DEPTH, Gemm, is_direct, oversized_side, plan_gemm
+from narrowcast.linear.ggml import pack_blocks, stays_packed
+from narrowcast.linear.integers import exact_sums, is_exact, sum_dtype, sum_scaling
+from narrowcast.linear.pieces import LayerEnd, multiply
+from narrowcast.linear.shapes import ProductShape, float_result
+from narrowcast.linear.weights import PackedWeights, PanelLayout
+from narrowcast.operand.form import Form
+from narrowcast.operand.operand import Operand
+from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.block_tensor import BlockTensor
+from narrowcast.tensor.calls import Argument, admit, admit_output, prepared
+from narrowcast.tensor.outputs import check_output, result_allocator
+from narrowcast.walk.transfer import transfer
+
+Multiply = Callable[[Any, Any, Any], Any]
+"""Takes a, b and `out` or None, each admitted."""
+
+# Under this many values, lining a result up with the cache costs more than it saves.
+_ALIGNED_VALUES = 1 << 14
+
+
+def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
+    """`a @ b` with NumPy's shapes and broadcasting, for arrays and `Tensor`s of any two formats.
+
+    Floats are summed in float32, within `narrowcast.linear.allowed_error`, or in float64 if a side
+    is that. Integers are summed exactly: in int32 if both sides have at most 8 bits, else in int64.
+
+    >>> matmul([[1, 2], [3, 4]], [10, 1])
+    array([12, 34])
+    """
+    b_signature, b = _admit_blocks(b, "b", 0) if type(b) is BlockTensor else admit(b, "b")
+    is_swapped = type(a) is BlockTensor and b.ndim <= 2 and type(b) is not BlockTensor
+    a_signature, a = _admit_blocks(a, "a", 1) if is_swapped else admit(a, "a")
+    out_signature, destination = (None, None) if out is None else admit_output(out)
+    result = _prepare(a_signature, b_signature, out_signature)(a, b, destination)
+    return result if out is None else out
+
+
+def _admit_blocks(x: BlockTensor, name: str, summed: int) -> tuple[Hashable, Any]:
+    if stays_packed(x, summed):
+        return Form.dense(x.dtype, x.shape, packs=True), x
+    return admit(x, name)
+
+
+@prepared("a", "b", "out")
+def _prepare(a: Argument, b: Argument, out: Argument | None) -> Multiply:
+    if a.form.dtype.is_block or b.form.dtype.is_block:
+        return _prepare_blocks(a, b, out)
+    return prepare_integers(a, b, out) if is_exact(a.form, b.form) else prepare_floats(a, b, out)
+
+
+def float_dot(a: Form, b: Form) -> Dot:
+    return Dot.of_floats(F64 if float_result(a, b) is FLOAT64 else F32)
+
+
+def prepare_floats(
+    a: Argument,
+    b: Argument,
+    out: Argument | None,
+    end: LayerEnd | None = None,
+    packed: PackedWeights | None = None,
+) -> Multiply:
+    """If b is `packed`, the call ignores the b that it is given."""
+    shape, dot = ProductShape.of(a.form.shape, b.form.shape), float_dot(a.form, b.form)
+    form = _result_form(Form.dense(float_result(a.form, b.form), shape.result), out)
+    allocate = result_allocator(
+        form, "torch" in (a.library, b.library), is_aligned=form.size >= _ALIGNED_VALUES
+    )
+
+    def in_pieces(left: Any, right: Any, out: Any) -> Any:
+        result = allocate()[0] if out is None else out
+        multiply(
+            as_operand(left, "a"), packed or as_operand(right, "b"), as_operand(result), dot, end
+        )
+        return result
+
+    gemm = _whole_gemm(a.form, packed.form if packed else b.form, form, dot, end is not None)
+    if gemm is None:
+        return in_pieces
+    run, read_a, read_b, (bias, limits) = gemm.run, a.buffers, b.buffers, end or (0, 0)
+    if packed:
+        read_b = lambda _: packed.addresses  # noqa: E731
+    elif b.form.scaling:
+        read_b = lambda tensor: gemm.buffers_of(tensor.operand)  # noqa: E731
+
+    def into_new(left: Any, right: Any, _: None) -> Any:
+        result, buffer = allocate()
+        run(read_a(left), read_b(right), buffer, bias, limits)
+        return result
+
+    if out is None:
+        return into_new
+    overlaps_a, overlaps_b = (
+        functools.partial(_overlap, *_near(form, each.form)) for each in (a, b)
+    )
+
+    def into_out(left: Any, right: Any, result: Any) -> None:
+        lefts, rights, (buffer,) = read_a(left), read_b(right), out.buffers(result)
+        if overlaps_a(buffer, lefts[0]) or (not packed and overlaps_b(buffer, rights[0])):
+            in_pieces(left, right, result)
+        else:
+            run(lefts, rights, buffer, bias, limits)
+
+    return into_out
+
+
+def _prepare_blocks(a: Argument, b: Argument, out: Argument | None) -> Multiply:
+    """The side of ggml's blocks becomes the weights. If that is a, this is (b.T @ a.T).T."""
+    shape, dot = ProductShape.of(a.form.shape, b.form.shape), float_dot(a.form, b.form)
+    form = _result_form(Form.dense(float_result(a.form, b.form), shape.result), out)
+    allocate = result_allocator(form, "torch" in (a.library, b.library))
+
+    def call(left: Any, right: Any, out: Any) -> Any:
+        result = allocate()[0] if out is None else out
+        if b.form.dtype.is_block:
+            multiply(as_operand(left), pack_blocks(right.blocks), as_operand(result), dot)
+        else:
+            rows, sums = (Tensor(as_operand(each)).T.operand for each in (right, result))
+            multiply(rows, pack_blocks(left.blocks), sums, dot)
+        return result
+
+    return call
+
+
+def prepare_integers(
+    a: Argument,
+    b: Argument,
+    out: Argument | None,
+    bias: NDArray[Any] | None = None,
+    limits: tuple[int, int] | None = None,
+) -> Multiply:
+    shape = ProductShape.of(a.form.shape, b.form.shape)
+    form = _result_form(Form.dense(sum_dtype(a.form, b.form), shape.result), out)
+    gives_torch = "torch" in (a.library, b.library)
+    allocate = result_allocator(form, gives_torch)
+
+    def call(left: Any, right: Any, out: Any) -> Any:
+        sides = as_operand(left, "a"), as_operand(right, "b")
+        sums, scaling = exact_sums(*sides, bias), sum_scaling(*sides)
+        if limits:
+            low, high = (min(max(end, int(form.dtype.min)), int(form.dtype.max)) for end in limits)
+            sums = np.asarray(sums.clip(low, high))
+        if out is None and scaling:
+            return Tensor(Operand.of(sums).scaled(scaling))
+        if out is None and not gives_torch:
+            return sums
+        result = allocate()[0] if out is None else out
+        transfer(Operand.of(sums), as_operand(result))
+        return result
+
+    return call
+
+
+def _result_form(result: Form, out: Argument | None) -> Form:
+    if out is None:
+        result.check_size()
+        return result
+    check_output(out.form, result.dtype, result.shape)
+    check_unscaled(out.form)
+    return out.form
+
+
+def check_unscaled(out: Form) -> None:
+    if out.scaling:
+        raise Error("out takes plain values or codes, so it must not have scales. Pass its .codes.")
+
+
+def _whole_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: bool) -> Gemm | None:
+    """The product as one piece, if it can be."""
+    shape = ProductShape.of(a.shape, b.shape)
+    is_whole = out.size and 0 < shape.depth <= MOST_DEPTH and not oversized_side(a, b, dot)
+    if not (is_whole and is_direct(out, shape, len(b.shape))):
+        return None
+    return plan_gemm(a, b, out, dot, is_layer)
+
+
+def _near(out: Form, side: Form) -> tuple[int, int]:
+    """The distances from out's address to a side's, between which the two may share memory."""
+    (low, high), (side_low, side_high) = out.extent(), side.extent()
+    return low - side_high, high - side_low
+
+
+def _overlap(nearest: int, farthest: int, out: Any, side: Any) -> bool:
+    start = out if isinstance(out, int) else address_of(out)
+    return nearest < (side if isinstance(side, int) else address_of(side)) - start < farthest
