@@ -11,6 +11,9 @@ import numpy as np
 import narrowcast as nc
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import measure
+from narrowcast.dtypes import DTYPES, INT32
+from narrowcast.files.derived import MemoryArray
+from narrowcast.models.schemes.packing import UnpackedRows
 from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.tensor import as_operand
 from narrowcast.walk.transfer import check_transfer
@@ -83,6 +86,11 @@ def matrix_products(folder):
     nc.matmul(X.astype(np.int8), X.astype(np.int8))
     nc.Linear(nc.Tensor.zeros(weight.shape, "q4_k"))(weight.astype(np.float64))
     nc.Linear(nc.Tensor.zeros(weight.shape, "float4_e2m1fn", scale=1.0))(weight[0])
+
+
+def packed_words(folder):
+    words = MemoryArray(X.shape, INT32, as_operand(X.view(np.int32)))
+    UnpackedRows((320, 40), DTYPES["uint4"], words, tuple(range(0, 32, 4))).load()
 
 
 def reading_text(folder):

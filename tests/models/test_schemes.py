@@ -95,14 +95,14 @@ def test_plain_codes_have_a_scale_for_the_tensor_or_each_row(tmp_path, scale_sha
 @pytest.mark.parametrize(
     ("quantization", "shard", "named"),
     [
-        ({"quant_method": "awq"}, {"a.weight": normal((2, 2))}, "'awq'"),
+        ({"quant_method": "aqlm"}, {"a.weight": normal((2, 2))}, "'aqlm'"),
         (None, {"a.qweight": np.ones((2, 2), "u1")}, "GPTQ or AWQ"),
         (None, {"a.weight": np.ones((2, 2), "u1"), "a.weight.absmax": normal(1)}, "bitsandbytes"),
         (None, {"a.weight": np.ones((2, 2), "u1"), "a.scales": normal(2)}, "'a.scales'"),
         (
-            {"quant_method": "compressed-tensors", "format": "pack-quantized"},
+            {"quant_method": "compressed-tensors", "format": "marlin-24"},
             {"a": normal(1)},
-            "'pack-quantized'",
+            "'marlin-24'",
         ),
         (None, {"proj_blocks": np.ones((2, 1, 16), "u1")}, "'proj_blocks'"),
         (
@@ -134,7 +134,7 @@ def test_plain_codes_have_a_scale_for_the_tensor_or_each_row(tmp_path, scale_sha
         (COMPRESSED | {"config_groups": {"g": {"weights": {"symmetric": False}}}}, INT8, "part of"),
         (BLOCK_FP8 | {"hadamard": True}, SCALED, "'hadamard'"),
         (BLOCK_FP8, {"a.weight": INT8["a.weight"], "a.scale": normal((4, 1))}, "int8 codes"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, SCALED, "ModelOpt.*NVFP4"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, SCALED, "part of a quantized"),
         ({"bits": 4}, SCALED, "config.json does not name"),
         (None, INT8 | {"a.comfy_quant": json_array({"format": "convrot_w4a4"})}, "convrot_w4a4"),
         (None, INT8 | {"a.comfy_quant": json_array({"convrot": True})}, "ComfyUI.*convrot"),
@@ -234,7 +234,7 @@ def test_a_header_that_tells_of_another_scheme_is_refused(tmp_path, header):
     ("name", "settings", "named"),
     [
         ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "W4A8_AWQ"),
-        ("quantize_config.json", {"bits": 8}, "gptq"),
+        ("quantize_config.json", {"bits": 3}, "GPTQ.*bits"),
     ],
 )
 def test_a_file_that_tells_of_another_scheme_is_refused(tmp_path, name, settings, named):

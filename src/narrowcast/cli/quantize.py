@@ -3,6 +3,7 @@
 from narrowcast.cli import shared
 from narrowcast.cli.parser import Command, Flag, Toggle
 from narrowcast.commands.quantize import quantize_file
+from narrowcast.models.presets import PRESETS
 from narrowcast.quantization import MODES, RECIPES, SCALE_RULES
 
 COMMAND = Command(
@@ -11,7 +12,12 @@ COMMAND = Command(
     [
         shared.IN,
         shared.OUT,
-        Flag("to", "TYPE", f"A type (int8), a GGUF mix (q4_k_m), or: {', '.join(RECIPES)}."),
+        Flag(
+            "to",
+            "TYPE",
+            f"A type (int8), a GGUF mix (q4_k_m), or: {', '.join(RECIPES)}. "
+            f"For a model folder, a scheme: {', '.join(PRESETS)}.",
+        ),
         Flag("axis", "A", "A scale for each index of this axis; 0 is rows.", int),
         Flag("block", "N", "A scale for each block, such as 32, or tile, such as 128,128."),
         Flag("mode", "M", f"One of {', '.join(MODES)}."),

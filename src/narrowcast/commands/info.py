@@ -85,7 +85,7 @@ def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> Tens
         name,
         tensor.shape,
         tensor.dtype.name,
-        tensor.spec.nbytes,
+        tensor.stored_bytes,
         scaling.block if scaling else None,
         bool(scaling and scaling.zero_point),
         tensor.recipe,

@@ -64,15 +64,19 @@ def folder_dtype(model: Model, asked: DType | None) -> DType | None:
     return dtype
 
 
-def into_folder(path: Path, model: Model, steps: Steps, dtype: DType | None, run: Run) -> Summary:
-    from narrowcast.models.markers import declared
-    from narrowcast.models.writing import NewFolder
-
+def check_all_is_read(model: Model) -> None:
     if model.unread:
         raise Error(
             f"{model.path}: {listed(model.unread)} cannot be read, so the new model would lack "
             f"that. To write it all the same, name that in {option('exclude')}."
         )
+
+
+def into_folder(path: Path, model: Model, steps: Steps, dtype: DType | None, run: Run) -> Summary:
+    from narrowcast.models.markers import declared
+    from narrowcast.models.writing import NewFolder
+
+    check_all_is_read(model)
     documents: dict[str, Config | None] = {CONFIG: model.config}
     headers = {name: shard.metadata for name, shard in model.shards.items()}
     if model.scheme:

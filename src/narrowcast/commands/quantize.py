@@ -1,17 +1,16 @@
 """`quantize` on files: a step for each tensor, which a `Run` then carries out chunk by chunk."""
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from narrowcast.advice import command, option
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
-from narrowcast.commands.model_folders import is_whole_model, with_true_markers
+from narrowcast.commands.model_folders import is_whole_model, names_folder, with_true_markers
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps import roles
-from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep
+from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep, with_importance
 from narrowcast.commands.steps.rules import Metric, refuse_given
 from narrowcast.commands.steps.run import read_options, running
 from narrowcast.commands.steps.step import Step, copies_of
@@ -26,7 +25,8 @@ from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
-from narrowcast.models.folders import Model
+from narrowcast.models.folders import Model, is_model
+from narrowcast.models.presets import PRESETS, preset_named
 from narrowcast.quantization import RECIPES, Mode, QuantizeOptions, ScaleRule, plan_quantizer
 from narrowcast.tensor import Coding, Preprocessing, Tensor
 from narrowcast.tensor.scales import BlockLike
@@ -61,17 +61,12 @@ def quantize_file(
 ) -> Summary:
     """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
 
+    A model folder becomes a folder that loaders run, if `to` is a scheme such as "w4a16".
     `like` is a base's file or `Tensor`, whose scales and `normalize` are repeated.
     `importance` is a file with a vector for each tensor, or one vector for all.
     """
-    file = output_name(Path(target))
-    if metric is not None:
-        check_choice(option("metric"), metric, get_args(Metric))
-    if file.format.has_room_for_scales:
-        refuse_given(f"No search index reads a {file.suffix} file", metric=metric)
-        metric = "none"
     options = QuantizeOptions(
-        dtype=_suffix_type(file) if to is None and like is None else to,
+        dtype=to,
         axis=axis,
         block=_parsed(block) if isinstance(block, str) else block,
         mode=mode,
@@ -87,6 +82,17 @@ def quantize_file(
     )
     quantization = Quantization(options, normalize, metric, allow_underflow, allow_clipping)
     selection = read_options(reading, target, progress)
+    if preset := preset_named(to):
+        from narrowcast.commands.quantize_model import quantize_model
+
+        refuse_given(f"{preset.name} finds its own scales", like=like is not None)
+        with running(overwrite, cluster, progress) as run:
+            model = open_source(source, selection)
+            return quantize_model(model, target, preset, quantization, selection, run)
+    if is_model(Path(source)) and names_folder(target):
+        raise _needs_scheme(source)
+    file = output_name(Path(target))
+    quantization = _for_file(quantization, file, has_base=like is not None)
     with running(overwrite, cluster, progress) as run:
         opened = open_source(source, selection)
         if file.format is GGUF and is_whole_model(opened):
@@ -94,6 +100,26 @@ def quantize_file(
         else:
             opened, steps = _plan(opened, selection, file, quantization, like)
         return run.into_file(Path(target), *with_true_markers(opened, steps), "Quantizing")
+
+
+def _needs_scheme(folder: PathLike) -> Error:
+    return Error(
+        f"{folder} is a model folder, so {option('to')} must name a scheme that loaders know: "
+        f"{', '.join(PRESETS)}. Or write a .gguf, or give a single .safetensors file."
+    )
+
+
+def _for_file(quantization: Quantization, file: FileName, *, has_base: bool) -> Quantization:
+    """Let the file's suffix give the type, and say whether an index will search it."""
+    options, metric = quantization.options, quantization.metric
+    if metric is not None:
+        check_choice(option("metric"), metric, get_args(Metric))
+    if file.format.has_room_for_scales:
+        refuse_given(f"No search index reads a {file.suffix} file", metric=metric)
+        metric = "none"
+    if options.dtype is None and not has_base:
+        options = options._replace(dtype=_suffix_type(file))
+    return quantization._replace(options=options, metric=metric)
 
 
 def _suffix_type(file: FileName) -> object:
@@ -122,17 +148,14 @@ def _plan(
     like: PathLike | Tensor | None,
 ) -> tuple[Source, dict[str, Step]]:
     if isinstance(source, Model):
-        raise Error(
-            f"{source.path} is a model folder, and no loader would know our scales in one. "
-            "Give a single .safetensors file."
-        )
+        raise _needs_scheme(source.path)
     if not file.format.has_names:
         source = source.narrowed()
     bases = like if like is None or isinstance(like, Tensor) else open_source(like, ReadOptions())
     if isinstance(bases, Source):
         source = source.also_reading(*bases.paths)
     made: dict[str, QuantizeStep] = {}
-    source, each_own = _with_importance(source, _taken(source, reading), quantization)
+    source, each_own = with_importance(source, _taken(source, reading), quantization)
     for name, own in each_own.items():
         tensor, subject = source.picked[name], source.subject(name)
         with about(subject):
@@ -164,7 +187,7 @@ def _plan_mix(
     )
     has_importance = options.importance is not None
     source, types = gguf_models.in_mix(source, options.dtype, has_importance=has_importance)
-    source, each_own = _with_importance(source, list(types), quantization)
+    source, each_own = with_importance(source, list(types), quantization)
     steps: dict[str, Step] = {}
     for name, tensor in source.tensors.items():
         subject, dtype = source.subject(name), types.get(name, tensor.dtype.name)
@@ -177,26 +200,6 @@ def _plan_mix(
             with about(subject):
                 steps[name] = _step(subject, tensor, own)
     return source, steps
-
-
-def _with_importance(
-    source: Source, names: list[str], quantization: Quantization
-) -> tuple[Source, dict[str, Quantization]]:
-    """The options for each tensor, once an importance file has given its vector."""
-    options = quantization.options
-    if not isinstance(options.importance, str | os.PathLike):
-        return source, dict.fromkeys(names, quantization)
-    from narrowcast.commands.importance import open_importance
-
-    file, options = (
-        open_importance(options.importance),
-        options._replace(search=options.searches(True)),
-    )
-    vectors = {name: file.of(name, source.picked[name].shape) for name in names}
-    return source.also_reading(*file.paths).noting(*file.notes(names)), {
-        name: quantization._replace(options=options._replace(importance=vector))
-        for name, vector in vectors.items()
-    }
 
 
 def _taken(source: Source, reading: ReadOptions) -> list[str]:

@@ -118,29 +118,30 @@ class JoinedArray(StoredArray):
 
 @dataclass(frozen=True, eq=False)
 class TransposedArray(StoredArray):
-    """A stack of matrices, each transposed. A thread holds the one that it is working through."""
+    """A matrix, or each of a stack, transposed. A thread holds the one that it works through."""
 
     inner: StoredArray
 
     @classmethod
     def of(cls, inner: StoredArray) -> TransposedArray:
-        count, rows, columns = inner.shape
-        return cls((count, columns, rows), inner.dtype, inner)
+        *stack, rows, columns = inner.shape
+        return cls((*stack, columns, rows), inner.dtype, inner)
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
-        cover = Chunk(
-            self.inner.shape, (chunk.origin[0], 0, 0), (chunk.shape[0], *self.inner.shape[1:])
-        )
+        whole, stack = self.inner.shape, chunk.shape[:-2]
+        cover = Chunk(whole, (*chunk.origin[:-2], 0, 0), (*stack, *whole[-2:]))
         held: dict[Chunk, Bytes] = scratch.keep(self, dict)
         if cover not in held:
             held.clear()
             data = np.empty(self.dtype.nbytes(cover.size), np.uint8)
             self.inner.read_into(cover, data, scratch)
             held[cover] = data
-        matrices = permute(over(held[cover], self.dtype, cover.shape), (0, 2, 1))
-        wanted = view(matrices, (range(chunk.shape[0]), *chunk.ranges[1:]))
+        matrices = permute(
+            over(held[cover], self.dtype, cover.shape), (0, 2, 1) if stack else (1, 0)
+        )
+        wanted = view(matrices, (*map(range, stack), *chunk.ranges[-2:]))
         transfer(wanted, over(out, self.dtype, chunk.shape), is_fresh=True)
 
     @property
     def seek_points(self) -> range:
-        return range(0, self.size or 1, self.matrix[1] or 1)
+        return range(0, self.size or 1, self.shape[-2] * self.shape[-1] or 1)

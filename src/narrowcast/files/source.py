@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
@@ -105,12 +105,15 @@ class Source:
     def noting(self, *notes: str) -> Self:
         return dataclasses.replace(self, notes=[*self.notes, *notes])
 
-    def also_reading(self, *paths: Path) -> Source:
+    def also_reading(self, *paths: Path) -> Self:
         return dataclasses.replace(self, paths=[*self.paths, *paths])
 
     def one(self) -> StoredTensor:
         (tensor,) = self.narrowed().tensors.values()
         return tensor
+
+
+AnySource = TypeVar("AnySource", bound=Source)
 
 
 def select(source: Source, options: ReadOptions) -> Source:

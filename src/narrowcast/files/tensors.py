@@ -88,6 +88,11 @@ class StoredTensor:
         return TensorSpec(_spec_of(self.codes), scaling, self.recipe, self.is_normalized)
 
     @property
+    def stored_bytes(self) -> int:
+        """What it takes up in its file, where another program may have packed it otherwise."""
+        return sum(array.nbytes for array in self.originals.values()) or self.spec.nbytes
+
+    @property
     def real_dtype(self) -> DType:
         """The narrowest of NumPy's own types that holds the real values."""
         forms = self.scaling.map(lambda part: Form(part.dtype, (), ())) if self.scaling else None

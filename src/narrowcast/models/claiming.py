@@ -32,7 +32,6 @@ def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
     arrays = {name: each.codes for name, each in checkpoint.tensors.items() if each.is_plain}
     if not arrays and not isinstance(checkpoint, Model):  # All have narrowcast's own scales.
         return checkpoint
-    _check_no_telltale(arrays)
     # Beside a lone file that holds no codes, a config may be about something else.
     has_codes = any(_may_be_codes(name, arrays) for name in arrays)
     declared = markers.declared(checkpoint) if has_codes or isinstance(checkpoint, Model) else {}
@@ -41,6 +40,7 @@ def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
     used = {name for weight in weights.values() for name in weight.originals}
     is_quantized = bool(weights or scheme.recognise() or declared)
     unclaimed = [name for name in arrays if name not in used]
+    _check_no_telltale({name: arrays[name] for name in unclaimed})
     leftovers = frozenset(filter(scheme.is_marker, unclaimed) if is_quantized else ())
     loose = sorted(set(unclaimed) - leftovers)
     _check_layers_are_whole(scheme, weights, loose)
@@ -63,10 +63,14 @@ def claimed(checkpoint: AnyCheckpoint) -> AnyCheckpoint:
 
 
 def _check_no_telltale(arrays: Mapping[str, StoredArray]) -> None:
-    for name, array in arrays.items():
-        # A float `W_q` is an attention layer's own matrix.
-        if f".{name}".endswith(_ENDINGS) and not (name.endswith("W_q") and array.dtype.is_float):
-            title = next(title for ending, title in TELLTALES.items() if name.endswith(ending))
+    # A float `W_q` is an attention layer's own matrix.
+    telling = [
+        name
+        for name, array in arrays.items()
+        if f".{name}".endswith(_ENDINGS) and not (name.endswith("W_q") and array.dtype.is_float)
+    ]
+    for ending, title in TELLTALES.items():
+        for name in (name for name in telling if name.endswith(ending)):
             raise unknown(f"{title} (it has {name!r})")
 
 
@@ -107,7 +111,10 @@ def _check_no_loose_codes(
 
 
 def _may_be_codes(name: str, arrays: Mapping[str, StoredArray]) -> bool:
-    array, has_scale = arrays[name], f"{name}_scale" in arrays or name.endswith("_blocks")
+    array, has_scale = (
+        arrays[name],
+        f"{name}_scale" in arrays or name.endswith(("_blocks", "_packed")),
+    )
     return _is_narrow_matrix(array) and (has_scale or _is_weight(name, array))
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.strict_json import parse_object
-from narrowcast.models.config import Config, quantizations_in, with_quantizations
+from narrowcast.models.config import Config, quantizations_in, values_in, with_quantizations
 from narrowcast.models.folders import CONFIG, Checkpoint, Model, read_json
+from narrowcast.models.layers import EXPERTS, check_experts_are_whole, head_names
 from narrowcast.models.schemes.scheme import Scheme, unknown
 
 _HEADER_SETTINGS = "quantization_config"
@@ -30,7 +31,6 @@ _SETTINGS_FILES = {
 _RECIPE = "recipe.yaml"
 _TELLING_KEY = re.compile("quant|convrot|rotat|hadamard|packed|packing", re.IGNORECASE)
 _HARMLESS_LABEL = re.compile(r"(fp8|float8|int8|e4m3(fn)?|e5m2|scaled|false|[ _-])*", re.IGNORECASE)
-_EXPERTS = re.compile(r"(.*\.)?experts(?=\.)")
 
 
 def declared(checkpoint: Checkpoint) -> dict[str, Config]:
@@ -86,6 +86,11 @@ class Remainder:
     def _true(self, settings: Config) -> Config | None:
         if not self.quantized or not self.plain:
             return settings if self.quantized else None
+        if not self.scheme.skip_lists:
+            raise Error(
+                f"A {self.scheme.title} model cannot list layers that are not quantized, so it is "
+                f"dequantized whole. Leave out {option('include')} and {option('exclude')}."
+            )
         layers = self._plain_layers()
         if isinstance(inner := settings.get("quantization"), dict):
             return {**settings, "quantization": _listing(inner, ["exclude_modules"], layers)}
@@ -93,20 +98,20 @@ class Remainder:
 
     def _plain_layers(self) -> list[str]:
         """The list must be whole, since transformers drops its default skips once there is one."""
-        weights = [name for name in self.plain if name.endswith(".weight") or _EXPERTS.match(name)]
-        # Loaders hold all the experts of a block in one module.
-        blocks = {found[0]: None for name in weights if (found := _EXPERTS.match(name))}
-        for found in filter(None, map(_EXPERTS.match, self.quantized)):
-            if found[0] in blocks:
-                raise Error(
-                    f"Loaders need all of {found[0]!r} quantized, or none of it. Make "
-                    f"{option('include')} or {option('exclude')} match {found[0] + '.*'!r} whole."
-                )
+        weights = [name for name in self.plain if name.endswith(".weight") or EXPERTS.match(name)]
+        check_experts_are_whole(self.quantized, weights)
+        blocks = {found[0]: None for name in weights if (found := EXPERTS.match(name))}
         # A head that is tied to the embeddings has no tensor of its own.
-        has_head = any(name.endswith("lm_head.weight") for name in (*weights, *self.quantized))
-        is_tied = self.config.get("tie_word_embeddings", "model_type" in self.config)
-        layers = [name.rpartition(".")[0] for name in weights]
-        return [*layers, *blocks, *(["lm_head"] if is_tied and not has_head else [])]
+        is_tied = any(
+            values_in(self.config, "tie_word_embeddings") or ["model_type" in self.config]
+        )
+        stored = [f".{name}" for name in (*weights, *self.quantized)]
+        heads = [
+            head
+            for head in head_names(self.config)
+            if is_tied and not any(name.endswith(f".{head}.weight") for name in stored)
+        ]
+        return [*(name.rpartition(".")[0] for name in weights), *blocks, *heads]
 
 
 def _listing(settings: Config, keys: Sequence[str], layers: Sequence[str]) -> Config:

@@ -5,12 +5,14 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from narrowcast.files import stored_scales
+from narrowcast.files.arrays import Spec
 from narrowcast.files.formats import PYTORCH, SAFETENSORS
+from narrowcast.files.io.drafts import Slot
 from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import listed
@@ -29,6 +31,15 @@ _OTHER_WEIGHTS = frozenset(
 )
 
 
+class StoredLayer(Protocol):
+    """A quantized weight as some scheme stores it."""
+
+    @property
+    def arrays(self) -> Mapping[str, Spec]: ...
+
+    def slot(self, slots: Mapping[str, Slot]) -> TensorSlot: ...
+
+
 @dataclass(frozen=True)
 class NewFolder:
     """Each tensor stays in the shard that it came from."""
@@ -39,6 +50,8 @@ class NewFolder:
     """The metadata of each shard."""
     documents: Mapping[str, Config | None]
     """The JSON files that are written anew, with None for any file that is left out."""
+    layers: Mapping[str, StoredLayer] = field(default_factory=dict)
+    """By the name of the weight."""
 
     @property
     def notes(self) -> list[str]:
@@ -50,11 +63,11 @@ class NewFolder:
     @contextlib.contextmanager
     def writing(self, specs: Specs, *, overwrite: bool) -> Iterator[Mapping[str, TensorSlot]]:
         model, others = self.model, self._other_files()[0]
-        inputs = [model.path, *(model.path / name for name in (*model.weight_files, *others))]
+        inputs = [model.path, *model.paths, *(model.path / name for name in others)]
         by_shard = self._by_shard(specs)
         documents = dict(self.documents)
         if model.index_name:
-            documents[model.index_name] = _new_index(model.index, by_shard)
+            documents[model.index_name] = self._new_index(specs, by_shard)
         # Older releases of transformers refuse a shard whose header lacks this.
         origin = {"format": "pt"} if model.format is PYTORCH else {}
         with Output(self.path, overwrite=overwrite, inputs=inputs, is_folder=True) as output:
@@ -64,6 +77,8 @@ class NewFolder:
                 metadata = {**origin, **self.headers[home], **stored_scales.to_metadata(records)}
                 laid_out = SAFETENSORS.lay_out(output.draft(home), codes | parts, metadata)
                 slots |= gather_slots(laid_out, held, records)
+            arrays = {name: slot.codes for name, slot in slots.items()}
+            slots |= {name: layer.slot(arrays) for name, layer in self.layers.items()}
             for name, document in documents.items():
                 if document is not None and (
                     name == model.index_name or (model.path / name).exists()
@@ -75,13 +90,29 @@ class NewFolder:
                 shutil.copyfile(InputFile(model.path / name).path, draft.path)
             yield slots
 
+    def nbytes(self, specs: Specs) -> int:
+        return sum(spec.nbytes for held in self._by_shard(specs).values() for spec in held.values())
+
+    def _new_index(self, specs: Specs, by_shard: Mapping[str, Specs]) -> dict[str, Any]:
+        old = self.model.index
+        metadata = dict(old["metadata"]) if isinstance(old.get("metadata"), dict) else {}
+        metadata["total_size"] = self.nbytes(specs)
+        if "total_parameters" in metadata:
+            metadata["total_parameters"] = sum(spec.codes.size for spec in specs.values())
+        homes = sorted((name, home) for home, held in by_shard.items() for name in held)
+        return {**old, "metadata": metadata, "weight_map": dict(homes)}
+
     def _by_shard(self, specs: Specs) -> dict[str, dict[str, TensorSpec]]:
         homes = {name: home for home, shard in self.model.shards.items() for name in shard.tensors}
         if scheme := self.model.scheme:
             homes = {scheme.weight_name(name): home for name, home in homes.items()} | homes
         by_shard: dict[str, dict[str, TensorSpec]] = {}
         for name, spec in specs.items():
-            by_shard.setdefault(homes[name], {})[name] = spec
+            held = by_shard.setdefault(homes[name], {})
+            if layer := self.layers.get(name):
+                held |= {own: TensorSpec(array) for own, array in layer.arrays.items()}
+            else:
+                held[name] = spec
         return by_shard
 
     def _other_files(self) -> tuple[list[str], list[str]]:
@@ -99,13 +130,3 @@ class NewFolder:
         names -= {model.index_name, *model.weight_files, *self.documents}
         skipped |= names & stale
         return sorted(names - skipped), sorted(skipped)
-
-
-def _new_index(old: Mapping[str, Any], by_shard: Mapping[str, Specs]) -> dict[str, Any]:
-    specs = [spec for held in by_shard.values() for spec in held.values()]
-    metadata = dict(old["metadata"]) if isinstance(old.get("metadata"), dict) else {}
-    metadata["total_size"] = sum(spec.nbytes for spec in specs)
-    if "total_parameters" in metadata:
-        metadata["total_parameters"] = sum(spec.codes.size for spec in specs)
-    homes = sorted((name, home) for home, held in by_shard.items() for name in held)
-    return {**old, "metadata": metadata, "weight_map": dict(homes)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from narrowcast.files.arrays import Spec
 from narrowcast.files.derived import MemoryArray
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import about
+from narrowcast.files.source import AnySource
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot
 from narrowcast.operand.chunk import Chunk
@@ -43,6 +45,26 @@ class Quantization(NamedTuple):
     allow_clipping: bool
     recipe: str | None = None
     """The name to store, if it is that of a base and not the quantizer's own."""
+
+
+def with_importance(
+    source: AnySource, names: list[str], quantization: Quantization
+) -> tuple[AnySource, dict[str, Quantization]]:
+    """The options for each tensor, once an importance file has given its vector."""
+    options = quantization.options
+    if not isinstance(options.importance, str | os.PathLike):
+        return source, dict.fromkeys(names, quantization)
+    from narrowcast.commands.importance import open_importance
+
+    file, options = (
+        open_importance(options.importance),
+        options._replace(search=options.searches(True)),
+    )
+    vectors = {name: file.of(name, source.picked[name].shape) for name in names}
+    return source.also_reading(*file.paths).noting(*file.notes(names)), {
+        name: quantization._replace(options=options._replace(importance=vector))
+        for name, vector in vectors.items()
+    }
 
 
 @dataclass(frozen=True)

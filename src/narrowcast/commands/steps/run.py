@@ -94,7 +94,7 @@ class Run:
         return Summary(
             str(path),
             tuple(_summary_of(name, step, outcomes[name]) for name, step in steps.items()),
-            bytes_before=sum(step.tensor.spec.nbytes for step in steps.values()),
+            bytes_before=sum(step.tensor.stored_bytes for step in steps.values()),
             bytes_after=sum(step.spec.nbytes for step in steps.values()),
             **total.counts,
             snr_db=total.snr_db,

@@ -13,7 +13,6 @@ from narrowcast.models.schemes.scheme import Known, Scheme, check_known, stem, u
 from narrowcast.operand.form import Scaling
 
 _HEADER_KEY, _MARKER = "_quantization_metadata", "comfy_quant"
-_MAX_MARKER_BYTES = 65_536
 _TYPES = {"float8_e4m3fn": "float8_e4m3fn", "float8_e5m2": "float8_e5m2", "int8_tensorwise": "int8"}
 # `convrot`, which says that the weights are rotated, is left out so that it is refused.
 _LAYER: Known = {
@@ -64,12 +63,8 @@ class Comfy(Scheme):
             if not isinstance(layers, dict):
                 raise unknown(f"a {_HEADER_KEY} that lists no layers")
             markers += layers.items()
-        for name, array in self.arrays.items():
-            if name.endswith(_MARKER):
-                if array.nbytes > _MAX_MARKER_BYTES:
-                    raise unknown(f"a marker of {array} in {name!r}")
-                data = b"".join(bytes(piece) for _, piece in array.stream())
-                markers.append((name.rpartition(".")[0], parse_object(repr(name), data)))
+        for name in (name for name in self.arrays if name.endswith(_MARKER)):
+            markers.append((name.rpartition(".")[0], self.json(name)))
         return {layer: self._checked_format(layer, marker) for layer, marker in markers}
 
     def _checked_format(self, layer: str, marker: Any) -> str:

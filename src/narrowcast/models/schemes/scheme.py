@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from narrowcast.dtypes import DTYPES, E8M0, FLOAT32, UINT8
 from narrowcast.errors import Error
 from narrowcast.files.arrays import StoredArray
 from narrowcast.files.checked_scales import with_checked_scales
-from narrowcast.files.strict_json import is_list_of_counts
+from narrowcast.files.strict_json import is_list_of_counts, parse_object
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.layout import Shape
 from narrowcast.models.config import Config
 from narrowcast.operand.form import Block, Scaling, grid_shape
 
@@ -19,6 +21,7 @@ Known = Mapping[str, Collection[Any] | None]
 # These describe a layer's activations, so they mean nothing once it is dequantized.
 ACTIVATION_SCALES = (
     "input_scale",
+    "input_global_scale",
     "input_scale_ub",
     "input_zero_point",
     "output_scale",
@@ -26,6 +29,7 @@ ACTIVATION_SCALES = (
     "activation_scale",
     "qscale_act",
 )
+_MAX_JSON_BYTES = 65_536
 
 
 def unknown(what: str) -> Error:
@@ -102,14 +106,25 @@ class Scheme(abc.ABC):
             others = " and other zero points" if zero_point else ""
             raise unknown(f"{scale} scales{others} for {name!r}")
         grid = grid_shape(codes.shape, scaling.block)
-        start = stem(name)
+        start = stem(self.weight_name(name))
+        overall = parts.global_scale
+        parts = parts.map(lambda part: part.seen_as(() if part is overall else grid, part.dtype))
         activations = [start + leaf for leaf in ACTIVATION_SCALES]
-        tensor = StoredTensor(
-            codes,
-            parts.map(lambda part: part if part.shape == grid else part.seen_as(grid, part.dtype)),
-            originals=self.present([name, *scaling.parts, *activations]),
-        )
-        return with_checked_scales(tensor, scaling.scale)
+        originals = self.present([name, *scaling.parts, *activations])
+        return with_checked_scales(StoredTensor(codes, parts, originals=originals), scaling.scale)
+
+    def claim_fp4(self, name: str, scale: str, global_scale: str | None = None) -> StoredTensor:
+        """A matrix of e2m1 codes, two to a byte: NVFP4 with a global scale, and else MXFP4."""
+        packed, *_ = self.required(name, scale, *filter(None, [global_scale])).values()
+        side, scale_dtype = (16, DTYPES["float8_e4m3fn"]) if global_scale else (32, E8M0)
+        scales, overall = self.part(scale), self.arrays[global_scale] if global_scale else None
+        is_known = packed.dtype is UINT8 and len(packed.shape) == 2 and scales.dtype is scale_dtype
+        if not is_known or (overall and (overall.size, overall.dtype) != (1, FLOAT32)):
+            raise unknown(f"{self.title}'s 4-bit floats as {packed} and {scales} in {name!r}")
+        codes = packed.seen_as((packed.shape[0], 2 * packed.shape[1]), DTYPES["float4_e2m1fn"])
+        if scales.shape != grid_shape(codes.shape, (1, side)):
+            raise self.misfit(name, scale)
+        return self.claim(name, codes, Scaling((1, side), scale, None, global_scale))
 
     def part(self, name: str) -> StoredArray:
         """An array of scales or zero points, in the type that its bits stand for."""
@@ -118,24 +133,40 @@ class Scheme(abc.ABC):
     def present(self, names: Iterable[str]) -> dict[str, StoredArray]:
         return {name: self.arrays[name] for name in names if name in self.arrays}
 
-    def block(self, name: str, scale_name: str, tiles: Iterable[Any] = ()) -> Block:
+    def required(self, *names: str) -> dict[str, StoredArray]:
+        """Arrays of one weight, none of which may be missing."""
+        if missing := [name for name in names if name not in self.arrays]:
+            raise apart(next((name for name in names if name not in missing), missing[0]))
+        return self.present(names)
+
+    def json(self, name: str) -> dict[str, Any]:
+        """An array whose bytes are the text of a small object."""
+        array = self.arrays[name]
+        if array.nbytes > _MAX_JSON_BYTES:
+            raise unknown(f"a marker of {array} in {name!r}")
+        return parse_object(repr(name), b"".join(bytes(piece) for _, piece in array.stream()))
+
+    def block(
+        self, name: str, scale_name: str, tiles: Iterable[Any] = (), shape: Shape | None = None
+    ) -> Block:
         """The first of `tiles` that gives the scales' shape, or else whole axes.
 
         A tile is the rows and columns of a matrix that share a scale. It is never taken from a
-        ratio of shapes, which is wrong where the last tile is partial.
+        ratio of shapes, which is wrong where the last tile is partial. Packed codes
+        give their `shape`.
         """
-        codes, scale = self.arrays[name], self.arrays[scale_name]
-        rank = len(codes.shape)
+        shape, scale = shape or self.arrays[name].shape, self.arrays[scale_name]
+        rank = len(shape)
         for tile in tiles:
             if rank > 1 and is_list_of_counts(tile) and len(tile) == 2 and all(tile):
                 block = (1,) * (rank - 2) + tuple(tile)
-                if grid_shape(codes.shape, block) == scale.shape:
+                if grid_shape(shape, block) == scale.shape:
                     return block
         # One scale in all, or one for each row or expert, may come in any rank.
         is_leading = scale.size == 1 or (rank > 0 and scale.size == scale.shape[0])
         sizes = (scale.size, *[1] * rank)[:rank] if is_leading else scale.shape
         whole_axes = tuple(None if size == 1 else 1 for size in sizes)
-        if len(sizes) == rank and grid_shape(codes.shape, whole_axes) == sizes:
+        if len(sizes) == rank and grid_shape(shape, whole_axes) == sizes:
             return whole_axes
         raise self.misfit(name, scale_name)
 

@@ -4,26 +4,39 @@ from collections.abc import Mapping, Sequence
 
 from narrowcast.files.arrays import StoredArray
 from narrowcast.models.config import Config
+from narrowcast.models.schemes.awq import Awq
 from narrowcast.models.schemes.comfy import Comfy
 from narrowcast.models.schemes.compressed_tensors import CompressedTensors
 from narrowcast.models.schemes.fbgemm import Fbgemm
 from narrowcast.models.schemes.fp8 import Fp8
+from narrowcast.models.schemes.gptq import Gptq
 from narrowcast.models.schemes.modelopt import ModelOpt
 from narrowcast.models.schemes.mxfp4 import Mxfp4
 from narrowcast.models.schemes.plain import Plain
 from narrowcast.models.schemes.scheme import Scheme, unknown
 
-SCHEMES: Sequence[type[Scheme]] = (Comfy, Fp8, Mxfp4, CompressedTensors, Fbgemm, ModelOpt, Plain)
+SCHEMES: Sequence[type[Scheme]] = (
+    Comfy,
+    Fp8,
+    Mxfp4,
+    CompressedTensors,
+    Fbgemm,
+    ModelOpt,
+    Gptq,
+    Awq,
+    Plain,
+)
 
-# An array whose name ends like this gives away a scheme that is not decoded.
+# An array whose name ends like this, and that no scheme claims, tells what stands in the way.
 TELLTALES = {
-    "qweight": "GPTQ or AWQ",
-    "weight_packed": "compressed-tensors with packed weights",
+    "qweight": "GPTQ or AWQ, but no config.json that says so",
+    "weight_packed": "compressed-tensors, but no config.json that says so",
     "weight_g_idx": "compressed-tensors with reordered groups",
     "bitmask": "compressed-tensors with sparse weights",
-    "weight_scale_2": "ModelOpt NVFP4",
-    "weight.absmax": "bitsandbytes",
-    "SCB": "bitsandbytes",
+    "weight_scale_2": "ModelOpt NVFP4, but no config.json that says so",
+    "bitsandbytes__fp4": "bitsandbytes FP4",
+    "weight.absmax": "bitsandbytes, but only part of a layer",
+    "SCB": "bitsandbytes, but only part of a layer",
     "W_q": "HQQ",
     "weight._data": "Quanto",
     "_weight_qdata": "torchao",
