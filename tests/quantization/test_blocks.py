@@ -57,7 +57,7 @@ def test_a_block_depends_on_neither_its_neighbours_nor_the_threads(set_threads):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64", "e4m3", ">f4"])
-def test_any_source_counts_by_its_values(dtype):
+def test_any_source_counts_by_its_values(dtype, small_chunks):
     x = WEIGHTS.astype(dtype) if dtype == ">f4" else nc.cast(WEIGHTS, dtype)
     assert nc.quantize(x, "q4_0").tobytes() == nc.quantize(x.astype("f4"), "q4_0").tobytes()
 
@@ -85,7 +85,7 @@ def test_odd_blocks_stay_close(name, importance):
 
 
 @pytest.mark.parametrize("name", BLOCK_TYPES)
-def test_values_that_float16_scales_cannot_reach_are_refused(name):
+def test_values_that_float16_scales_cannot_reach_are_refused(name, small_chunks):
     x = WEIGHTS[:2].astype(np.float64)
     for value, words in (
         (np.nan, "hold nan"),

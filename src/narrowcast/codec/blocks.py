@@ -61,7 +61,7 @@ def read_field(block: Pointer, field: Field, items: range) -> Vector:
 def _read_bits(block: Pointer, piece: Bits, items: range) -> Vector:
     """The piece's bits, in their place within each item. Items that it does not cover get 0."""
     covered = [min(max(item, piece.items.start), piece.items.stop - 1) for item in items]
-    places, bits = zip(*map(piece.place, covered), strict=True)
+    places, bits = ([piece.place(item)[part] for item in covered] for part in (0, 1))
     data = (block + min(places)).load(max(places) - min(places) + 1)
     if piece.width == piece.run == 1:
         return select(data.view(MASK), constant(1 << piece.shift, U32), 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,10 @@ from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index, unravel
 from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.chunking import Chunks
 from narrowcast.operand.form import Block, Form
 from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import view
 from narrowcast.quantization.blocks.kernel import EncodingPlan, plan_encoding, reach
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.walk.transfer import copy, real_values
@@ -65,22 +68,28 @@ class BlockQuantizer(Quantizer):
         return codes
 
     def encode(self, source: Operand, destination: Operand, chunk: Chunk | None = None) -> Tally:
-        dtype, values, weights = self.dtype, _as_rows(source), self.block_weights
-        is_stack = weights is not None and weights.size > self.shape[-1]
-        sizes = values.form.size, self.shape[-1], math.prod(self.shape[-2 * is_stack :])
-        plan = EncodingPlan(*(size // dtype.values for size in sizes))
-        run = plan_encoding(dtype, values.dtype, plan, self.is_block_searched, weights is not None)
-        counts, first = np.zeros(2, np.int64), chunk.position // dtype.values if chunk else 0
-        if run(
-            values.address, destination.address, counts, first, 0 if weights is None else weights
-        ):
-            raise self._refusal(source, chunk)
+        counts, position = np.zeros(2, np.int64), chunk.position if chunk else 0
+        for piece, values in _in_rows(source, self.grain):
+            blocks = destination.address + self.dtype.nbytes(piece.position)
+            first = (position + piece.position) // self.dtype.values
+            weights = 0 if self.block_weights is None else self.block_weights
+            if self._job(values.form)(values.address, blocks, counts, first, weights):
+                raise self._out_of_reach(view(source, piece.ranges), position + piece.position)
         return Tally(flushed=int(counts[0]), nonzero=int(counts[1]))
 
-    def _refusal(self, source: Operand, chunk: Chunk | None) -> Error:
+    def _job(self, values: Form) -> Callable[..., int]:
+        weights, width = self.block_weights, self.shape[-1]
+        is_stack = weights is not None and weights.size > width
+        sizes = values.size, width, math.prod(self.shape[-2:] if is_stack else self.shape)
+        plan = EncodingPlan(*(size // self.dtype.values for size in sizes))
+        return plan_encoding(
+            self.dtype, values.dtype, plan, self.is_block_searched, weights is not None
+        )
+
+    def _out_of_reach(self, source: Operand, position: int) -> Error:
         values, limit = real_values(source).astype(np.float64).ravel(), reach(self.dtype)
         first = int((abs(values) <= limit).argmin())
-        index = unravel(first + (chunk.position if chunk else 0), self.shape)
+        index = unravel(position + first, self.shape)
         found = f"{values[first]} (at index {spell_index(index)})"
         if not np.isfinite(values[first]):
             return Error(f"{self.dtype} cannot hold {found}. Replace such values first.")
@@ -99,9 +108,11 @@ def balanced_weights(weights: NDArray[Any], dtype: BlockType) -> NDArray[np.floa
     return np.ascontiguousarray(np.maximum(ratios, _LEAST_WEIGHT), np.float32)
 
 
-def _as_rows(source: Operand) -> Operand:
-    """Row-major floats that the kernel reads: the source itself, if it is that already."""
+def _in_rows(source: Operand, grain: Block) -> Iterator[tuple[Chunk, Operand]]:
+    """Row-major floats that the kernel reads: the source itself, or else copies of its pieces."""
     is_dense = source.form == Form.dense(source.dtype, source.shape)
-    if source.dtype in (FLOAT32, BFLOAT16, FLOAT16) and is_dense:
-        return source
-    return copy(source, Form.dense(FLOAT32, source.shape))
+    if is_dense and source.dtype in (FLOAT32, BFLOAT16, FLOAT16):
+        yield Chunk.of(source.shape), source
+        return
+    for piece in Chunks.of(source.shape, FLOAT32.bits, block=grain):
+        yield piece, copy(view(source, piece.ranges), Form.dense(FLOAT32, piece.shape))
