@@ -192,7 +192,12 @@ BLOCK_TYPES = {row.name: row for row in _ROWS}
 
 
 def stored_dtype(name: object) -> DType:
-    """`dtypes.dtype`, for a caller that takes block types too."""
+    """`dtypes.dtype`, for a caller that takes block types and nf4 too."""
     if isinstance(name, BlockType):
         return name
-    return BLOCK_TYPES.get(str(name).strip().lower()) or dtypes.dtype(name)
+    spelling = str(name).strip().lower()
+    return (
+        dtypes.NF4
+        if spelling == dtypes.NF4.name
+        else BLOCK_TYPES.get(spelling) or dtypes.dtype(name)
+    )

@@ -28,7 +28,7 @@ class DType:
     """A number format. There is one instance of each, and `dtype` finds it."""
 
     name: str
-    kind: Literal["float", "int", "bool", "sign", "block"]
+    kind: Literal["float", "int", "bool", "sign", "block", "table"]
     bits: int
     is_signed: bool
     mantissa_bits: int = 0
@@ -38,6 +38,8 @@ class DType:
     """Its name in a safetensors header, if it has one."""
     dlpack: int | None = None
     """Its `DLDataTypeCode`, which names it together with `bits`."""
+    codebook: tuple[float, ...] = ()
+    """For the kind "table": the value of each code, in rising order."""
 
     @property
     def is_float(self) -> bool:
@@ -109,6 +111,8 @@ class DType:
         """The bit pattern of the largest finite value."""
         if self.kind in ("bool", "sign"):
             return 1
+        if self.codebook:
+            return len(self.codebook) - 1
         reserved = {Specials.IEEE: 1 << self.mantissa_bits, Specials.TOP_NAN: 1}
         return (1 << (self.bits - self.is_signed)) - 1 - reserved.get(self.specials, 0)
 
@@ -122,7 +126,7 @@ class DType:
     def max(self) -> float:
         """The largest finite value: an exact `int` for integer types."""
         if not self.is_float:
-            return self.max_code
+            return self.codebook[-1] if self.codebook else self.max_code
         exponent, fraction = divmod(self.max_code, 1 << self.mantissa_bits)
         return math.ldexp(1 + fraction * self.eps, exponent - self.bias)
 
@@ -133,6 +137,8 @@ class DType:
             return -self.max if self.is_signed else self.smallest_subnormal
         if self.kind == "sign":
             return -1
+        if self.codebook:
+            return self.codebook[0]
         return -self.max - 1 if self.is_signed else 0
 
     @property
@@ -148,8 +154,10 @@ class DType:
     @functools.cache  # noqa: B019
     def holds(self, other: DType) -> bool:
         """Whether every finite value of `other` is also a value of this type."""
-        if self.kind == "sign" or self.is_block or other.is_block:
+        if self.kind in ("sign", "block", "table") or other.is_block:
             return other is self
+        if other.codebook:
+            return self.holds(FLOAT32)
         covers = self.min <= other.min and other.max <= self.max
         if not self.is_float:
             return covers and not other.is_float
@@ -165,7 +173,7 @@ class DType:
     @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type. This may import ml_dtypes, which is slow: commands use `storage`."""
-        if self.in_numpy or self.kind == "sign":
+        if self.in_numpy or self.kind in ("sign", "table"):
             return self.storage
         import ml_dtypes
 
@@ -183,8 +191,8 @@ class DType:
     def __repr__(self) -> str:
         return f"dtype({self.name!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dtype, (self.name,)
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        return "NF4" if self is NF4 else (dtype, (self.name,))
 
 
 # name, kind, bits, is_signed, mantissa_bits, bias, specials, safetensors, dlpack
@@ -210,6 +218,15 @@ _ROWS = (
 DTYPES = {row.name: row for row in _ROWS}
 # The codes of the `binary` recipe: 0 is -1 and 1 is +1. Only a `Tensor` can have this type.
 BINARY = DType("binary", "sign", 1, True)
+# QLoRA's NormalFloat (Dettmers et al., 2023): quantiles of a normal distribution, as float32.
+_NORMAL_QUANTILES = (
+    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,
+    -0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0,
+    0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
+    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
+)  # fmt: skip
+# The codes of the `nf4` recipe. Only a `Tensor` with scales can have this type.
+NF4 = DType("nf4", "table", 4, True, codebook=_NORMAL_QUANTILES)
 
 FLOAT64, FLOAT32, FLOAT16 = DTYPES["float64"], DTYPES["float32"], DTYPES["float16"]
 BFLOAT16, E8M0, BOOL = DTYPES["bfloat16"], DTYPES["float8_e8m0fnu"], DTYPES["bool"]
@@ -261,7 +278,7 @@ def dtype(name: object) -> DType:
     >>> dtype("e4m3"), dtype("e4m3").max
     (dtype('float8_e4m3fn'), 448.0)
     """
-    if isinstance(name, DType) and not name.is_block:
+    if isinstance(name, DType) and name.kind not in ("block", "table"):
         return name
     if isinstance(name, np.dtype):
         spelling = name.name
@@ -274,6 +291,8 @@ def dtype(name: object) -> DType:
         raise Error(f"The type {spelling!r} is ambiguous: say {_AMBIGUOUS[spelling]}.")
     if spelling in _BY_SPELLING:
         return _BY_SPELLING[spelling]
+    if spelling == NF4.name:
+        raise Error("nf4 is a recipe with scales, not a number type. Only quantize makes it.")
     if re.fullmatch(r"i?q\d_\w+", spelling):
         raise Error(
             f"{spelling!r} names ggml's blocks, not a number type. Only quantize makes those."

@@ -37,7 +37,7 @@ def refusal(folder):
 
 
 def recipes(folder):
-    for recipe in ("uint4", "mxfp6", "binary"):
+    for recipe in ("uint4", "mxfp6", "nf4", "binary"):
         nc.dequantize(nc.quantize(X, recipe))
     nc.quantize(np.ones((1024, 1024), np.float32), "int8", axis=0)
 

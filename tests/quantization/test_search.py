@@ -26,6 +26,7 @@ CASES = [
     ("float8_e4m3fn", {"block": 32, "mode": "asymmetric"}),
     ("nvfp4", {}),
     ("mxfp4", {}),
+    ("nf4", {}),
 ]
 LARGE_CASES = [
     ("int4", {}),
@@ -64,7 +65,7 @@ def assert_same(first, second):
 
 
 def check_never_worse(dtype, options, importance):
-    plain = nc.quantize(X, dtype, **options)
+    plain = nc.quantize(X, dtype, search=False, **options)
     searched = nc.quantize(X, dtype, search=True, importance=importance, **options)
     weights = 1 if importance is None else importance
     before, after = (by_block(errors(X, q, weights), q) for q in (plain, searched))
@@ -127,7 +128,7 @@ def test_each_expert_has_its_own_importance():
         )
 
 
-@pytest.mark.parametrize(("dtype", "options"), [CASES[0], CASES[6], CASES[10]])
+@pytest.mark.parametrize(("dtype", "options"), [CASES[0], CASES[6], CASES[12]])
 def test_every_cpu_finds_the_same_scales(target, dtype, options):
     q = nc.quantize(X, dtype, importance=IMPORTANCE, **options)
     settings.set_target(None)
@@ -167,7 +168,7 @@ def awkward_blocks():
     return np.float32([*rows, outlier * 1e-42, np.linspace(-1, 1, 32) * top])
 
 
-@pytest.mark.parametrize(("dtype", "options"), [CASES[at] for at in (0, 1, 6, 7, 8, 10, 11)])
+@pytest.mark.parametrize(("dtype", "options"), [CASES[at] for at in (0, 1, 7, 8, 10, 11, 12)])
 def test_awkward_blocks_stay_finite_and_get_no_worse(dtype, options):
     x = awkward_blocks()
     plain, searched = (nc.quantize(x, dtype, search=each, **options) for each in (False, True))
@@ -204,6 +205,13 @@ def test_float16_scales_serve_values_outside_its_normal_range(mode, size):
     x = X[:, :32] * np.float32(size)
     q = nc.quantize(x, "int8", axis=0, mode=mode, scale_dtype="float16")
     assert (abs(np.asarray(q) - x) <= 0.63 * np.float32(q.scale)[:, None]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"block": 32}, {"block": 32, "search": True}])
+@pytest.mark.parametrize(("size", "message"), [(1e6, "bfloat16"), (1e-10, "all would be zero")])
+def test_data_out_of_the_reach_of_float16_scales_is_refused(size, message, options):
+    with pytest.raises(nc.Error, match=message):
+        nc.quantize(X * np.float32(size), "int4", scale_dtype="float16", **options)
 
 
 @pytest.mark.parametrize(

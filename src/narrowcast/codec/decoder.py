@@ -1,5 +1,6 @@
 """From the codes of any format to exact values that the processor can compute with."""
 
+from narrowcast.codec.codebook import entries
 from narrowcast.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, Specials
 from narrowcast.jit import F32, F64, I8, U8, U32, Type, Vector, constant, maximum, select, target
 
@@ -15,7 +16,7 @@ def float_format(type: Type) -> DType:
 
 
 def decode(codes: Vector, dtype: DType) -> Vector:
-    """The exact values: F64 for float64, F32 for other floats, and integers of the codes' width.
+    """The exact values: F64 for float64, F32 for other floats and tables, or integers as wide.
 
     Bits above a code's own are ignored.
     """
@@ -24,6 +25,8 @@ def decode(codes: Vector, dtype: DType) -> Vector:
         return (codes != 0).to(U8)
     if dtype.kind == "sign":
         return (codes & 1).view(I8) * 2 - 1
+    if dtype.codebook:
+        return entries(dtype.codebook, codes)
     if dtype.is_integer:
         spare = codes.type.bits - dtype.bits
         return (codes.view(codes.type.signed) if dtype.is_signed else codes) << spare >> spare

@@ -8,6 +8,7 @@ and the sign and NaN go in. The processor's own conversions are shortcuts for th
 import math
 from typing import Literal, NamedTuple, get_args
 
+from narrowcast.codec.codebook import nearest_index
 from narrowcast.codec.decoder import code_type, float_format
 from narrowcast.codec.rounding import Rounder, to_float, truncate_integer
 from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT64, DType, Specials
@@ -74,6 +75,8 @@ def encode(
         codes, overflowed = _encode_float(value, dtype, rounder, overflow, source)
     elif dtype.is_integer:
         codes, overflowed = encode_integer(value, dtype, rounder)
+    elif dtype.codebook:
+        codes, overflowed = _encode_by_table(to_float(value), dtype.codebook)
     else:
         is_set = value != 0 if dtype.kind == "bool" else value > 0
         codes, overflowed = is_set.to(U8), constant(0, MASK, value.lanes)
@@ -101,6 +104,12 @@ def encode_integer(
         whole if offset is None else whole + offset.to(I32), dtype
     )
     return Encoded(codes, overflowed & ~value.is_nan())
+
+
+def _encode_by_table(value: Vector, table: tuple[float, ...]) -> Encoded:
+    """Always the nearest entry. A value overflows once it passes an end by half a gap."""
+    low, high = (table[end] * 1.5 - table[next] / 2 for end, next in ((0, 1), (-1, -2)))
+    return Encoded(nearest_index(table, value).to(U8), (value < low) | (value > high))
 
 
 def _saturate_integer(whole: Vector, dtype: DType) -> Encoded:

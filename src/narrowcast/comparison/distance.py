@@ -7,6 +7,7 @@ so that a correct rounding to nearest is at most 1/2 away.
 import math
 from typing import NamedTuple
 
+from narrowcast.codec.codebook import fractional_index
 from narrowcast.codec.decoder import float_format
 from narrowcast.codec.rounding import to_float
 from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, UINT32, DType
@@ -69,6 +70,8 @@ def _on_grid(span: Span, own: Side, other: Side, magnitude: Vector) -> Distance:
     dtype = own.port.dtype
     if own.port.scaling:
         code, place = _in_code_units(span, own.port, other)
+        if dtype.codebook:
+            code, place = (fractional_index(dtype.codebook, each) for each in (code, place))
         steps = _between_floats(code, place, dtype) if dtype.is_float else Distance(code - place)
         return Distance(select(magnitude == 0, 0, abs(steps.in_float64())))
     if dtype.is_float:

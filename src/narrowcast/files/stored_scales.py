@@ -145,7 +145,7 @@ def _record(fields: object) -> Record:
     block, recipe = fields.get("block"), fields.get("recipe")
     if isinstance(codes.dtype, BlockType):
         codes.dtype.check_shape(codes.shape)
-        if block is not None or parts:
+        if block is not None or parts or codes.dtype.codebook:
             raise Error(f"{codes.dtype} holds its own scales, so it can have no others.")
     if block is not None or parts:
         is_list = isinstance(block, list) and len(block) == len(codes.shape)

@@ -126,7 +126,8 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
             raise Error(
                 f"binary rows are whole bytes here, but this is {spec}. Write .safetensors."
             )
-        if not format.holds(UINT8 if spec.dtype is BINARY else spec.dtype):
+        lacks_table = spec.dtype.codebook and not format.has_room_for_scales
+        if lacks_table or not format.holds(UINT8 if spec.dtype is BINARY else spec.dtype):
             raise Error(f"the {format.title} format cannot name {spec.dtype}. Write .safetensors.")
 
 

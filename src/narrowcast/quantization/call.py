@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from narrowcast.dtypes import FLOAT64, work_dtype
+from narrowcast.advice import option
+from narrowcast.dtypes import FLOAT16, FLOAT64, work_dtype
 from narrowcast.errors import Error
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.quantization.block_extremes import find_extremes
+from narrowcast.quantization.block_extremes import find_extremes, to_extremes
 from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
 from narrowcast.quantization.quantizer import Quantizer
@@ -35,8 +36,9 @@ def prepare_quantize(x: Argument, *given: Any) -> Quantize:
         quantizer = plan_quantizer(options, x.form.shape, source)
         call = _in_blocks(quantizer) if quantizer.recipe.codes.is_block else _directly(quantizer, x)
     scaling = quantizer.recipe.scaling
-    if source is FLOAT64 and quantizer.recipe.method and scaling and scaling.scale is not FLOAT64:
-        call = _refusing_underflow(call, quantizer.recipe.name)
+    is_narrower = source is FLOAT64 and scaling and scaling.scale is not FLOAT64
+    if quantizer.recipe.method and scaling and (is_narrower or scaling.scale is FLOAT16):
+        call = _refusing_underflow(call, quantizer.recipe.name, options.scale_dtype is not None)
     # The quantizer has drawn its key, and the next call may need another.
     return single_use(call) if quantizer.key else call
 
@@ -85,19 +87,28 @@ def _after_normalizing(quantizer: Quantizer, form: Form, like: Coding) -> Quanti
     return quantize
 
 
-def _refusing_underflow(call: Quantize, name: str) -> Quantize:
-    """Small blocks may round to zero, but not a whole float64 tensor under narrower scales."""
+def _refusing_underflow(call: Quantize, name: str, is_chosen: bool) -> Quantize:
+    """Small blocks may round to zero, but not a whole tensor under scales narrower than itself."""
 
     def quantize(x: Any) -> Tensor:
         result = call(x)
         assert result.operand.scaling is not None
-        scales: Any = result.operand.scaling.scale.owner
-        if not any(scales.data) and not np.asarray(result).any():
-            source = as_operand(x, allows_grad=True)
-            if magnitude := find_extremes(source, (None,) * result.ndim, 1).view(np.float64).item():
+        scale = result.operand.scaling.scale
+        bits = scale.to_numpy().view(f"u{scale.dtype.itemsize}")
+        # An 8-bit scale goes down to code 0, and a wider one to its least subnormal.
+        is_faint = not bits.any() if scale.dtype.bits == 8 else (bits == 1).any()
+        if is_faint and not np.asarray(result).any():
+            keys = find_extremes(as_operand(x, allows_grad=True), (None,) * result.ndim, 1)
+            if magnitude := to_extremes(keys).item():
+                scales = f"{scale.dtype} scales" if is_chosen else f"scales of {name}"
+                way = (
+                    f"leave out {option('scale_dtype')}"
+                    if is_chosen
+                    else f"quantize to {result.dtype}"
+                )
                 raise Error(
-                    f"The scales of {name} do not reach down to {magnitude}, the largest magnitude "
-                    f"here, so all would be zero. Scale the data up, or quantize to {result.dtype}."
+                    f"The {scales} do not reach down to {magnitude}, the largest magnitude "
+                    f"here, so all would be zero. Scale the data up, or {way}."
                 )
         return result
 

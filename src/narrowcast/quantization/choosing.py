@@ -2,7 +2,7 @@
 
 from narrowcast.codec.decoder import float_format
 from narrowcast.codec.encoder import encode
-from narrowcast.dtypes import DType
+from narrowcast.dtypes import FLOAT16, DType
 from narrowcast.jit import MASK, Variable, Vector, constant, plan_cache
 from narrowcast.jit.lanes import any_lane
 from narrowcast.operand.form import Form, Scaling
@@ -17,7 +17,8 @@ from narrowcast.walk.walk import Walk
 def plan_choice(method: Method, codes: DType, keys: Form, scaling: Scaling[Form]) -> Walk:
     """The walk takes each end's keys, which it resets, then the parts of `scaling`.
 
-    It returns whether an extreme was not finite in the type that the scales decode to.
+    It returns whether an extreme was not finite in the type that the scales decode to, or was
+    out of the reach of float16 scales.
     """
     operands = dict.fromkeys(ENDS[: method.ends], Access(keys, "update"))
     operands["scale"] = Access(scaling.scale, "write")
@@ -42,6 +43,8 @@ def _choose(tile: Tile, *, codes: DType, method: Method, **ports: Port) -> Vecto
         overall = span.value(ports["global_scale"]).to(work) if "global_scale" in ports else None
         blocks = Blocks(-extremes[-1].to(work), extremes[0].to(work), codes, stored, overall)
         scale, zero_point = method.choose(blocks)
+        if stored is FLOAT16:
+            is_bad.value |= any_lane((scale >= stored.max) & span.is_live)
         span.store(ports["scale"], encode(scale, stored, overflow="saturate").codes)
         if zero_point is not None:
             span.store(ports["zero_point"], encode(zero_point, ports["zero_point"].dtype).codes)

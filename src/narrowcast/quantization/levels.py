@@ -1,12 +1,12 @@
 """The values that codes stand for before they are scaled, as the scale search sees them."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Protocol
 
+from narrowcast.codec.codebook import entries, nearest_index
 from narrowcast.codec.decoder import float_format
 from narrowcast.dtypes import DType
-from narrowcast.jit import Vector, constant, maximum, select
+from narrowcast.jit import Vector, maximum
 from narrowcast.jit.arithmetic import clamp, nearest
 
 
@@ -68,14 +68,8 @@ class TableLevels:
         return self.table[-1]
 
     def nearest(self, value: Vector) -> Vector:
-        return self._pick(value, self.table)
+        return entries(self.table, nearest_index(self.table, value)).to(value.type)
 
     def index(self, value: Vector) -> Vector:
         """The place of the closest level in the table, as a float."""
-        return self._pick(value, tuple(range(len(self.table))))
-
-    def _pick(self, value: Vector, results: tuple[float, ...]) -> Vector:
-        picked = constant(results[0], value.type)
-        for (below, above), result in zip(itertools.pairwise(self.table), results[1:], strict=True):
-            picked = select(value > (below + above) / 2, result, picked)
-        return picked
+        return nearest_index(self.table, value).to(value.type)

@@ -90,6 +90,8 @@ def plan_quantizer(
         recipe = _measured(options, len(shape), source)
     if recipe.codes is BINARY and options.rounding != "nearest_even":
         raise Error(f"binary keeps only the signs, so leave out {option('rounding')}.")
+    if recipe.codes.codebook and options.rounding != "nearest_even":
+        raise Error(f"{recipe.codes} takes the nearest code, so leave out {option('rounding')}.")
     if options.scale_rule is not None:
         rule = check_choice(option("scale_rule"), options.scale_rule, SCALE_RULES)
         if not (method := recipe.method and recipe.method.with_scale_rule(rule)):

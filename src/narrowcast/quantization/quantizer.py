@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.advice import option
 from narrowcast.codec.tally import RefusedValueError, Tally
-from narrowcast.dtypes import FLOAT32, INT8, DType, work_dtype
+from narrowcast.dtypes import FLOAT16, FLOAT32, INT8, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index
 from narrowcast.operand.chunk import Chunk
@@ -161,7 +162,8 @@ class Quantizer:
                 return replace(self, percentile_search=search)
             measured = search.result().copy()
         scaling = self._new_scales(self.shape)
-        self._choose(self._method, measured, scaling)
+        if self._choose(self._method, measured, scaling):
+            raise self._out_of_reach()
         return replace(self, scaling=scaling, percentile_search=None)
 
     def result_form(self, order: Shape) -> Form:
@@ -281,7 +283,8 @@ class Quantizer:
         assert self.recipe.scaling is not None
         grid = extremes.shape[1:]
         scaling = self.recipe.scaling.map(lambda dtype: Operand.empty(Form.dense(dtype, grid)))
-        self._choose(self._method, to_keys(extremes), scaling)
+        if self._choose(self._method, to_keys(extremes), scaling):
+            raise self._out_of_reach()
         return scaling
 
     def _choose(self, method: Method, keys: NDArray[Any], scaling: Scaling[Operand]) -> int:
@@ -305,6 +308,14 @@ class Quantizer:
             return Error(
                 f"The scales of {self.recipe.name} reach only to {decoded.max:.2g}, but the data "
                 f"holds {found}. Scale the data down, or quantize to {self.recipe.codes}."
+            )
+        return self._out_of_reach()
+
+    def _out_of_reach(self) -> Error:
+        if self.recipe.scaling and self.recipe.scaling.scale is FLOAT16:
+            return Error(
+                f"The data needs a scale above {FLOAT16.max:g}, the largest float16. "
+                f"Give {option('scale_dtype', 'bfloat16')}, or scale the data down."
             )
         return Error("The data changed while it was being quantized.")
 

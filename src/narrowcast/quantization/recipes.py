@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from narrowcast.block_types import BLOCK_TYPES
-from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, DType
+from narrowcast.dtypes import BINARY, DTYPES, E8M0, FLOAT32, NF4, DType
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling, grid_shape
 from narrowcast.quantization.methods import Method
+from narrowcast.quantization.methods.affine import Symmetric
 from narrowcast.quantization.methods.microscaling import MXINT8_FRACTION_BITS, PowerOfTwo
 from narrowcast.quantization.methods.two_level import TwoLevel
 
@@ -49,6 +50,7 @@ _ROWS = (
     Recipe("mxfp4", DTYPES["float4_e2m1fn"], PowerOfTwo(), _MX),
     Recipe("mxint8", DTYPES["int8"], PowerOfTwo(), _MXINT8, 2.0**-MXINT8_FRACTION_BITS),
     Recipe("nvfp4", DTYPES["float4_e2m1fn"], TwoLevel(), _NVFP4),
+    Recipe("nf4", NF4, Symmetric(), Scaling((64,), FLOAT32), is_searched=True),
     Recipe("binary", BINARY),
     *(Recipe(name, dtype) for name, dtype in BLOCK_TYPES.items()),
 )

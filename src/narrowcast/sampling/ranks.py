@@ -24,7 +24,7 @@ def code_of_rank(rank: Vector, dtype: DType, *, with_negative_zero: bool) -> Vec
 
 
 def _negative_codes(dtype: DType, with_negative_zero: bool) -> int:
-    if not dtype.is_signed or dtype.kind == "sign":
+    if not dtype.is_signed or dtype.kind in ("sign", "table"):
         return 0
     if dtype.is_integer:
         return dtype.max_code + 1

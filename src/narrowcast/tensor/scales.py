@@ -84,13 +84,15 @@ def make_scaling(
     work: DType | None = None,
 ) -> Scaling[Operand] | None:
     """Check and copy scales. Arrays keep their float types, unless told a `work` type."""
+    if codes.dtype.codebook and (scale is None or zero_point is not None):
+        raise Error(f"{codes.dtype} codes take {option('scale')}, and no zero point.")
     if scale is None:
         idle = {"zero_point": zero_point, "global_scale": global_scale, **granularity._asdict()}
         for name, value in idle.items():
             if value is not None:
                 raise Error(f"{option(name)} goes with a scale. Give {option('scale')} too.")
         return None
-    if not (codes.dtype.is_float or codes.dtype.is_integer):
+    if not (codes.dtype.is_float or codes.dtype.is_integer or codes.dtype.codebook):
         raise Error(f"Codes of the type {codes.dtype} cannot have scales.")
     sides = granularity.sides(len(codes.shape))
     # Under a global scale, a block's own may have been rounded to zero.

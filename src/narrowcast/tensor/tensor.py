@@ -14,7 +14,7 @@ from narrowcast import dtypes
 from narrowcast.advice import option
 from narrowcast.block_types import BlockType, stored_dtype
 from narrowcast.codec.tally import RefusedValueError
-from narrowcast.dtypes import BINARY, BOOL, DType
+from narrowcast.dtypes import BINARY, BOOL, NF4, DType
 from narrowcast.errors import Error
 from narrowcast.layout import (
     Layout,
@@ -85,7 +85,7 @@ class Tensor(HasOperand):
         form.check_size()
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
         tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
-        if scales.get("zero_point") is not None:
+        if scales.get("zero_point") is not None or form.dtype.codebook:
             tensor[...] = 0
         return tensor
 
@@ -96,6 +96,9 @@ class Tensor(HasOperand):
         Each must be a value of `dtype`, exactly.
         """
         given = pinned(as_operand(codes, "codes")).scaled(None)
+        if str(dtype).strip().lower() == NF4.name:  # Its codes are places in the table.
+            places = _as_stored(given, dtypes.dtype("uint4"))
+            return cls._with_scales(places._replace(form=places.form._replace(dtype=NF4)), **scales)
         wanted = given.dtype if dtype is None else dtypes.dtype(dtype)
         return cls._with_scales(_as_stored(given, wanted), **scales)
 

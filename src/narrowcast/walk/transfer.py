@@ -126,7 +126,7 @@ def real_dtype(form: Form) -> DType:
         return work_dtype(*(part.dtype for part in form.parts))
     if form.dtype.in_numpy:
         return form.dtype
-    return FLOAT32 if form.dtype.is_float or form.dtype.is_block else INT8
+    return FLOAT32 if form.dtype.kind in ("float", "block", "table") else INT8
 
 
 def is_streamed(destination: Form) -> bool:

@@ -26,7 +26,7 @@ from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import transpose
 from narrowcast.jit.records import Word
 from narrowcast.quantization.fitting import UNROLL, BlockFitter, reciprocal
-from narrowcast.quantization.levels import FloatLevels, IntegerLevels, Levels
+from narrowcast.quantization.levels import FloatLevels, IntegerLevels, Levels, TableLevels
 from narrowcast.quantization.searching.pieces import Batch
 
 # Values in a task: enough to hide the cost of taking one.
@@ -45,6 +45,8 @@ class BatchShape(NamedTuple):
 
 
 def levels_of(codes: DType) -> Levels:
+    if codes.codebook:
+        return TableLevels(codes.codebook)
     return FloatLevels(codes) if codes.is_float else IntegerLevels(codes.min, codes.max)
 
 
