@@ -61,7 +61,7 @@ def test_it_survives_files_pickles_and_its_own_parts(tmp_path, scale_dtype):
 def test_the_commands_write_and_read_it(tmp_path):
     np.save(tmp_path / "x.npy", X)
     nc.quantize_file(tmp_path / "x.npy", tmp_path / "q.safetensors", "nf4")
-    nc.convert(tmp_path / "q.safetensors", tmp_path / "back.npy", "float32")
+    nc.convert(tmp_path / "q.safetensors", tmp_path / "back.npy", to="float32")
     np.testing.assert_array_equal(np.load(tmp_path / "back.npy"), nc.quantize(X, "nf4"))
     assert "nf4" in str(nc.info(tmp_path / "q.safetensors", stats=True))
     with pytest.raises(nc.Error, match="safetensors"):
@@ -80,7 +80,7 @@ def test_functions_take_it_as_its_real_values():
 
 def test_an_ulp_is_a_step_in_the_table():
     first, second = (nc.Tensor.from_codes(c, "nf4", scale=2) for c in ([0, 8, 15], [0, 11, 14]))
-    assert nc.compare(first, second).max_ulps == pytest.approx(3)
+    assert nc.compare(first, second).max_ulp == pytest.approx(3)
 
 
 def test_it_can_be_written():

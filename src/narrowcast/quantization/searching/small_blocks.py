@@ -49,7 +49,9 @@ def improve_scales(
 ) -> None:
     """Overwrite a chunk's scales and zero points wherever better ones are found."""
     dtypes = scaling.map(lambda part: part.dtype)._replace(block=())
-    trials = trials_for(codes, dtypes, math.prod(pieces.sides))
+    trials = trials_for(
+        codes, dtypes, math.prod(pieces.sides), is_weighted=pieces.weights is not None
+    )
     grids: list[Any] = [part.to_numpy() for part in (scaling.scale, scaling.zero_point) if part]
     overall = scaling.global_scale.address if scaling.global_scale else 0
     corner = scales_under(chunk, pieces.piece).origin

@@ -1,4 +1,4 @@
-"""Which scales are tried for a small block. More would gain under 0.05 dB on real weights."""
+"""Which scales are tried for a small block. Ten times as many gain under 0.1 dB on real weights."""
 
 import itertools
 from typing import NamedTuple
@@ -26,30 +26,32 @@ class Trials(NamedTuple):
     """Whether a candidate gives way to the least-squares scale for the levels that it picks."""
 
 
-def trials_for(codes: DType, scaling: Scaling[DType], size: int) -> Trials:
+def trials_for(codes: DType, scaling: Scaling[DType], size: int, *, is_weighted: bool) -> Trials:
+    """Weights call for more trials, since it can then pay to suit just a few values closely."""
     if scaling.scale.bits == 8:
         # There are so few scales that all in reach can be tried.
-        return Trials(neighbours=tuple(range(-3, 8)) if scaling.scale.has_zero else (-2, -1, 1))
-    is_fitted, is_long = codes.bits <= FITTED_BITS, size > SHORT_BLOCK or codes.bits == 2
+        reach = range(-7, 12) if is_weighted else range(-2, 8)
+        return Trials(neighbours=tuple(reach) if scaling.scale.has_zero else (-2, -1, 1))
+    is_long = size > SHORT_BLOCK or codes.bits == 2
+    first, rounds = (_with_zero_point if scaling.zero_point else _symmetric)(
+        codes, is_long, is_weighted
+    )
     neighbours = (-1, 0, 1) if scaling.scale is BFLOAT16 else (0,)
-    if scaling.zero_point:
-        first, rounds = _with_zero_point(codes, is_fitted, is_long)
-    else:
-        first, rounds = _symmetric(codes, is_fitted, is_long)
-    return Trials(first, rounds, neighbours, is_fitted)
+    return Trials(first, rounds, neighbours, codes.bits <= FITTED_BITS)
 
 
-def _symmetric(codes: DType, is_fitted: bool, is_long: bool) -> tuple[Rows, tuple[Rows, ...]]:
+def _symmetric(codes: DType, is_long: bool, is_weighted: bool) -> tuple[Rows, tuple[Rows, ...]]:
+    is_fitted, count = codes.bits <= FITTED_BITS, 28 if is_weighted else 14
     if codes.is_float:
         # Each binade looks the same, so any scale up to twice the least may suit the values best.
-        near, gap = _spaced(0.55, 1.25 if is_fitted else 1.05, 15), 0.02
+        near, gap = _spaced(0.55, 1.25 if is_fitted else 1.05, count), 0.02
     elif is_fitted:
-        near, gap = _spaced(0.85, 1.3, 10), 0.025
+        near, gap = _spaced(0.65, 1.35, count) if is_weighted else _spaced(0.8, 1.3, 10), 0.025
     else:
-        near, gap = _spaced(1 - 6 / codes.max, 1 + 1.5 / codes.max, 16), 0.2 / codes.max
-    far = [1.4, 1.6] if is_fitted else [1.03, 1.1, 1.25, 1.5]
-    if is_long and is_fitted:
-        far += [1.8, 2.1, 2.5, 3.2, 4.5]
+        near, gap = _spaced(1 - 6 / codes.max, 1 + 1.5 / codes.max, count + 2), 0.2 / codes.max
+    far = [1.42, 1.6] if is_fitted else [1.03, 1.1, 1.25, 1.5]
+    if is_fitted and (is_long or is_weighted):
+        far += [1.5, 1.8, 2.1, 2.5, 3.2, 4.5]
     rounds = [_product([1 - gap, 1, 1 + gap])]
     if is_long:
         wide = 0.06 if is_fitted else 0.02
@@ -57,12 +59,16 @@ def _symmetric(codes: DType, is_fitted: bool, is_long: bool) -> tuple[Rows, tupl
     return _product(near + far), tuple(rounds)
 
 
-def _with_zero_point(codes: DType, is_fitted: bool, is_long: bool) -> tuple[Rows, tuple[Rows, ...]]:
-    steps = codes.max - codes.min
+def _with_zero_point(
+    codes: DType, is_long: bool, is_weighted: bool
+) -> tuple[Rows, tuple[Rows, ...]]:
+    is_fitted, steps = codes.bits <= FITTED_BITS, codes.max - codes.min
     # The usual distance between levels near an end.
     step = codes.max * codes.eps / 2 if codes.is_float else 1
-    margins = [step * each for each in ((-0.7, 0, 0.7) if is_fitted else (-2, -1, 0, 0.5))]
-    far = (0.1, 0.25, 0.6) if is_long else (0.12,)
+    near = [-0.7, 0, 0.7] if is_fitted else [-2, -1, 0, 0.5]
+    near += [-2.3, -1.6, -0.3, 0.4, 1.2] if is_weighted else []
+    far = (0.1, 0.25, 0.6) if is_long else (0.12, 0.2) if is_weighted else (0.12,)
+    margins = [step * each for each in near]
     margins += [steps * (each if is_fitted else each / 4) for each in far]
     gap = 0.5 * step / steps
     rounds = [_product([1 - gap, 1, 1 + gap], [-1, 0, 1])]
