@@ -27,7 +27,7 @@ WEIGHTS = {
 def test_a_layer_keeps_the_rule_for_few_rows_and_many(make):
     weight, bias = make(normal(70, 256)), normal(70)
     layer, real = nc.Linear(weight, bias, activation=(-3, 9)), np.asarray(weight, np.float64).T
-    x = normal(2, 9, len(real))
+    x = normal(2, 15, len(real))
     result = layer(x)
     assert (abs(result - (x @ real + bias).clip(-3, 9)) <= allowed_error(x, real, bias)).all()
     assert np.array_equal(layer(x[1, 2]), result[1, 2])

@@ -7,6 +7,7 @@ import pytest
 
 import narrowcast as nc
 from narrowcast.linear import allowed_error
+from tests.support.memory import fenced
 
 
 def normal(*shape, dtype=np.float32):
@@ -88,16 +89,31 @@ def test_long_sums_of_equal_terms_keep_the_rule(depth):
         {"dtype": "nvfp4"},
         {"dtype": "mxfp6"},
         {"dtype": "binary"},
+        {"dtype": "nf4"},
         {"dtype": "q4_k"},
         {"dtype": "iq4_nl"},
     ],
     ids=str,
 )
 def test_either_side_may_be_quantized(options):
-    weight, x = nc.quantize(normal(70, 256), **options), normal(13, 256)
+    weight, x = nc.quantize(normal(70, 256), **options), normal(30, 256)
     check(x @ weight.T, x, weight.T)
     check(weight @ x.T, weight, x.T)
     check(x[:, :70] @ weight, x[:, :70], weight)
+
+
+def test_a_large_matrix_of_codes_meets_few_columns_as_weights():
+    base, queries = nc.quantize(normal(1030, 256), "uint4", block=64), normal(256, 3)
+    check(base @ queries, base, queries)
+    check(base @ queries[:, 0], base, queries[:, 0])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_nothing_is_touched_beyond_an_array(at_end):
+    a, b = normal(13, 40), normal(40, 70)
+    for right in (fenced(b, at_end=at_end), fenced(b.T.astype(np.float16), at_end=at_end).T):
+        out = fenced(np.zeros((13, 70), np.float32), at_end=at_end)
+        check(nc.matmul(fenced(a, at_end=at_end), right, out=out), a, right)
 
 
 def test_large_sides_are_never_decoded_whole():

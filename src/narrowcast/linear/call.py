@@ -12,7 +12,14 @@ from narrowcast.errors import Error
 from narrowcast.jit import F32, F64
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.launcher import address_of
-from narrowcast.linear.gemm import MOST_DEPTH, Gemm, is_direct, oversized_side, plan_gemm
+from narrowcast.linear.gemm import (
+    MOST_DEPTH,
+    Gemm,
+    is_better_transposed,
+    is_direct,
+    oversized_side,
+    plan_gemm,
+)
 from narrowcast.linear.ggml import pack_blocks, stays_packed
 from narrowcast.linear.integers import exact_sums, is_exact, sum_dtype, sum_scaling
 from narrowcast.linear.pieces import LayerEnd, multiply
@@ -20,6 +27,7 @@ from narrowcast.linear.shapes import ProductShape, float_result
 from narrowcast.linear.weights import PackedWeights, PanelLayout
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import permute
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.block_tensor import BlockTensor
 from narrowcast.tensor.calls import Argument, admit, admit_output, prepared
@@ -43,8 +51,8 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
     array([12, 34])
     """
     b_signature, b = _admit_blocks(b, "b", 0) if type(b) is BlockTensor else admit(b, "b")
-    is_swapped = type(a) is BlockTensor and b.ndim <= 2 and type(b) is not BlockTensor
-    a_signature, a = _admit_blocks(a, "a", 1) if is_swapped else admit(a, "a")
+    may_transpose = type(a) is BlockTensor and b.ndim <= 2 and type(b) is not BlockTensor
+    a_signature, a = _admit_blocks(a, "a", 1) if may_transpose else admit(a, "a")
     out_signature, destination = (None, None) if out is None else admit_output(out)
     result = _prepare(a_signature, b_signature, out_signature)(a, b, destination)
     return result if out is None else out
@@ -58,9 +66,42 @@ def _admit_blocks(x: BlockTensor, name: str, summed: int) -> tuple[Hashable, Any
 
 @prepared("a", "b", "out")
 def _prepare(a: Argument, b: Argument, out: Argument | None) -> Multiply:
-    if a.form.dtype.is_block or b.form.dtype.is_block:
-        return _prepare_blocks(a, b, out)
-    return prepare_integers(a, b, out) if is_exact(a.form, b.form) else prepare_floats(a, b, out)
+    if is_exact(a.form, b.form):
+        return prepare_integers(a, b, out)
+    if b.form.dtype.is_block:
+        return _on_operands(a, b, out, _multiply_by_blocks)
+    if a.form.dtype.is_block or is_better_transposed(a.form, b.form, float_dot(a.form, b.form)):
+        return _on_operands(a, b, out, _multiply_transposed)
+    return prepare_floats(a, b, out)
+
+
+def _on_operands(
+    a: Argument, b: Argument, out: Argument | None, fill: Callable[[Any, Any, Operand, Dot], None]
+) -> Multiply:
+    """A float product that looks at its arrays anew in every call."""
+    form, dot = _float_result_form(a, b, out), float_dot(a.form, b.form)
+    allocate = result_allocator(form, "torch" in (a.library, b.library))
+
+    def call(left: Any, right: Any, out: Any) -> Any:
+        result = allocate()[0] if out is None else out
+        fill(left, right, as_operand(result), dot)
+        return result
+
+    return call
+
+
+def _multiply_by_blocks(a: Any, b: BlockTensor, out: Operand, dot: Dot) -> None:
+    multiply(as_operand(a), pack_blocks(b.blocks), out, dot)
+
+
+def _multiply_transposed(a: Any, b: Any, out: Operand, dot: Dot) -> None:
+    """As (b.T @ a.T).T, so that a is the side that stays packed."""
+    weights = pack_blocks(a.blocks) if isinstance(a, BlockTensor) else _flipped(as_operand(a))
+    multiply(_flipped(as_operand(b)), weights, _flipped(out), dot)
+
+
+def _flipped(operand: Operand) -> Operand:
+    return permute(operand, range(len(operand.shape))[::-1])
 
 
 def float_dot(a: Form, b: Form) -> Dot:
@@ -75,22 +116,16 @@ def prepare_floats(
     packed: PackedWeights | None = None,
 ) -> Multiply:
     """If b is `packed`, the call ignores the b that it is given."""
-    shape, dot = ProductShape.of(a.form.shape, b.form.shape), float_dot(a.form, b.form)
-    form = _result_form(Form.dense(float_result(a.form, b.form), shape.result), out)
-    allocate = result_allocator(
-        form, "torch" in (a.library, b.library), is_aligned=form.size >= _ALIGNED_VALUES
-    )
 
-    def in_pieces(left: Any, right: Any, out: Any) -> Any:
-        result = allocate()[0] if out is None else out
-        multiply(
-            as_operand(left, "a"), packed or as_operand(right, "b"), as_operand(result), dot, end
-        )
-        return result
+    def fill(left: Any, right: Any, result: Operand, dot: Dot) -> None:
+        multiply(as_operand(left), packed or as_operand(right), result, dot, end)
 
-    gemm = _whole_gemm(a.form, packed.form if packed else b.form, form, dot, end is not None)
-    if gemm is None:
+    in_pieces, form = _on_operands(a, b, out, fill), _float_result_form(a, b, out)
+    right_form, dot = packed.form if packed else b.form, float_dot(a.form, b.form)
+    if (gemm := _whole_gemm(a.form, right_form, form, dot, end is not None)) is None:
         return in_pieces
+    gives_torch = "torch" in (a.library, b.library)
+    allocate = result_allocator(form, gives_torch, is_aligned=form.size >= _ALIGNED_VALUES)
     run, read_a, read_b, (bias, limits) = gemm.run, a.buffers, b.buffers, end or (0, 0)
     if packed:
         read_b = lambda _: packed.addresses  # noqa: E731
@@ -116,24 +151,6 @@ def prepare_floats(
             run(lefts, rights, buffer, bias, limits)
 
     return into_out
-
-
-def _prepare_blocks(a: Argument, b: Argument, out: Argument | None) -> Multiply:
-    """The side of ggml's blocks becomes the weights. If that is a, this is (b.T @ a.T).T."""
-    shape, dot = ProductShape.of(a.form.shape, b.form.shape), float_dot(a.form, b.form)
-    form = _result_form(Form.dense(float_result(a.form, b.form), shape.result), out)
-    allocate = result_allocator(form, "torch" in (a.library, b.library))
-
-    def call(left: Any, right: Any, out: Any) -> Any:
-        result = allocate()[0] if out is None else out
-        if b.form.dtype.is_block:
-            multiply(as_operand(left), pack_blocks(right.blocks), as_operand(result), dot)
-        else:
-            rows, sums = (Tensor(as_operand(each)).T.operand for each in (right, result))
-            multiply(rows, pack_blocks(left.blocks), sums, dot)
-        return result
-
-    return call
 
 
 def prepare_integers(
@@ -163,6 +180,11 @@ def prepare_integers(
         return result
 
     return call
+
+
+def _float_result_form(a: Argument, b: Argument, out: Argument | None) -> Form:
+    shape = ProductShape.of(a.form.shape, b.form.shape).result
+    return _result_form(Form.dense(float_result(a.form, b.form), shape), out)
 
 
 def _result_form(result: Form, out: Argument | None) -> Form:

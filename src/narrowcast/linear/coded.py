@@ -20,6 +20,7 @@ from narrowcast.dtypes import BINARY, FLOAT32, DType
 from narrowcast.jit import F32, I64, U32, Pointer, Vector, constant, repeat
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.lanes import lane_numbers, look_up
+from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.operand.form import Form, grid_shape
 from narrowcast.operand.operand import Operand
 from narrowcast.product.summation import CHUNK_WORDS
@@ -29,6 +30,7 @@ from narrowcast.walk.transfer import copy, real_dtype
 _WORD_BITS = 32
 # Under this, a float32 scale for each block would take more room than the codes save.
 _SHORTEST_BLOCK = 8
+_FETCH_AHEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,11 @@ class CodedPanels:
         """In a kernel: for each index within a block, that weight of all the panel's columns."""
         code_rows, codes_a_word = self.plane_rows[0], _WORD_BITS // self.bits
         factors = [
-            tile.load_row(block + (code_rows + each) * tile.row_bytes)
+            _fetched_row(tile, block + (code_rows + each) * tile.row_bytes)
             for each in range(self.factors)
         ]
         for row in repeat(constant(0, I64), code_rows):
-            words = tile.load_row(block + row * tile.row_bytes)
+            words = _fetched_row(tile, block + row * tile.row_bytes)
             for place in range(codes_a_word):
                 # Signs fill a byte from the top, as NumPy's packed bits do.
                 shift = place ^ 7 if self.dtype is BINARY else place * self.bits
@@ -130,6 +132,13 @@ class CodedPanels:
             every_code = lane_numbers(code, max(entries, words.lanes)) & (entries - 1)
             return look_up(decode(every_code, self.dtype).to(F32), words)
         return decode(words if self.dtype.is_integer else words.to(code), self.dtype).to(F32)
+
+
+def _fetched_row(tile: RegisterTile, memory: Pointer) -> list[Vector]:
+    """Load a row of words, and ask for one that will be wanted when memory has had time for it."""
+    for line in range(0, tile.row_bytes, CACHE_LINE):
+        (memory + _FETCH_AHEAD_BYTES + line).prefetch()
+    return tile.load_row(memory)
 
 
 def _as_floats(part: Operand) -> NDArray[Any]:

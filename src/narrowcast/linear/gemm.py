@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from narrowcast.dtypes import DTYPES, DType
-from narrowcast.jit import plan_cache
+from narrowcast.jit import F32, plan_cache
 from narrowcast.jit.dot import Dot
 from narrowcast.layout import Shape
 from narrowcast.linear.coded import CodedPanels
 from narrowcast.linear.epilogue import StoreResult
 from narrowcast.linear.shapes import ProductShape
-from narrowcast.linear.tasks import StackSteps, plan_tasks
+from narrowcast.linear.tasks import FEW_ROWS, StackSteps, plan_tasks
 from narrowcast.linear.weights import PanelLayout, Storage
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
@@ -27,6 +27,8 @@ Buffers = Sequence[Any]
 PIECE_VALUES = 1 << 21
 # Keeps a float32 sum within the accuracy rule, and a panel within 16 MB.
 MOST_DEPTH = 1 << 16
+# Decoding fewer values than this takes no longer than making transposed views.
+_TRANSPOSED_VALUES = 1 << 18
 
 
 class Gemm(NamedTuple):
@@ -58,6 +60,13 @@ def oversized_side(a: Form, b: Form | PanelLayout, dot: Dot) -> str | None:
         return "a"
     is_large = isinstance(b, Form) and b.size > max(PIECE_VALUES, a.shape[-1])
     return "b" if isinstance(b, Form) and is_large and not _reading(b, dot)[0] else None
+
+
+def is_better_transposed(a: Form, b: Form, dot: Dot) -> bool:
+    """Whether a is a large matrix of codes that few columns meet. Only b is read as codes."""
+    if len(a.shape) != 2 or len(b.shape) > 2 or a.size < _TRANSPOSED_VALUES:
+        return False
+    return math.prod(b.shape[1:]) <= FEW_ROWS and _reading(_transposed(a), dot)[1] is not None
 
 
 @plan_cache
@@ -124,11 +133,15 @@ def _reading(b: Form, dot: Dot) -> tuple[Storage | None, CodedPanels | None]:
     if _holds_words(b, dot) and dot.depth == 1:
         return storage, None
     is_by_word = len(b.shape) == 2 and b.strides[1] % 8 == 0 and not (b.phase or b.is_swapped)
-    if storage == "by_column" and is_by_word and input_dtype(dot).name == "float32":
-        scaling = b.scaling and b.scaling._replace(block=b.scaling.block[::-1])
-        if coded := CodedPanels.of(b._replace(shape=b.shape[::-1], scaling=scaling)):
-            return storage, coded
-    return None, None
+    may_be_coded = storage == "by_column" and is_by_word and dot.sums == F32
+    coded = CodedPanels.of(_transposed(b)) if may_be_coded else None
+    return storage if coded else None, coded
+
+
+def _transposed(matrix: Form) -> Form:
+    scaling = matrix.scaling
+    scaling = scaling and scaling.map(_transposed)._replace(block=scaling.block[::-1])
+    return matrix._replace(shape=matrix.shape[::-1], strides=matrix.strides[::-1], scaling=scaling)
 
 
 def _consecutive_axis(b: Form, dot: Dot) -> int:

@@ -39,7 +39,7 @@ from narrowcast.product.workspace import Areas, round_up
 # Up to this many words, a sum of chunks keeps the accuracy rule. Longer ones sum chunks in stages.
 _ONE_STAGE_WORDS = 64 * CHUNK_WORDS
 # Up to this many rows, decoding anew for each tile costs less than a trip through the cache.
-_FEW_ROWS = 12
+FEW_ROWS = 24
 # A thread's share of the last cache, for its panels and again for the rows that meet them.
 _SHARED_BYTES = 4 << 20
 # Packing a panel costs about as much as multiplying ten rows by it.
@@ -118,7 +118,7 @@ def plan_tasks(
     """
     (a, b, out), (tile, coded, _, columns), words = steps, layout, layout.words
     widening = dot.sums.bits // tile.dot.sums.bits
-    decodes = widening > 1 or (coded is not None and rows > _FEW_ROWS)
+    decodes = widening > 1 or (coded is not None and rows > FEW_ROWS)
     if coded and not decodes:  # The codes and the factors take registers.
         tile = tile._replace(rows=max(1, tile.rows - 2))
     tile = tile._replace(dot=dot, lanes=tile.lanes // widening).for_rows(rows)
