@@ -10,7 +10,16 @@ from pathlib import Path
 
 from benchmarks.timing import OURS, group_ratio, measure
 
-AREAS = ("casts", "quantization", "block_types", "sampling", "comparison", "convolution", "files")
+AREAS = (
+    "casts",
+    "quantization",
+    "block_types",
+    "sampling",
+    "comparison",
+    "convolution",
+    "matmul",
+    "files",
+)
 
 
 def main():

@@ -28,7 +28,7 @@ def cases(scale, folder):
     for m, k, n in SIZES if scale == 1 else [(40_960, 4096, 4096)]:
         name = f"float32 {m} x {k} by {k} x {n}"
         yield Case(name, partial(floats, m, k, n), 0.95, 2 * m * k * n, **TIMING)
-    for rows, target in {1: 2, 4: 1.5, 8: 1.5, 256: 0.95}.items() if scale == 1 else ():
+    for rows, target in {1: 2, 3: 1.5, 8: 1.5, 256: 0.95}.items() if scale == 1 else ():
         work = 2 * rows * LAYER[0] * LAYER[1]
         yield Case(f"4-bit layer, {rows} rows", partial(four_bits, rows), target, work, **TIMING)
 
