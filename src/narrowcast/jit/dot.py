@@ -65,6 +65,13 @@ PAIRS = Dot(I16, I16, I32)
 _PAIRWISE = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
 
 
+def add_byte_pairs(unsigned: Vector, signed: Vector) -> Vector:
+    """AVX2's and AVX-512's sums of two products of bytes. The caller keeps them within 16 bits."""
+    inputs, weights = unsigned.view(U8), signed.view(I8)
+    name = "x86.avx2.pmadd.ub.sw" if inputs.lanes == 32 else "x86.avx512.pmaddubs.w.512"
+    return _call(name, inputs.view(I16), inputs, weights)
+
+
 def _has_vnni(cpu: Target) -> bool:
     return "avx512vnni" in cpu.extras or "avxvnni" in cpu.extras
 

@@ -1,0 +1,148 @@
+"""A search: the queries and their heaps, which take in the base a piece at a time."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narrowcast.jit import current_target
+from narrowcast.jit.job import threads_for
+from narrowcast.operand.operand import Operand
+from narrowcast.search.coding import Groups
+from narrowcast.search.direct import TASK_QUERIES, Pairs, Rows, offer_all
+from narrowcast.search.heaps import Heaps
+from narrowcast.search.metrics import HAMMING, Metric
+from narrowcast.search.screener import Screener, Sweep
+from narrowcast.search.screening import Effort
+from narrowcast.search.screens import screens_for
+from narrowcast.search.vectors import as_rows, check_rows, windows
+
+# Fewer products than this take less time than coding the queries does.
+_FEW_PRODUCTS = 1 << 22
+# A direct job of this many products is over soon enough for Ctrl-C and for a progress bar.
+_DIRECT_PRODUCTS = 1 << 30
+# The heaps of further stripes may take this many entries in all.
+_SPARE_ENTRIES = 8 << 20
+# Rough costs in cycles, with 64-byte vectors: of a product in float64, and of a pair that passes.
+_DIRECT_CYCLES, _MEASURED_CYCLES, _PASS_CYCLES = 1 / 6, 1 / 3, 20
+# A screen that did not pay is tried again after this many times the work that it wasted.
+_PATIENCE = 16
+
+
+class Neighbors(NamedTuple):
+    """For each query a row of k, nearest first."""
+
+    ids: NDArray[np.int64]
+    distances: NDArray[np.float64]
+    """Squared for l2, the product for dot, 1 less the cosine, or the count of unequal bits."""
+
+
+def merged(metric: Metric, k: int, first: Neighbors, second: Neighbors) -> Neighbors:
+    """The `k` nearest, from those of two parts of a base. The first has the lower ids."""
+    ids, distances = (np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
+    order = np.argsort(metric.reported(distances), axis=1, kind="stable")[:, :k]
+    return Neighbors(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
+
+
+class Search:
+    """`add` each part of a base of `count` vectors, in any order, and then take the `result`."""
+
+    def __init__(
+        self, queries: Operand, k: int, metric: Metric, count: int, names: tuple[str, str]
+    ) -> None:
+        """`names` is what messages call the base and the queries."""
+        self._queries, self._metric, self._names = as_rows(queries, metric), metric, names
+        asked, width = self._queries.shape
+        self._coordinates = width * metric.coordinates_a_value
+        products = asked * count * width
+        self._heaps = Heaps.empty(_stripes(asked, k, threads_for(products / 16)), asked, k)
+        pays = asked > metric.most_direct_queries and count > 4 * k and products > _FEW_PRODUCTS
+        self._screens = screens_for(current_target(), self._coordinates) if pays else []
+        self._screeners: dict[int, Screener] = {}
+        # For each screen, the cycles of work to do in other ways before it is tried again.
+        self._rests = [0.0] * len(self._screens)
+
+    def add(
+        self, base: Operand, first_id: int = 0, advance: Callable[[int], None] = lambda rows: None
+    ) -> None:
+        """`advance` is told of each number of rows that are done."""
+        for first, rows in windows(base, self._metric) if len(self._queries) else ():
+            pairs = Pairs(Rows.of(rows), first_id + first, Rows.of(self._queries), self._heaps)
+            if self._screened(pairs, advance) if self._screens else self._direct(pairs, advance):
+                check_rows(self._names[1], self._queries, self._metric)
+                check_rows(self._names[0], rows, self._metric, pairs.first_id)
+                raise AssertionError("A distance is not finite, though both vectors are in range.")
+
+    def result(self) -> Neighbors:
+        ids, distances = self._heaps.drained()
+        return Neighbors(ids, self._metric.reported(distances))
+
+    def _direct(self, pairs: Pairs, advance: Callable[[int], None]) -> bool:
+        """This and `_screened` stop, and return True, at a distance that is not finite."""
+        rows, step = pairs.base.first, max(_DIRECT_PRODUCTS // self._queries.size, 64)
+        for first in range(0, len(rows), step):
+            if self._offer_all(pairs, slice(first, first + step)):
+                return True
+            advance(min(step, len(rows) - first))
+        return False
+
+    def _offer_all(self, pairs: Pairs, rows: slice) -> bool:
+        base, queries = Rows.of(pairs.base.first[rows]), self._direct_queries
+        return offer_all(
+            Pairs(base, pairs.first_id + rows.start, queries, pairs.heaps), self._metric
+        )
+
+    def _screened(self, pairs: Pairs, advance: Callable[[int], None]) -> bool:
+        groups, left = Groups.scattered(pairs.base.length, self._coordinates), pairs.base.length
+        sweeps: dict[int, Sweep] = {}
+        for visits in groups.slabs():
+            level = next((at for at, rest in enumerate(self._rests) if rest <= 0), len(self._rests))
+            if level == len(self._screens):
+                has_fault = any(self._offer_all(pairs, groups.rows_of(each)) for each in visits)
+                effort = Effort(0, 0)
+            else:
+                if level not in sweeps:
+                    sweeps[level] = Sweep(self._screener(level), pairs, groups)
+                has_fault, effort = sweeps[level].screen(visits), sweeps[level].effort
+            if has_fault:
+                return True
+            rows = min(len(visits) * groups.rows, left)
+            self._review(level, rows * len(self._queries), effort)
+            left -= rows
+            advance(rows)
+        return any(sweep.settle() for sweep in sweeps.values())
+
+    def _review(self, level: int, pairs: int, effort: Effort) -> None:
+        """Rest a screen whose false passes cost more than the next finer way would have."""
+        products = pairs * self._coordinates
+        costs = [products * each for each in (*(s.cycles for s in self._screens), _DIRECT_CYCLES)]
+        for coarser in range(level):
+            self._rests[coarser] -= costs[level]
+        if level < len(self._screens):
+            width = self._queries.shape[1]
+            waste = (effort.waited + effort.measured) * _PASS_CYCLES
+            waste += effort.measured * width * _MEASURED_CYCLES
+            finer = costs[level + 1] + (level + 1 == len(self._screens)) * pairs * _PASS_CYCLES / 2
+            self._rests[level] = _PATIENCE * (costs[level] + waste - finer)
+
+    def _screener(self, level: int) -> Screener:
+        if level not in self._screeners:
+            screen = self._screens[level]
+            self._screeners[level] = Screener(screen, self._metric, self._queries, self._heaps)
+        return self._screeners[level]
+
+    @functools.cached_property
+    def _direct_queries(self) -> Rows:
+        """Widened once, and not for each row."""
+        is_bits = self._metric is HAMMING
+        return Rows.of(self._queries if is_bits else self._queries.astype(np.float64, copy=False))
+
+
+def _stripes(queries: int, k: int, threads: int) -> int:
+    """Enough to give each thread an equal number of tasks, unless there are many tasks anyway."""
+    tasks = -(-queries // TASK_QUERIES)
+    wanted = 1 if tasks >= 4 * threads else threads // math.gcd(threads, tasks)
+    return min(wanted, 1 + _SPARE_ENTRIES // max(queries * k, 1))
