@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from narrowcast.api.casts import cast as cast
     from narrowcast.api.layers import quantize_layer as quantize_layer
     from narrowcast.api.quantizing import dequantize as dequantize, quantize as quantize
+    from narrowcast.api.searching import neighbors as neighbors, recall as recall
     from narrowcast.api.test_data import (
         assert_close as assert_close,
         compare as compare,
@@ -21,8 +22,10 @@ if TYPE_CHECKING:
     from narrowcast.commands.convert import convert as convert
     from narrowcast.commands.info import info as info
     from narrowcast.commands.loading import load as load, load_all as load_all
+    from narrowcast.commands.neighbors import neighbors_file as neighbors_file
     from narrowcast.commands.quantize import quantize_file as quantize_file
     from narrowcast.commands.random import random_file as random_file
+    from narrowcast.commands.recall import recall_files as recall_files
     from narrowcast.commands.saving import save as save
     from narrowcast.commands.survey import survey as survey
     from narrowcast.commands.testcase import testcase as testcase
@@ -56,6 +59,9 @@ else:
         "api.test_data": ["assert_close", "compare", "fill", "random"],
         "api.casts": ["cast"],
         "api.layers": ["quantize_layer"],
+        "api.searching": ["neighbors", "recall"],
+        "commands.neighbors": ["neighbors_file"],
+        "commands.recall": ["recall_files"],
         "commands.bench": ["bench"],
         "commands.compare": ["compare_files"],
         "commands.conv": ["conv_files"],

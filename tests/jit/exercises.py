@@ -109,7 +109,15 @@ def normalizing(folder):
     nc.convert(folder / "rows.npy", folder / "unit.npy", normalize=True)
 
 
+def searches(folder):
+    base = np.ones((4000, 40), np.float32)
+    for metric, vectors in [("cosine", base), ("hamming", base.astype(np.uint8))]:
+        nc.neighbors(vectors, vectors[:200], 1, metric=metric)
+        nc.neighbors(vectors, vectors[:1], 1, metric=metric)
+
+
 EXERCISES = (
+    searches,
     casts,
     refusal,
     recipes,

@@ -26,6 +26,8 @@ COMMANDS = (
     "info",
     "compare",
     "survey",
+    "neighbors",
+    "recall",
     "random",
     "conv",
     "bench",

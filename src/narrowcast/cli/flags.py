@@ -8,10 +8,10 @@ from narrowcast.advice import Spelling
 
 def flag(keyword: str) -> str:
     """
-    >>> flag("allow_underflow"), flag("from_")
-    ('--allow-underflow', '--from')
+    >>> flag("allow_underflow"), flag("from_"), flag("k")
+    ('--allow-underflow', '--from', '-k')
     """
-    return f"--{keyword.rstrip('_').replace('_', '-')}"
+    return f"{'-' if len(keyword) == 1 else '--'}{keyword.rstrip('_').replace('_', '-')}"
 
 
 class FlagSpelling(Spelling):

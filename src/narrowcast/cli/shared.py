@@ -8,6 +8,7 @@ OUT = Positional("target", "OUT", "Its suffix gives the format.")
 FILE = Positional("path", "FILE", IN.help)
 
 OVERWRITE = Flag("overwrite", "", "Replace the output if it exists.")
+CLUSTER = Flag("cluster", "ADDRESS", "A Dask scheduler, whose workers do the work.")
 ROUNDING = Flag("rounding", "RULE", f"One of {', '.join(ROUNDINGS)}.")
 SEED = Flag("seed", "N", "The seed of the random numbers.", int)
 
@@ -15,7 +16,7 @@ STREAMING = (
     Flag("normalize", "", "First scale each row to length 1."),
     Flag("allow_underflow", "", "Go on even if most values round to zero."),
     OVERWRITE,
-    Flag("cluster", "ADDRESS", "A Dask scheduler, whose workers do the work."),
+    CLUSTER,
 )
 
 READING = (

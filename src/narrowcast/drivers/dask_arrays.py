@@ -30,8 +30,8 @@ from narrowcast.sampling import Filler
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.inputs import check_broadcast, is_dask
 
-# Comparisons are merged this many at a time, so that no worker has to hold them all.
-_MERGED_AT_ONCE = 32
+# Results are merged this many at a time, so that no worker has to hold them all.
+MERGED_AT_ONCE = 32
 
 
 def cast(x: Any, job: Cast, out: Any = None) -> Any:
@@ -46,7 +46,7 @@ def cast(x: Any, job: Cast, out: Any = None) -> Any:
     meta = _meta(job.dtype, x.ndim)
     if not (factors or job.side_inputs.key or _has_known_sizes(x)):
         return x.map_blocks(job, meta=meta, dtype=meta.dtype)
-    _check_known_sizes("x", x)
+    check_known_sizes("x", x)
     for name, factor in factors.items():
         assert factor is not None
         check_broadcast(name, factor.shape, x.shape)
@@ -87,7 +87,7 @@ def compare(actual: Any, expected: Any, tolerance: Tolerance) -> Comparison:
     given = {"actual": actual, "expected": expected}
     lazy = {name: each for name, each in given.items() if is_dask(each)}
     for name, each in lazy.items():
-        _check_known_sizes(name, each)
+        check_known_sizes(name, each)
     operands = as_sides(*(each._meta if name in lazy else each for name, each in given.items()))
     sides = [lazy.get(name, operand) for name, operand in zip(given, operands, strict=True)]
     check_same_shape(*(side.shape for side in sides))
@@ -101,7 +101,7 @@ def compare(actual: Any, expected: Any, tolerance: Tolerance) -> Comparison:
         for chunk, first, second in blocks
     ]
     while len(parts) > 1:
-        groups = (parts[at : at + _MERGED_AT_ONCE] for at in range(0, len(parts), _MERGED_AT_ONCE))
+        groups = (parts[at : at + MERGED_AT_ONCE] for at in range(0, len(parts), MERGED_AT_ONCE))
         parts = [dask.delayed(functools.reduce)(operator.add, group) for group in groups]
     comparison: Comparison = parts[0].compute()
     return comparison
@@ -139,7 +139,7 @@ def _has_known_sizes(array: Any) -> bool:
     return not any(map(math.isnan, array.shape))
 
 
-def _check_known_sizes(name: str, array: Any) -> None:
+def check_known_sizes(name: str, array: Any) -> None:
     if not _has_known_sizes(array):
         raise Error(
             f"This needs each element's index, but the Dask array {name} has the shape "

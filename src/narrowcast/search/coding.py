@@ -94,7 +94,9 @@ TERMS = np.dtype(
 def term(table: Pointer, place: Vector, name: str) -> Pointer:
     """In a kernel: one field of a table of `TERMS`."""
     type = {"float32": F32, "float64": F64, "int64": I64}[TERMS[name].name]
-    return (table + (place * TERMS.itemsize + (TERMS.fields or {})[name][1])).view(type)
+    assert TERMS.fields is not None
+    start: int = TERMS.fields[name][1]
+    return (table + (place * TERMS.itemsize + start)).view(type)
 
 
 def sample_of(queries: NDArray[Any]) -> NDArray[Any]:

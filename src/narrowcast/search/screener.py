@@ -78,9 +78,11 @@ class Screener:
         squared_center = self.frame.origin * self.frame.origin if self.metric.is_product else 0
         is_tame = terms["exact_offset"] > -np.inf
         offsets = terms["exact_offset"] - np.where(is_tame, squared_center, 0)
-        tables = map(padded, (inverses, terms["radius"] * inverses, offsets))
+        inverses, radii, offsets = map(padded, (inverses, terms["radius"] * inverses, offsets))
         factor = self.metric.factor * self.frame.unit**2
-        return Columns(panels, 0 if bias is None else padded(bias), *tables, factor)
+        return Columns(
+            panels, 0 if bias is None else padded(bias), inverses, radii, offsets, factor
+        )
 
 
 class Sweep:

@@ -18,7 +18,7 @@ from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.screener import Screener, Sweep
 from narrowcast.search.screening import Effort
 from narrowcast.search.screens import screens_for
-from narrowcast.search.vectors import as_rows, check_rows, windows
+from narrowcast.search.vectors import Question, check_rows, windows
 
 # Fewer products than this take less time than coding the queries does.
 _FEW_PRODUCTS = 1 << 22
@@ -40,9 +40,16 @@ class Neighbors(NamedTuple):
     """Squared for l2, the product for dot, 1 less the cosine, or the count of unequal bits."""
 
 
-def merged(metric: Metric, k: int, first: Neighbors, second: Neighbors) -> Neighbors:
-    """The `k` nearest, from those of two parts of a base. The first has the lower ids."""
-    ids, distances = (np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
+def search_part(question: Question, part: Operand, first_id: int = 0) -> Neighbors:
+    """The k nearest in a part of the base that starts at `first_id`, or all if it has fewer."""
+    search = Search(question._replace(k=min(question.k, part.shape[0])), part.shape[0])
+    search.add(part, first_id)
+    return search.result()
+
+
+def merged(metric: Metric, k: int, *parts: Neighbors) -> Neighbors:
+    """The `k` nearest, from those of some parts of a base, in the order of their ids."""
+    ids, distances = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
     order = np.argsort(metric.reported(distances), axis=1, kind="stable")[:, :k]
     return Neighbors(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
 
@@ -50,11 +57,9 @@ def merged(metric: Metric, k: int, first: Neighbors, second: Neighbors) -> Neigh
 class Search:
     """`add` each part of a base of `count` vectors, in any order, and then take the `result`."""
 
-    def __init__(
-        self, queries: Operand, k: int, metric: Metric, count: int, names: tuple[str, str]
-    ) -> None:
-        """`names` is what messages call the base and the queries."""
-        self._queries, self._metric, self._names = as_rows(queries, metric), metric, names
+    def __init__(self, question: Question, count: int) -> None:
+        self._question, (self._queries, k, metric, _, _) = question, question
+        self._metric = metric
         asked, width = self._queries.shape
         self._coordinates = width * metric.coordinates_a_value
         products = asked * count * width
@@ -72,8 +77,8 @@ class Search:
         for first, rows in windows(base, self._metric) if len(self._queries) else ():
             pairs = Pairs(Rows.of(rows), first_id + first, Rows.of(self._queries), self._heaps)
             if self._screened(pairs, advance) if self._screens else self._direct(pairs, advance):
-                check_rows(self._names[1], self._queries, self._metric)
-                check_rows(self._names[0], rows, self._metric, pairs.first_id)
+                check_rows(self._question.queries_name, self._queries, self._metric)
+                check_rows(self._question.base_name, rows, self._metric, pairs.first_id)
                 raise AssertionError("A distance is not finite, though both vectors are in range.")
 
     def result(self) -> Neighbors:

@@ -1,7 +1,7 @@
 """Any array as rows that the search's kernels read, and the refusal of those that they cannot."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,32 +22,54 @@ _IN_PLACE_BYTES, _COPIED_VALUES = 1 << 30, 4 << 20
 _READ_IN_PLACE = (FLOAT32, FLOAT64, INT8, UINT8)
 
 
-def coordinates_of(name: str, shape: Shape, dtype: DType, is_scaled: bool, metric: Metric) -> int:
-    """The width of the vectors, which under hamming is in bits."""
-    if len(shape) != 2 or not shape[1]:
-        raise Error(
-            f"{name} must be a matrix with a vector in each row, but has the shape {shape}."
-        )
-    if metric is not HAMMING or dtype in (BINARY, BOOL):
-        return shape[1]
-    if is_scaled or dtype not in (UINT8, INT8):
-        raise Error(
-            f"{option('metric', 'hamming')} compares bits, as booleans, binary codes or packed "
-            f"bytes, but {name} holds {dtype}{' with scales' * is_scaled}. Quantize it to binary."
-        )
-    return 8 * shape[1]
+class Side(NamedTuple):
+    """The base or the queries, as far as is known without reading them."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    is_scaled: bool = False
+
+    def coordinates(self, metric: Metric) -> int:
+        """The width of the vectors, which under hamming is in bits."""
+        name, shape, dtype, is_scaled = self
+        if len(shape) != 2 or not shape[1]:
+            raise Error(f"{name} must have a vector in each row, but has the shape {shape}.")
+        if metric is not HAMMING or dtype in (BINARY, BOOL):
+            return shape[1]
+        if is_scaled or dtype not in (UINT8, INT8):
+            raise Error(
+                f"{option('metric', 'hamming')} compares bits, as booleans, binary codes or packed "
+                f"bytes, but {name} holds {dtype}{' with scales' * is_scaled}. "
+                "Quantize it to binary first."
+            )
+        return 8 * shape[1]
 
 
-def check_sizes(names: tuple[str, str], widths: tuple[int, int], count: int, k: object) -> int:
-    """`names` and `widths` are of the base and of the queries. Returns k."""
-    if widths[0] != widths[1]:
-        raise Error(
-            f"The vectors of {names[0]} have {widths[0]:,} dimensions, "
-            f"but those of {names[1]} have {widths[1]:,}."
-        )
-    if (wanted := as_k(k)) > count:
-        raise Error(f"{option('k', wanted)} is more than the {count:,} vectors of {names[0]}.")
-    return wanted
+class Question(NamedTuple):
+    """What is asked of a search, once it has been checked."""
+
+    queries: NDArray[Any]
+    k: int
+    metric: Metric
+    base_name: str
+    queries_name: str
+
+    @classmethod
+    def of(cls, base: Side, name: str, queries: Operand, k: object, metric: Metric) -> "Question":
+        """`name` is what messages call the queries."""
+        asking = Side(name, queries.shape, queries.dtype, bool(queries.scaling))
+        widths = base.coordinates(metric), asking.coordinates(metric)
+        if widths[0] != widths[1]:
+            raise Error(
+                f"The vectors of {base.name} have a width of {widths[0]:,}, but those of {name} "
+                f"have {widths[1]:,}."
+            )
+        if (wanted := as_k(k)) > base.shape[0]:
+            raise Error(
+                f"{option('k', wanted)} is more than the {base.shape[0]:,} vectors of {base.name}."
+            )
+        return cls(as_rows(queries, metric), wanted, metric, base.name, name)
 
 
 def as_k(k: Any) -> int:

@@ -22,10 +22,10 @@ from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 
 # The names of ann-benchmarks come first, and those of Faiss last.
-_BASES = ("train", "base", "xb")
-_QUERIES = ("test", "query", "queries", "xq")
-_NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt", "I")
-_DISTANCES = ("distances", "dists", "D")
+BASES = ("train", "base", "xb")
+QUERIES = ("test", "query", "queries", "xq")
+NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt", "I")
+DISTANCES = ("distances", "dists", "D")
 _ID_NAME = re.compile(r"(^|[_./])(ids?|idx|index|indices|labels?|mask|tokens)$", re.IGNORECASE)
 # Floats named `mask` or `tokens` are often a model's weights.
 _FLOAT_ID_NAME = re.compile(r"(^|[_./])(ids?|idx|indices|labels?)$", re.IGNORECASE)
@@ -92,13 +92,13 @@ def _apparent_roles(source: Source) -> dict[str, Role]:
 
 def _truth_in(tensors: Mapping[str, StoredTensor]) -> list[str]:
     """The other names mean other things too, except beside a base or queries."""
-    if any(name in tensors for name in (*_BASES, *_QUERIES)):
-        return [name for name in (*_NEIGHBORS, *_DISTANCES) if name in tensors]
+    if any(name in tensors for name in (*BASES, *QUERIES)):
+        return [name for name in (*NEIGHBORS, *DISTANCES) if name in tensors]
     return [name for name in GROUND_TRUTH if name in tensors and len(tensors[name].shape) == 2]
 
 
 def _role_alone(name: str, tensor: StoredTensor) -> Role:
-    is_ids = not _is_real(tensor) and (name in _NEIGHBORS or _ID_NAME.search(name))
+    is_ids = not _is_real(tensor) and (name in NEIGHBORS or _ID_NAME.search(name))
     return Role.IDS if is_ids else Role.VALUES
 
 
@@ -109,7 +109,7 @@ def _is_real(tensor: StoredTensor) -> bool:
 def _may_be_vectors(name: str, tensor: StoredTensor, source: Source) -> bool:
     if tensor.codes.matrix[1] == 1:
         return False
-    if _is_real(tensor) or name in (*_BASES, *_QUERIES):
+    if _is_real(tensor) or name in (*BASES, *QUERIES):
         return True
     is_likely = tensor.dtype.bits <= 16 or name == source.default
     return tensor.dtype.is_integer and is_likely and not _ID_NAME.search(name)
@@ -129,8 +129,8 @@ def _kept_in_float32(reals: Mapping[str, StoredTensor]) -> list[str]:
 
 def base_of(names: Collection[str]) -> str | None:
     """The name of the base vectors, if these arrays are a base and its queries."""
-    has_queries = any(name in names for name in _QUERIES)
-    return next((name for name in _BASES if name in names and has_queries), None)
+    has_queries = any(name in names for name in QUERIES)
+    return next((name for name in BASES if name in names and has_queries), None)
 
 
 def copied_note(names: Collection[str]) -> str:
@@ -168,7 +168,7 @@ def without_stale_truth(
     )
     stale = truth
     if is_order_kept and not _moves_rows(source, vectors, truth, reading):
-        stale = [name for name in truth if name in _DISTANCES]
+        stale = [name for name in truth if name in DISTANCES]
         if not (stale and changed and is_computed) or is_angular:
             return source
     tensors, picked = (
@@ -181,7 +181,7 @@ def without_stale_truth(
 
 def _moves_rows(source: Source, vectors: list[str], truth: list[str], reading: ReadOptions) -> bool:
     """Whether ids now count other rows of the base, or rows of truth belong to other queries."""
-    bases = [name for name in vectors if name not in _QUERIES]
+    bases = [name for name in vectors if name not in QUERIES]
     if any(isinstance(source.tensors[name].codes, JoinedArray) for name in bases):
         return True
     if reading.shape is None and reading.rows in (None, slice(None), slice(0, None)):

@@ -1,17 +1,28 @@
 """What a format does to an exact nearest-neighbour search."""
 
 import random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.commands.survey.excerpt import spread
+from narrowcast.operand.operand import Operand
+from narrowcast.search.metrics import metric_named
+from narrowcast.search.searcher import search_part
+from narrowcast.search.vectors import Question
 
 METRICS = ("l2", "cosine", "dot", "ip", "none")
 NEIGHBOURS = 10
 # With 2,000 neighbours to find, a recall of 0.9 is good to about 0.01.
 QUERIES = 200
+
+
+class _Nearest(NamedTuple):
+    """One query's neighbours: those that are nearer than its tenth, and those that are as near."""
+
+    nearer: NDArray[np.int64]
+    tied: NDArray[np.int64]
 
 
 class RecallProbe:
@@ -20,45 +31,41 @@ class RecallProbe:
     def __init__(self, vectors: NDArray[Any], metric: str, seed: int) -> None:
         self._metric = metric
         self.queries = np.array(spread(len(vectors), QUERIES, random.Random(seed)))
-        scores = self._scores(vectors)
-        tenth = np.partition(scores, -NEIGHBOURS)[:, -NEIGHBOURS, None]
         # Data has duplicates and ties. Whatever is as near as the tenth is a right answer.
-        self._is_neighbour = scores >= tenth
+        self._is_right = np.zeros((len(self.queries), len(vectors)), bool)
+        for number, nearest in self._search(vectors).items():
+            self._is_right[number, np.concatenate(nearest)] = True
 
     def recall(self, decoded: NDArray[Any]) -> float:
         """The share of right answers, if both the queries and the rest are as `decoded`."""
-        scores = self._scores(decoded)
-        tenth = np.partition(scores, -NEIGHBOURS)[:, -NEIGHBOURS, None]
-        queries, found = np.divmod(np.flatnonzero(scores >= tenth), scores.shape[1])
-        is_right, is_tied = (
-            self._is_neighbour[queries, found],
-            scores[queries, found] == tenth[queries, 0],
-        )
-        # Narrow codes tie often, and an index breaks ties by chance.
-        ties = np.bincount(queries, is_tied)
-        chances = (NEIGHBOURS - np.bincount(queries, ~is_tied)) / ties
-        right = np.bincount(queries, is_right & ~is_tied) + chances * np.bincount(
-            queries, is_right & is_tied
-        )
-        return float(right.mean() / NEIGHBOURS)
+        right = 0.0
+        for number, (nearer, tied) in self._search(decoded).items():
+            is_right = self._is_right[number]
+            # Narrow codes tie often, and an index breaks ties by chance.
+            right += is_right[nearer].sum() + (NEIGHBOURS - len(nearer)) * is_right[tied].mean()
+        return float(right / (NEIGHBOURS * len(self.queries)))
 
-    def _scores(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
-        """For each query and each vector, a number that is greater the nearer they are."""
-        vectors = self._conditioned(vectors)
-        scores: NDArray[np.float32] = vectors[self.queries] @ vectors.T
-        if self._metric == "l2":
-            scores -= np.einsum("ij,ij->i", vectors, vectors) / 2
-        scores[range(len(self.queries)), self.queries] = -np.inf
-        return scores
+    def _search(self, vectors: NDArray[Any]) -> dict[int, _Nearest]:
+        """By each query's number. It asks again for more, until it has seen every tie."""
+        vectors, metric = self._conditioned(vectors), "l2" if self._metric == "l2" else "dot"
+        found, left, k = dict[int, _Nearest](), np.arange(len(self.queries)), NEIGHBOURS + 2
+        while len(left):
+            question = Question(vectors[self.queries[left]], k, metric_named(metric), "", "")
+            answers = search_part(question, Operand.of(vectors))
+            for number, ids, distances in zip(left.tolist(), *answers, strict=True):
+                is_other = ids != self.queries[number]
+                ids, distances = ids[is_other], distances[is_other]
+                is_tied = distances == distances[NEIGHBOURS - 1]
+                if k >= len(vectors) or not is_tied[-1]:
+                    found[number] = _Nearest(ids[: is_tied.argmax()], ids[is_tied])
+            left, k = np.setdiff1d(left, list(found)), 12 * k
+        return found
 
-    def _conditioned(self, vectors: NDArray[Any]) -> NDArray[np.float32]:
-        """Moved and scaled in ways that keep the order, so that float32 is enough."""
-        largest = max(vectors.max(), -vectors.min())
-        vectors = np.ldexp(vectors, -int(np.frexp(largest)[1]))
-        if self._metric == "l2":
-            # Unlike the mean, a median is one of the values, so equal distances stay equal.
-            vectors -= np.sort(vectors[self.queries], axis=0)[len(self.queries) // 2]
-        elif self._metric == "cosine":
-            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-            vectors /= np.where(lengths, lengths, 1)
-        return np.asarray(vectors, np.float32)
+    def _conditioned(self, vectors: NDArray[Any]) -> NDArray[Any]:
+        """In range for the search. Under cosine of length 1, where a zero vector stays zero."""
+        if vectors.dtype == np.float64:
+            vectors = np.ldexp(vectors, -int(np.frexp(max(vectors.max(), -vectors.min()))[1]))
+        if self._metric == "cosine":
+            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))[:, None]
+            return np.asarray(vectors / np.where(lengths, lengths, 1), vectors.dtype)
+        return np.ascontiguousarray(vectors)
