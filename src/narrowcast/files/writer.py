@@ -48,7 +48,9 @@ def writing(
     """Lay out a file in the format that its suffix names. The caller fills every slot."""
     name = output_name(path)
     format = name.format
-    metadata = metadata if format.has_typed_metadata else all_as_text(metadata)
+    if not format.has_typed_metadata:
+        whole = {key: each for key, each in metadata.items() if type(each) is int}
+        metadata = all_as_text(metadata) | (whole if format.has_integer_metadata else {})
     with about(path):
         _check_specs(name, specs)
         codes, parts, records = stored_scales.flatten(specs, format.backend.can_name)

@@ -53,6 +53,7 @@ class Format:
     has_room_for_scales: bool = False
     has_metadata: bool = False
     has_typed_metadata: bool = False
+    has_integer_metadata: bool = False
     is_table: bool = False
     """Whether it knows no shape but rows and columns."""
     takes_type: bool = False
@@ -153,6 +154,7 @@ FORMATS = (
         options=(),
         has_names=True,
         has_metadata=True,
+        has_integer_metadata=True,
     ),
     Format("Parquet", "parquet", {".parquet": None}, _in_numpy, (), is_table=True, has_names=True),
     TEXT,
