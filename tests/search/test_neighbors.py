@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def screen(request, monkeypatch):
         searcher, "screens_for", lambda *given: [screens_for(*given)[request.param]]
     )
     monkeypatch.setattr(searcher, "_FEW_PRODUCTS", 0)
-    monkeypatch.setattr(searcher, "_PATIENCE", 0)
+    monkeypatch.setattr(searcher.Ledger, "level", 0)
 
 
 def lengths(x):
@@ -59,7 +60,7 @@ def test_hard_data_gets_the_order_of_float64(screen, metric):
 
 
 def test_the_bound_holds_where_all_the_rounding_points_one_way(screen):
-    """Each value is just under half a step from its code, on the side that hides it from a query."""
+    """Each value is just under half a step from its code, on the side away from a query."""
     rng = np.random.default_rng(1)
     signs = rng.choice([-1.0, 1.0], (32, 37))
     queries = np.float32(np.concatenate([signs, -signs]) * (100 + 63 / 128))
@@ -74,7 +75,7 @@ def test_random_shapes_and_distributions(screen):
     for seed in range(25):
         rng = np.random.default_rng(seed)
         count, width, k = rng.integers(200, 900), rng.integers(1, 200), rng.integers(1, 40)
-        draw = [rng.standard_normal, rng.standard_cauchy, lambda shape: rng.integers(3, size=shape)]
+        draw = [rng.standard_normal, rng.standard_cauchy, partial(rng.integers, 0, 3)]
         base, queries = (np.float32(draw[seed % 3]((n, width))) for n in (count, 61 + seed % 4))
         assert_exact(nc.neighbors(base, queries, k), base, queries, k)
 
@@ -97,7 +98,7 @@ def test_sixteen_bit_lanes_hold_the_longest_codes(monkeypatch):
     plain = dataclasses.replace(runnable_targets().get("avx2", current_target()), extras=())
     monkeypatch.setitem(runnable_targets(), "plain", plain)
     monkeypatch.setattr(searcher, "_FEW_PRODUCTS", 0)
-    monkeypatch.setattr(searcher, "_PATIENCE", 0)
+    monkeypatch.setattr(searcher.Ledger, "level", 0)
     settings.set_target("plain")
     try:
         for base in (np.sign(BASE), np.sign(BASE[:, :1]) + BASE / 100, BASE):

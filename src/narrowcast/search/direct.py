@@ -17,6 +17,7 @@ from narrowcast.jit import (
     kernel,
     loop,
     minimum,
+    select,
     task_kernel,
     when,
 )
@@ -27,6 +28,7 @@ from narrowcast.search.metrics import Metric
 
 # A task's queries, and the bytes of the rows that stay in the cache while they go by.
 TASK_QUERIES, _BLOCK_BYTES = 64, 128 << 10
+NOT_FINITE, TOO_FAR = 1, 2
 _KINDS: Any = {"f": "float", "i": "signed", "u": "unsigned"}
 
 
@@ -81,12 +83,12 @@ class Pairs(NamedTuple):
 def offer_pair(
     record: Pointer, stripe: Vector, query: Vector, row: Vector, *, types: PairTypes
 ) -> Vector:
-    """Returns whether the distance is not finite, as the jobs of a search do."""
+    """Returns the flags `NOT_FINITE` and `TOO_FAR`."""
     base, first_id, queries, heaps = read(Pairs, record)
     vectors = base.row(row, types.base), [queries.row(query, types.queries)]
     (distance,) = types.metric.distances(*vectors, base.width)
-    heaps.of(stripe, query).offer(Entry(distance, first_id + row))
-    return ~distance.is_finite()
+    is_taken = heaps.of(stripe, query).offer(Entry(distance, first_id + row))
+    return select(distance.is_finite(), 0, NOT_FINITE) | select(is_taken, 0, TOO_FAR)
 
 
 def offer_all(pairs: Pairs, metric: Metric) -> bool:

@@ -45,9 +45,11 @@ class Heap:
     def farthest(self) -> Entry:
         return self.entries[0]
 
-    def offer(self, entry: Entry) -> None:
-        with when(self.farthest.is_beyond(entry)):
+    def offer(self, entry: Entry) -> Vector:
+        """Returns whether it was taken."""
+        with when(is_nearer := self.farthest.is_beyond(entry)):
             self.replace_farthest(entry, self._size)
+        return is_nearer
 
     def replace_farthest(self, entry: Entry, size: Vector) -> None:
         """Sift `entry` down from the top of the first `size` entries."""

@@ -38,7 +38,7 @@ from narrowcast.product.epilogues import FinishedTile
 from narrowcast.product.microkernel import Operands, Product
 from narrowcast.product.tiles import RegisterTile
 from narrowcast.search.coding import SLACK, TERMS, term
-from narrowcast.search.direct import Pairs
+from narrowcast.search.direct import NOT_FINITE, TOO_FAR, Pairs
 from narrowcast.search.heaps import Heap
 
 # More tiles spread the cost of calling the product, but meet limits that are staler.
@@ -77,6 +77,7 @@ class Effort(NamedTuple):
 
     waited: Word
     measured: Word
+    """And found to be too far."""
 
 
 class ScreenPlan(NamedTuple):
@@ -158,7 +159,9 @@ class _Candidates:
         return self.plan.columns.limit(query, self.plan.pairs.heaps.of(self._stripe, query))
 
     def measure(self, query: Vector, row: Vector) -> None:
-        self.has_fault.value |= self.plan.offer_pair.call(self._record, self._stripe, query, row)
+        outcome = self.plan.offer_pair.call(self._record, self._stripe, query, row)
+        self.has_fault.value |= outcome & NOT_FINITE
+        self._measured.value += ((outcome & TOO_FAR) != 0).to(I64)
 
     def postpone(self, query: Vector, row: Vector, score: Vector) -> None:
         waiting, count = self._list(query)
@@ -180,7 +183,6 @@ class _Candidates:
                 following = waiting[2 * minimum(place + 2, kept.value - 1) + 1]
                 self.plan.pairs.base.prefetch(following.to(I64), self._stored)
                 self.measure(query, waiting[2 * place + 1].to(I64))
-            self._measured.value += kept.value
             kept.value = 0
         count[0] = kept.value
 

@@ -14,6 +14,7 @@ from narrowcast.operand.operand import Operand
 from narrowcast.search.coding import Groups
 from narrowcast.search.direct import TASK_QUERIES, Pairs, Rows, offer_all
 from narrowcast.search.heaps import Heaps
+from narrowcast.search.ledger import Ledger
 from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.screener import Screener, Sweep
 from narrowcast.search.screening import Effort
@@ -26,10 +27,6 @@ _FEW_PRODUCTS = 1 << 22
 _DIRECT_PRODUCTS = 1 << 30
 # The heaps of further stripes may take this many entries in all.
 _SPARE_ENTRIES = 8 << 20
-# Rough costs in cycles, with 64-byte vectors: of a product in float64, and of a pair that passes.
-_DIRECT_CYCLES, _MEASURED_CYCLES, _PASS_CYCLES = 1 / 6, 1 / 3, 20
-# A screen that did not pay is tried again after this many times the work that it wasted.
-_PATIENCE = 16
 
 
 class Neighbors(NamedTuple):
@@ -67,8 +64,7 @@ class Search:
         pays = asked > metric.most_direct_queries and count > 4 * k and products > _FEW_PRODUCTS
         self._screens = screens_for(current_target(), self._coordinates) if pays else []
         self._screeners: dict[int, Screener] = {}
-        # For each screen, the cycles of work to do in other ways before it is tried again.
-        self._rests = [0.0] * len(self._screens)
+        self._ledger = Ledger(self._screens, self._coordinates, width, asked * k)
 
     def add(
         self, base: Operand, first_id: int = 0, advance: Callable[[int], None] = lambda rows: None
@@ -104,7 +100,7 @@ class Search:
         groups, left = Groups.scattered(pairs.base.length, self._coordinates), pairs.base.length
         sweeps: dict[int, Sweep] = {}
         for visits in groups.slabs():
-            level = next((at for at, rest in enumerate(self._rests) if rest <= 0), len(self._rests))
+            level = self._ledger.level
             if level == len(self._screens):
                 has_fault = any(self._offer_all(pairs, groups.rows_of(each)) for each in visits)
                 effort = Effort(0, 0)
@@ -115,23 +111,10 @@ class Search:
             if has_fault:
                 return True
             rows = min(len(visits) * groups.rows, left)
-            self._review(level, rows * len(self._queries), effort)
+            self._ledger.enter(level, rows * len(self._queries), effort)
             left -= rows
             advance(rows)
         return any(sweep.settle() for sweep in sweeps.values())
-
-    def _review(self, level: int, pairs: int, effort: Effort) -> None:
-        """Rest a screen whose false passes cost more than the next finer way would have."""
-        products = pairs * self._coordinates
-        costs = [products * each for each in (*(s.cycles for s in self._screens), _DIRECT_CYCLES)]
-        for coarser in range(level):
-            self._rests[coarser] -= costs[level]
-        if level < len(self._screens):
-            width = self._queries.shape[1]
-            waste = (effort.waited + effort.measured) * _PASS_CYCLES
-            waste += effort.measured * width * _MEASURED_CYCLES
-            finer = costs[level + 1] + (level + 1 == len(self._screens)) * pairs * _PASS_CYCLES / 2
-            self._rests[level] = _PATIENCE * (costs[level] + waste - finer)
 
     def _screener(self, level: int) -> Screener:
         if level not in self._screeners:
