@@ -27,6 +27,14 @@ def test_no_more_error_than_ggml(name, importance):
     assert squared_error(ours, importance) <= squared_error(theirs, importance)
 
 
+@pytest.mark.parametrize("name", ["q2_k", "q4_k", "q5_k", "iq4_xs"])
+def test_a_column_with_massive_inputs_is_kept_almost_exactly(name):
+    importance = np.where(np.arange(768) == 300, 1e7, IMPORTANCE)
+    theirs = ggml.dequantize(ggml.quantize(WEIGHTS, name, importance), name)
+    ours = nc.quantize(WEIGHTS, name, importance=importance)
+    assert squared_error(ours, importance) <= squared_error(theirs, importance)
+
+
 @pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"])
 def test_without_a_search_the_simple_types_have_ggmls_bytes(name):
     # Coarse values give ties, both in rounding and for the largest magnitude.

@@ -34,10 +34,12 @@ def candidates_for(fields: BlockFields, is_weighted: bool) -> Candidates:
     if fields.table:
         end = -fields.table[0]
         places = _falling(end + 15, 5, 7) + _falling(10 - fields.table[-1], 5, 5)
+        if is_weighted:  # A small value that counts for much may lie far from any level.
+            places += [end * stretch for stretch in (0.55, 0.8, 1.2, -0.5, -0.72, -1.05)]
     elif (end := -fields.codes.low) > 16:
         places = _falling(end + 1, 0.7, 14) if is_weighted else _falling(end + 0.3, 0.7, 9)
     elif is_weighted:
-        places = _falling(end + 1.5, 0.4, 11) + _falling(2.5 - end, 0.6, 6) * (end <= 8)
+        places = _falling(end + 1.5, 0.3, 15) + _falling(2.5 - end, 0.45, 8) * (end <= 8)
     else:
         places = _falling(end + 0.7, 0.4, 5)
     return Candidates([place / end for place in places])

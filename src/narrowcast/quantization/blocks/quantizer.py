@@ -100,12 +100,14 @@ class BlockQuantizer(Quantizer):
 
 
 def balanced_weights(weights: NDArray[Any], dtype: BlockType) -> NDArray[np.float32]:
-    """Each sub-block is fitted alone, so its largest weight can be 1. Zeros alone count as ones."""
+    """Each block is fitted alone, so its largest weight can be 1. Zeros alone count as ones."""
     assert dtype.fields is not None
-    groups = weights.reshape(-1, dtype.fields.sub_block)
-    largest = groups.max(axis=1, keepdims=True)
-    ratios = np.divide(groups, largest, out=np.ones_like(groups), where=largest > 0)
-    return np.ascontiguousarray(np.maximum(ratios, _LEAST_WEIGHT), np.float32)
+    blocks = weights.reshape(-1, dtype.values)
+    largest = blocks.max(axis=1, keepdims=True)
+    ratios = np.divide(blocks, largest, out=np.ones_like(blocks), where=largest > 0)
+    sub_blocks = np.maximum(ratios, _LEAST_WEIGHT**2).reshape(-1, dtype.fields.sub_block)
+    floors = _LEAST_WEIGHT * sub_blocks.max(axis=1, keepdims=True)
+    return np.ascontiguousarray(np.maximum(sub_blocks, floors), np.float32)
 
 
 def _in_rows(source: Operand, grain: Block) -> Iterator[tuple[Chunk, Operand]]:

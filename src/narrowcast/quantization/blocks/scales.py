@@ -5,6 +5,8 @@ stores those as small integers, the largest sets the block's float16 unit. Each 
 the integers around its own, since rounding moves the levels. Codes come last, from what is stored.
 """
 
+from collections.abc import Sequence
+
 from narrowcast.block_types import BlockFields, BlockType, Field
 from narrowcast.codec.decoder import decode
 from narrowcast.codec.encoder import encode
@@ -12,7 +14,8 @@ from narrowcast.dtypes import FLOAT16
 from narrowcast.jit import F32, I32, Pointer, Variable, Vector, constant, loop, select, stack
 from narrowcast.jit.arithmetic import clamp, copy_sign, nearest
 from narrowcast.quantization.blocks.candidates import candidates_for
-from narrowcast.quantization.fitting import Best, BlockFitter, Fit, reciprocal
+from narrowcast.quantization.blocks.units import UnitFitter
+from narrowcast.quantization.fitting import Best, BlockFitter, Fit, Sums, reciprocal
 from narrowcast.quantization.levels import IntegerLevels, Levels, TableLevels
 
 
@@ -133,28 +136,34 @@ class BlockScales:
         self.offset = _unit(largest_offset.value, sub_offsets) if sub_offsets else zero
         per_scale, per_offset = reciprocal(self.scale), reciprocal(self.offset)
         for sub_block in loop(self.count):
-            rounded = (
-                nearest(self.sub_scales[sub_block] * per_scale),
-                nearest(self.sub_offsets[sub_block] * per_offset),
-            )
-            self.sub_scales[sub_block], self.sub_offsets[sub_block] = self._best_near(
-                sub_block, *rounded
-            )
+            scale = nearest(self.sub_scales[sub_block] * per_scale)
+            offset = nearest(self.sub_offsets[sub_block] * per_offset)
+            self.sub_scales[sub_block] = _within(scale, sub_scales)
+            self.sub_offsets[sub_block] = _within(offset, sub_offsets)
+        if self._candidates:
+            self._polish(self._candidates.steps, zero)
 
-    def _best_near(self, sub_block: Vector, scale: Vector, offset: Vector) -> list[Vector]:
-        """The best pair of integers within a step of these."""
-        fields = self._fields
-        first = [_within(scale, fields.sub_scales), _within(offset, fields.sub_offsets)]
-        if not self._candidates:
-            return first
-        fitter = self._fitter(sub_block)
-        best = Best(fitter.zero + float("inf"), *first)
-        for scale_step, offset_step in fitter.each(self._candidates.steps):
-            sub_scale = _within(scale + scale_step, fields.sub_scales)
-            sub_offset = _within(offset + offset_step, fields.sub_offsets)
-            real_offset = -self.offset * sub_offset if fields.sub_offsets else None
-            best.offer(fitter.error_of(self.scale * sub_scale, real_offset), sub_scale, sub_offset)
-        return best.kept
+    def _polish(self, steps: Sequence[tuple[int, int]], zero: Vector) -> None:
+        """Try the integers around each sub-block's own, and then fit the units to the best."""
+        fields, units = self._fields, UnitFitter(self.scale, self.offset, zero)
+        for sub_block in loop(self.count):
+            fitter = self._fitter(sub_block)
+            rounded = self.sub_scales[sub_block], self.sub_offsets[sub_block]
+            best = Best(zero + float("inf"), *rounded, zero, zero, zero)
+            for scale_step, offset_step in fitter.each(steps):
+                sub_scale = _within(rounded[0] + scale_step, fields.sub_scales)
+                sub_offset = _within(rounded[1] + offset_step, fields.sub_offsets)
+                scale, inverse = self.scale * sub_scale, reciprocal(self.scale * sub_scale)
+                offset = -self.offset * sub_offset if fields.sub_offsets else None
+                sums = fitter.sums(inverse, None if offset is None else -offset * inverse)
+                best.offer(fitter.error(sums, scale, offset), sub_scale, sub_offset, *sums)
+            sub_scale, sub_offset, *kept = best.kept
+            self.sub_scales[sub_block], self.sub_offsets[sub_block] = sub_scale, sub_offset
+            units.add(fitter, Sums(*kept), sub_scale, sub_offset)
+        best = Best(zero, self.scale, self.offset)
+        scale, offset = map(_half, units.solve())
+        best.offer(units.added_error(scale, offset), scale, offset)
+        self.scale, self.offset = best.kept
 
 
 def half_codes(value: Vector) -> Vector:
