@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         random as random,
     )
     from narrowcast.commands.bench import bench as bench
+    from narrowcast.commands.calibrate import calibrate as calibrate
     from narrowcast.commands.compare import compare_files as compare_files
     from narrowcast.commands.conv import conv_files as conv_files
     from narrowcast.commands.convert import convert as convert
@@ -63,6 +64,7 @@ else:
         "commands.neighbors": ["neighbors_file"],
         "commands.recall": ["recall_files"],
         "commands.bench": ["bench"],
+        "commands.calibrate": ["calibrate"],
         "commands.compare": ["compare_files"],
         "commands.conv": ["conv_files"],
         "commands.info": ["info"],

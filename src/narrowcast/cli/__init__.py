@@ -28,6 +28,7 @@ COMMANDS = (
     "survey",
     "neighbors",
     "recall",
+    "calibrate",
     "random",
     "conv",
     "bench",
@@ -84,7 +85,7 @@ def _run(name: str, *words: str) -> int:
     say(view(record).rstrip("\n"))
     for failure in getattr(record, "failures", ()):
         complain(failure)
-    return 0 if getattr(record, "ok", True) else FAILED
+    return 0 if getattr(record, "ok", True) or getattr(record, "is_report", False) else FAILED
 
 
 def declared(name: str) -> Command:

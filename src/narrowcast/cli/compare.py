@@ -15,6 +15,11 @@ COMMAND = Command(
         Flag("rtol", "R", _RULE, float),
         Flag("atol", "A", _RULE, float),
         Flag("ulps", "N", "Pass when at most N units in the last place apart.", float),
+        Flag("report", "", "Give the figures, and exit with 0 whatever they are."),
+        Flag(
+            "text", "FILE", "Run two language models on this text, and compare their predictions."
+        ),
+        Flag("tokens", "N", "How much of that text to use. By default 8192.", int),
         Flag("plot", "PNG", "Draw the errors."),
         shared.OVERWRITE,
         *shared.READING,

@@ -36,7 +36,8 @@ class Toggle(Flag):
 class Command:
     """Only what was typed is passed to `function`, so the defaults are its own.
 
-    It returns a record that prints as its report. If the record has `ok`, that is the exit status.
+    It returns a record that prints as its report. If the record has `ok`, that is the exit status,
+    unless the record `is_report`.
     """
 
     function: Callable[..., object]

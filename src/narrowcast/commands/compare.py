@@ -1,11 +1,16 @@
 """`compare_files`: how two files differ, tensor by tensor and chunk by chunk."""
 
+from __future__ import annotations
+
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
 
+from narrowcast.advice import option
+from narrowcast.commands.model_costs import DEFAULT_TOKENS, TotalError, cost_on_text
 from narrowcast.commands.pairing import Pairing, pair_files
 from narrowcast.commands.plots.error_map import plot_errors
 from narrowcast.commands.plots.figure import plotting
@@ -13,13 +18,19 @@ from narrowcast.commands.tables import printable, table
 from narrowcast.comparison import Comparison, Tolerance, compare_operands
 from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
+from narrowcast.errors import Error
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import counted, dimensions
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike
+from narrowcast.models.parameters import holds_model
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
 
+if TYPE_CHECKING:
+    from narrowcast.models.inference.divergence import Divergence
+
+_WORST_OF_A_MODEL = 10
 _COLUMNS = ("mismatches", "max_abs", "max_rel", "max_ulp", "rel_l2", "snr_db")
 
 
@@ -29,6 +40,13 @@ class FileComparison:
 
     pairing: Pairing
     tensors: Mapping[str, Comparison]
+    is_report: bool = False
+    """Whether the figures are wanted, and not the verdict."""
+    text: Divergence | None = None
+
+    @property
+    def total(self) -> TotalError:
+        return TotalError.of(self.pairing, self.tensors)
 
     @property
     def ok(self) -> bool:
@@ -48,13 +66,16 @@ class FileComparison:
         names = ("other_shapes", "only_in_actual", "only_in_expected", "notes")
         rest = {name: getattr(self.pairing, name) for name in names}
         tensors = {name: each.as_dict() for name, each in self.tensors.items()}
-        return {"ok": self.ok, "tensors": tensors, **rest}
+        return {"ok": self.ok, "total": self.total, "text": self.text, "tensors": tensors, **rest}
 
     def __str__(self) -> str:
         lines, has_several = list(self.pairing.notes), len(self.tensors) > 1
-        if has_several:
-            rows = [_row(name, each) for name, each in self.tensors.items()]
-            lines += [table(("name", "", *_COLUMNS), rows, left=2), ""]
+        if self.text or (has_several and any(map(holds_model, self.pairing.sources))):
+            lines = [*self._model_lines(), *lines]
+        elif has_several or self.is_report:
+            lines += [self._table(self.tensors), ""]
+        if self.is_report:
+            return "\n".join([*lines, *map(printable, self._unpaired())])
         if (worst := self.worst) is not None:
             lines.append(f"{printable(worst)}: " * has_several + str(self.tensors[worst]))
         lines += (unpaired := list(map(printable, self._unpaired())))
@@ -62,6 +83,25 @@ class FileComparison:
             passed = sum(map(bool, self.tensors.values()))
             lines.append(f"{passed:,} of {counted(count, 'tensor')} pass.")
         return "\n".join(lines)
+
+    def _model_lines(self) -> list[str]:
+        lines = [str(each) for each in (self.text, self.total) if each]
+        ranks = {
+            name: (not (self.is_report or each.ok), each.rel_l2)
+            for name, each in self.tensors.items()
+            if each.max_abs
+        }
+        if worst := sorted(ranks, key=ranks.__getitem__, reverse=True)[:_WORST_OF_A_MODEL]:
+            lines += ["", "The tensors that differ most:", self._table(worst), ""]
+        return lines
+
+    def _table(self, names: Iterable[str]) -> str:
+        if self.is_report:
+            rows = ([name, *_figures(self.tensors[name])[1:]] for name in names)
+            return table(("name", *_COLUMNS[1:]), rows)
+        verdicts = {name: "ok" if self.tensors[name] else "FAIL" for name in names}
+        rows = ([name, word, *_figures(self.tensors[name])] for name, word in verdicts.items())
+        return table(("name", "", *_COLUMNS), rows, left=2)
 
     def _unpaired(self) -> Iterator[str]:
         pairing = self.pairing
@@ -79,20 +119,38 @@ def compare_files(
     rtol: float | None = None,
     atol: float | None = None,
     ulps: float | None = None,
+    report: bool = False,
+    text: PathLike | None = None,
+    tokens: int | None = None,
     plot: PathLike | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
     **reading: Unpack[ReadKeywords],
 ) -> FileComparison:
-    """Say how two files differ, as `compare` does for arrays. Stored scales are applied."""
+    """Say how two files differ, as `compare` does for arrays. Stored scales are applied.
+
+    `text` is a file, on whose first `tokens` two language models' predictions are compared. That
+    makes it a `report`, which gives figures and no verdict, unless there is a tolerance too.
+    """
+    if text is None and tokens is not None:
+        raise Error(f"{option('tokens')} counts those of a text. Give {option('text')} too.")
+    if text is not None and reading:
+        raise Error(f"{option('text')} runs whole models, so leave out {option(min(reading))}.")
     tolerance, driver = Tolerance.checked(rtol, atol, ulps), Driver(progress)
     options = replace(ReadOptions.of(**reading), progress=progress)
     pairing = pair_files(os.fspath(actual), os.fspath(expected), options)
+    is_report = report or (text is not None and tolerance.is_default)
     with plotting(plot, size=(10, 5), overwrite=overwrite, inputs=pairing.paths) as figure:
+        divergence = None
+        if text is not None:
+            count = DEFAULT_TOKENS if tokens is None else tokens
+            divergence, notes = cost_on_text(pairing, Path(text), count, progress)
+            pairing = replace(pairing, notes=[*pairing.notes, *notes])
         work = functools.partial(_compare_chunk, tolerance)
         results = driver.run("Comparing", [pair.pass_of(work) for pair in pairing.pairs.values()])
         each = (Comparison.of_nothing(tolerance) if one is None else one for one in results)
-        found = FileComparison(pairing, dict(zip(pairing.pairs, each, strict=True)))
+        tensors = dict(zip(pairing.pairs, each, strict=True))
+        found = FileComparison(pairing, tensors, is_report, divergence)
         if figure and found.worst is None:
             figure.suptitle("No tensor has the same name and shape in both files.")
         elif figure and found.worst is not None:
@@ -106,6 +164,5 @@ def _compare_chunk(
     return compare_operands(actual, expected, tolerance, chunk)
 
 
-def _row(name: str, comparison: Comparison) -> list[str]:
-    figures = (show(getattr(comparison, column), column) for column in _COLUMNS)
-    return [name, "ok" if comparison else "FAIL", *figures]
+def _figures(comparison: Comparison) -> list[str]:
+    return [show(getattr(comparison, column), column) for column in _COLUMNS]

@@ -1,6 +1,6 @@
 """`info`: what a file holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -10,12 +10,13 @@ from narrowcast.commands.tables import printable, table
 from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.io.progress import Progress
-from narrowcast.files.messages import counted, dimensions, readable_size
+from narrowcast.files.messages import Loss, counted, dimensions, readable_size
 from narrowcast.files.metadata import plain
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.models.parameters import count_parameters, folded, holds_model
 from narrowcast.operand.form import Block
 
 _LONGEST_METADATA, _LONGEST_LIST = 200, 8
@@ -45,6 +46,8 @@ class Info:
     metadata: Mapping[str, Any]
     """Text, and in GGUF also numbers and lists."""
     notes: Sequence[str]
+    parameters: int | None = None
+    """A model's learned values, without its scales, masks and running statistics."""
 
     def __str__(self) -> str:
         size = readable_size(sum(each.nbytes for each in self.tensors))
@@ -52,8 +55,16 @@ class Info:
         heading = ("name", "shape", "type", "scales", "size", *figures)
         metadata = (printable(f"{key}: {_brief(value)}") for key, value in self.metadata.items())
         title = f"{self.path}: {self.format}, {counted(len(self.tensors), 'tensor')}, {size}"
-        rows = table(heading, map(_row, self.tensors), left=4)
+        if self.parameters is not None:
+            title += f", {counted(self.parameters, 'parameter')}"
+        rows = table(heading, map(_row, self.tensors if figures else self._folded()), left=4)
         return "\n".join([printable(title), rows, *metadata, *self.notes])
+
+    def _folded(self) -> Iterator[TensorInfo]:
+        """One row for the tensors that differ only in their layer's or expert's number."""
+        kinds = {each.name: replace(each, name="") for each in self.tensors}
+        for title, names in folded(kinds).items():
+            yield replace(kinds[names[0]], name=title, nbytes=kinds[names[0]].nbytes * len(names))
 
 
 def info(
@@ -69,7 +80,10 @@ def info(
     found = statistics(source.picked, Driver(progress)) if stats else {}
     tensors = [_describe(name, tensor, found.get(name)) for name, tensor in source.picked.items()]
     metadata = {key: plain(value) for key, value in source.metadata.items()}
-    return Info(str(source.path), source.format.title, tensors, metadata, source.notes)
+    # Where arrays are missing, or are codes in a scheme that we do not know, a count would mislead.
+    is_counted = holds_model(source) and not any(isinstance(note, Loss) for note in source.notes)
+    parameters = count_parameters(source) if is_counted else None
+    return Info(str(source.path), source.format.title, tensors, metadata, source.notes, parameters)
 
 
 def _brief(value: Any) -> str:

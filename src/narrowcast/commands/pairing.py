@@ -50,8 +50,12 @@ class Pairing:
     other_shapes: Mapping[str, tuple[Shape, Shape]]
     only_in_actual: Sequence[str]
     only_in_expected: Sequence[str]
-    paths: Sequence[Path]
+    sources: Sequence[Source]
     notes: Sequence[str]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for source in self.sources for path in source.paths]
 
 
 def pair_files(actual: str, expected: str, options: ReadOptions) -> Pairing:
@@ -81,7 +85,7 @@ def pair_files(actual: str, expected: str, options: ReadOptions) -> Pairing:
         other_shapes,
         [name for name in first if name not in second],
         [name for name in second if name not in first],
-        [path for source in sources for path in source.paths],
+        sources,
         notes,
     )
 

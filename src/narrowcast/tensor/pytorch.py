@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from narrowcast import dtypes
-from narrowcast.dtypes import DType
+from narrowcast.dtypes import FLOAT32, INT8, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.jit.launcher import address_of
 from narrowcast.operand.form import Form
@@ -140,6 +141,24 @@ def _no_memory(x: Any, name: str) -> Error:
     if x.layout is not sys.modules["torch"].strided or x.is_nested:
         return Error(f"{name} is a sparse or nested tensor. Make it dense first.")
     return Error(f"{name} has no memory of its own: it was freed, or is inside a transform.")
+
+
+def to_torch(array: NDArray[Any]) -> Any:
+    """A tensor that shares an array, or a copy where PyTorch could not share it safely.
+
+    Codes of a type that PyTorch lacks, such as int4, come in one that holds each exactly.
+    """
+    import torch
+
+    dtype = dtypes.dtype(array.dtype)
+    if dtype.is_packed or not hasattr(torch, dtype.name):
+        dtype = FLOAT32 if dtype.is_float else INT8 if dtype.is_signed else UINT8
+    is_plain = array.dtype == dtype.numpy and min(array.strides, default=0) >= 0
+    if not (is_plain and array.flags.writeable and array.flags.aligned):
+        array = array.astype(dtype.numpy)
+    if dtype.in_numpy:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{dtype.itemsize}")).view(getattr(torch, dtype.name))
 
 
 def mark_written(x: Any) -> None:
