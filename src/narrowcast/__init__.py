@@ -8,7 +8,11 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from narrowcast.api.casts import cast as cast
     from narrowcast.api.layers import quantize_layer as quantize_layer
-    from narrowcast.api.quantizing import dequantize as dequantize, quantize as quantize
+    from narrowcast.api.quantizing import (
+        dequantize as dequantize,
+        fake_quantize as fake_quantize,
+        quantize as quantize,
+    )
     from narrowcast.api.searching import neighbors as neighbors, recall as recall
     from narrowcast.api.test_data import (
         assert_close as assert_close,
@@ -75,7 +79,7 @@ else:
         "commands.loading": ["load", "load_all"],
         "commands.quantize": ["quantize_file"],
         "commands.saving": ["save"],
-        "api.quantizing": ["dequantize", "quantize"],
+        "api.quantizing": ["dequantize", "fake_quantize", "quantize"],
         "comparison": ["Comparison"],
         "convolution": ["Conv", "conv"],
         "dtypes": ["DType", "dtype"],

@@ -8,6 +8,7 @@ from narrowcast.api.quantizing import quantize
 from narrowcast.errors import Error
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.inputs import as_number
+from narrowcast.tensor.tensor import is_from_torch
 from narrowcast.walk.transfer import real_values
 
 # A bias may take half of int32's range, which leaves the other half to the products.
@@ -29,7 +30,7 @@ def quantize_layer(weight: Any, bias: Any, input_scale: Any) -> tuple[Tensor, Te
     step = float(np.float32(as_number("input_scale", input_scale)))
     if not 0 < step < np.inf:
         raise Error(f"input_scale must be a finite float32 above 0, but is {input_scale}.")
-    alone = quantize(weight, "int8", axis=0)
+    alone = quantize(Tensor(as_operand(weight, "weight", allows_grad=True)), "int8", axis=0)
     biases = real_values(as_operand(bias, "bias", allows_grad=True)).astype(np.float64)
     if biases.shape != alone.shape[:1] or not np.isfinite(biases).all():
         raise Error(
@@ -42,7 +43,6 @@ def quantize_layer(weight: Any, bias: Any, input_scale: Any) -> tuple[Tensor, Te
         scales = np.maximum(np.where(is_nonzero, np.asarray(alone.scale), 0), least).astype(
             np.float32
         )
-    return (
-        quantize(weight, "int8", axis=0, scale=scales),
-        quantize(biases, "int32", axis=0, scale=step * scales),
-    )
+    bias_codes = quantize(biases, "int32", axis=0, scale=step * scales)
+    bias_codes.gives_torch = is_from_torch(bias)
+    return quantize(weight, "int8", axis=0, scale=scales), bias_codes

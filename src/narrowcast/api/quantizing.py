@@ -1,15 +1,20 @@
-"""`quantize` and `dequantize`."""
+"""`quantize`, `dequantize`, and the two in one."""
 
 from typing import Any
+
+from numpy import ndarray
 
 from narrowcast.casting.call import prepare_dequantize
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
+from narrowcast.errors import Error
 from narrowcast.quantization import Mode, ScaleRule
 from narrowcast.quantization.call import prepare_quantize
-from narrowcast.tensor import Tensor
+from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import admit, admit_output
+from narrowcast.tensor.pytorch import is_torch, straight_through, to_torch
 from narrowcast.tensor.scales import BlockLike
+from narrowcast.tensor.tensor import is_from_torch
 
 
 def quantize(
@@ -41,9 +46,9 @@ def quantize(
     array([[  32, -127],
            [ 127,   64]], dtype=int8)
     """
-    signature, x = admit(x, "x", True)
+    signature, admitted = admit(x, "x", True)
     base = like.coding if isinstance(like, Tensor) else like
-    return prepare_quantize(
+    result = prepare_quantize(
         signature,
         dtype,
         axis,
@@ -59,18 +64,45 @@ def quantize(
         search,
         importance,
         scale_dtype,
-    )(x)
+    )(admitted)
+    if type(x) is not ndarray:
+        result.gives_torch = is_from_torch(x)
+    return result
 
 
 def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
     """The real values of a quantized `Tensor`. No finite code decodes to infinity.
 
+    They are PyTorch's if the tensor was made from one of PyTorch's.
+
     >>> dequantize(Tensor.from_codes([1, 2], "int4", scale=0.5))
     array([0.5, 1. ], dtype=float32)
     """
-    signature, t = admit(t, "t", False, True)
+    signature, codes = admit(t, "t", False, True)
     if out is None:
-        return prepare_dequantize(signature, None, dtype)(t, None, None)
+        values = prepare_dequantize(signature, None, dtype)(codes, None, None)
+        if type(t) is ndarray or not getattr(t, "gives_torch", False):
+            return values
+        return to_torch(values) if type(values) is ndarray else values
     out_signature, destination = admit_output(out)
-    prepare_dequantize(signature, out_signature, dtype)(t, destination, None)
+    prepare_dequantize(signature, out_signature, dtype)(codes, destination, None)
     return out
+
+
+def fake_quantize(x: Any, dtype: object = None, **options: Any) -> Any:
+    """What `x` becomes when it is quantized and dequantized, in its own kind of array and type.
+
+    It takes the options of `quantize`. A PyTorch gradient passes straight through it.
+
+    >>> fake_quantize([7.0, 2.4, -0.6], "int4")
+    array([ 7.,  2., -1.])
+    """
+    codes = quantize(x, dtype, **options)
+    if isinstance(x, Tensor):
+        if x.scale is not None or x.dtype.is_block:
+            raise Error("x is quantized already, so it has no plain type. Dequantize it first.")
+        values = Tensor.from_codes(dequantize(codes, x.dtype), x.dtype)
+        values.gives_torch = x.gives_torch
+        return values
+    values = dequantize(codes, as_operand(x, allows_grad=True).dtype)
+    return straight_through(x, values) if is_torch(x) else values

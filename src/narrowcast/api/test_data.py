@@ -91,7 +91,8 @@ def compare(
             return dask_arrays.compare(actual, expected, Tolerance.checked(rtol, atol, ulps))
         if is_untyped(actual) or is_untyped(expected):
             actual, expected = map(Tensor, comparison.as_sides(actual, expected))
-    (first, actual), (second, expected) = admit(actual, "actual"), admit(expected, "expected")
+    first, actual = admit(actual, "actual", True)
+    second, expected = admit(expected, "expected", True)
     return _prepare_compare(first, second, rtol, atol, ulps)(actual, expected)
 
 

@@ -29,7 +29,8 @@ _FINDINGS_WORDS = word_count(ThreadFindings)
 
 
 def as_sides(actual: Any, expected: Any) -> tuple[Operand, Operand]:
-    first, second = as_operand(actual, "actual"), as_operand(expected, "expected")
+    first = as_operand(actual, "actual", allows_grad=True)
+    second = as_operand(expected, "expected", allows_grad=True)
     first = _as_numbers(first, second) if is_untyped(actual) else first
     second = _as_numbers(second, first) if is_untyped(expected) else second
     return first, second

@@ -81,8 +81,7 @@ class BlockTensor(Tensor):
 
     zero_point = global_scale = scale
 
-    @property
-    def codes(self) -> NDArray[np.uint8]:
+    def _code_array(self) -> NDArray[np.uint8]:
         """The bytes of each row's blocks, as the gguf package holds a tensor."""
         if self.is_transposed:
             raise Error(
@@ -99,7 +98,7 @@ class BlockTensor(Tensor):
 
     def tobytes(self) -> bytes:
         """ggml's blocks, row by row."""
-        return self.codes.tobytes()
+        return self._code_array().tobytes()
 
     def _permuted(self, order: list[int]) -> BlockTensor:
         return BlockTensor(self.blocks, axes=tuple(self.axes[axis] for axis in order))
@@ -108,7 +107,7 @@ class BlockTensor(Tensor):
         """A shape that cuts blocks gives float32."""
         if self.is_transposed or not shape or shape[-1] % self.block:
             return Tensor(self.operand)._reshaped(shape)
-        return BlockTensor.over(self.codes, shape, self.dtype)
+        return BlockTensor.over(self._code_array(), shape, self.dtype)
 
     def _rows(self, ids: NDArray[np.intp]) -> Tensor:
         if self.axis == 0:
@@ -158,9 +157,9 @@ class BlockTensor(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_transposed:
-            return Tensor.transpose, (BlockTensor(self.blocks), self.axes)
-        arguments = bytearray(self.codes), self.shape, self.dtype
-        return Tensor.from_bytes, arguments, self.preprocessing._asdict()
+            return Tensor.transpose, (self._derived(BlockTensor(self.blocks)), self.axes)
+        arguments = bytearray(self._code_array()), self.shape, self.dtype
+        return Tensor.from_bytes, arguments, self.__getstate__()
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"

@@ -34,7 +34,8 @@ def result_allocator(
     """
     if form.scaling or form.is_packed:
         new_codes = Operand.allocator(form, CACHE_LINE if is_aligned else 1)
-        return lambda scaling=None: (Tensor(codes := new_codes(scaling)), codes.address)
+        wrap = _tensor_from_torch if gives_torch else Tensor
+        return lambda scaling=None: (wrap(codes := new_codes(scaling)), codes.address)
     if gives_torch and (new_tensor := torch_allocator(form)):
         return lambda _=None: (tensor := new_tensor(), tensor.data_ptr())
     if not is_aligned:
@@ -49,6 +50,12 @@ def result_allocator(
         return np.ndarray(form.shape, dtype, room, start, strides), address + start
 
     return new_aligned
+
+
+def _tensor_from_torch(codes: Operand) -> Tensor:
+    tensor = Tensor(codes)
+    tensor.gives_torch = True
+    return tensor
 
 
 def array_allocator(form: Form) -> Callable[[], Any]:

@@ -161,6 +161,25 @@ def to_torch(array: NDArray[Any]) -> Any:
     return torch.from_numpy(array.view(f"i{dtype.itemsize}")).view(getattr(torch, dtype.name))
 
 
+def straight_through(x: Any, values: Any) -> Any:
+    """`values`, through which a gradient passes to `x` unchanged."""
+    return _straight_through().apply(x, [values])
+
+
+@functools.cache
+def _straight_through() -> Any:
+    function: Any = sys.modules["torch"].autograd.Function
+
+    class StraightThrough(function):  # type: ignore[misc]
+        """The values come in a list, since autograd would take a returned argument for a view."""
+
+        forward = staticmethod(lambda context, x, values: values[0])
+        backward = staticmethod(lambda context, gradient: (gradient, None))
+        jvp = staticmethod(lambda context, tangent, _: tangent)
+
+    return StraightThrough
+
+
 def mark_written(x: Any) -> None:
     """Let autograd notice that a tensor which it has saved is about to change."""
     sys.modules["torch"].autograd.graph.increment_version(x)

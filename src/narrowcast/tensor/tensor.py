@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -40,7 +40,7 @@ from narrowcast.tensor.indexing import (
     resolved_shape,
 )
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
-from narrowcast.tensor.pytorch import pinned
+from narrowcast.tensor.pytorch import is_torch, pinned, to_torch
 from narrowcast.tensor.scales import (
     BlockLike,
     Granularity,
@@ -50,6 +50,8 @@ from narrowcast.tensor.scales import (
 )
 from narrowcast.walk.transfer import check_transfer, copy, real_values, transfer
 from narrowcast.walk.transfer_kernel import Rules
+
+Part = TypeVar("Part")
 
 _EXACT = Rules(overflow="raise", is_exact=True)
 
@@ -73,6 +75,9 @@ class Tensor(HasOperand):
     (3.5, b'p\\x00\\x00')
     """
 
+    gives_torch = False
+    """Whether it came from PyTorch, so that its codes, scales and `dequantize` are PyTorch's."""
+
     def __init__(self, operand: Operand, preprocessing: Preprocessing = NO_PREPROCESSING) -> None:
         if not isinstance(operand, Operand):
             raise Error("Make a Tensor with Tensor.zeros, from_codes, from_bytes or quantize.")
@@ -95,7 +100,12 @@ class Tensor(HasOperand):
 
         Each must be a value of `dtype`, exactly.
         """
-        given = pinned(as_operand(codes, "codes")).scaled(None)
+        tensor = cls._over_codes(pinned(as_operand(codes, "codes")).scaled(None), dtype, **scales)
+        tensor.gives_torch = is_from_torch(codes)
+        return tensor
+
+    @classmethod
+    def _over_codes(cls, given: Operand, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         if str(dtype).strip().lower() == NF4.name:  # Its codes are places in the table.
             places = _as_stored(given, dtypes.dtype("uint4"))
             return cls._with_scales(places._replace(form=places.form._replace(dtype=NF4)), **scales)
@@ -168,12 +178,12 @@ class Tensor(HasOperand):
         return self._granularity.block
 
     @property
-    def scale(self) -> NDArray[Any] | None:
+    def scale(self) -> Any:
         """One value, one for each index of `axis`, or one for each block. None if unscaled."""
         return self._public(self.operand.scaling.scale) if self.operand.scaling else None
 
     @property
-    def zero_point(self) -> NDArray[Any] | None:
+    def zero_point(self) -> Any:
         """Shaped like `scale`."""
         scaling = self.operand.scaling
         if scaling is None:
@@ -182,14 +192,17 @@ class Tensor(HasOperand):
         return self._public(scaling.zero_point or Operand.of(np.zeros((), dtype)))
 
     @property
-    def global_scale(self) -> NDArray[Any] | None:
+    def global_scale(self) -> Any:
         """A factor on every block's scale, as NVFP4 has."""
         part = self.operand.scaling and self.operand.scaling.global_scale
-        return np.broadcast_to(real_values(part), ()) if part else None
+        return self._handed_out(np.broadcast_to(real_values(part), ())) if part else None
 
     @property
-    def codes(self) -> NDArray[Any]:
+    def codes(self) -> Any:
         """One code an element: a view, or a read-only copy if the codes are packed."""
+        return self._handed_out(self._code_array())
+
+    def _code_array(self) -> NDArray[Any]:
         codes = self.operand.scaled(None)
         if codes.form.is_packed:
             unpacked = Form.dense(self.dtype, self.shape, codes.form.order)
@@ -212,7 +225,7 @@ class Tensor(HasOperand):
         order = [as_axis(axis, self.ndim) for axis in given or range(self.ndim)[::-1]]
         if sorted(order) != list(range(self.ndim)):
             raise Error(f"axes must name each of the {self.ndim} axes once, but is {given}.")
-        return self._permuted(order)
+        return self._derived(self._permuted(order))
 
     def _permuted(self, order: list[int]) -> Tensor:
         return Tensor(permute(self.operand, order))
@@ -226,7 +239,7 @@ class Tensor(HasOperand):
         result = self._reshaped(resolved_shape(shape[0] if len(shape) == 1 else shape, self.shape))
         if row_shape(self.shape) == row_shape(result.shape):
             result.preprocessing = self.preprocessing
-        return result
+        return self._derived(result)
 
     def _reshaped(self, shape: Shape) -> Tensor:
         result = reshaped(self.operand, shape)
@@ -254,12 +267,12 @@ class Tensor(HasOperand):
             return self._element(index)
         if picked := leading_ids(subscript, self.shape):
             ids, rest = picked
-            rows = self._rows(ids.ravel())[:, *rest]
+            rows = self._derived(self._rows(ids.ravel()))[:, *rest]
             return rows if ids.ndim == 1 else rows.reshape(*ids.shape, *rows.shape[1:])
         if has_new_axes(subscript):
             slices, shape = around_new_axes(subscript, self.layout)
-            return (self._picked(slices) if slices else self).reshape(shape)
-        return self._picked(subscript)
+            return self._derived((self._picked(slices) if slices else self).reshape(shape))
+        return self._derived(self._picked(subscript))
 
     def _element(self, index: Shape) -> Any:
         return self._elements.read(index)
@@ -331,29 +344,35 @@ class Tensor(HasOperand):
         is_decoded = self.operand.scaling is not None or self.dtype is BINARY
         if copy is False and (is_decoded or self.dtype.is_packed):
             raise Error("A tensor that is packed or has scales must be copied to become an array.")
-        values = real_values(self.operand) if is_decoded else self.codes
+        values = real_values(self.operand) if is_decoded else self._code_array()
         return np.array(values, dtype) if copy and not is_decoded else np.asarray(values, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only public names go in, so that a pickle outlives changes to the inner ones.
-        scaling = self.operand.scaling
+        scaling, plain = self.operand.scaling, Tensor(self.operand)
         rebuild = functools.partial(
             Tensor.from_bytes,
-            scale=self.scale,
-            zero_point=self.zero_point if scaling and scaling.zero_point else None,
-            global_scale=self.global_scale,
+            scale=plain.scale,
+            zero_point=plain.zero_point if scaling and scaling.zero_point else None,
+            global_scale=plain.global_scale,
             **self._granularity._asdict(),
         )
         arguments = bytearray(self.tobytes()), self.shape, self.dtype.name
-        return rebuild, arguments, self.preprocessing._asdict()
+        return rebuild, arguments, self.__getstate__()
 
-    def __setstate__(self, preprocessing: dict[str, Any]) -> None:
-        self.preprocessing = Preprocessing(**preprocessing)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.preprocessing._asdict(), "gives_torch": self.gives_torch}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = dict(state)
+        self.gives_torch = fields.pop("gives_torch", False)
+        self.preprocessing = Preprocessing(**fields)
 
     def __repr__(self) -> str:
         fields = {"shape": self.shape, "dtype": self.dtype, "axis": self.axis, "block": self.block}
-        if self.scale is not None and not self.scale.shape:
-            fields |= {"scale": self.scale, "zero_point": self.zero_point}
+        plain = Tensor(self.operand)
+        if plain.scale is not None and not plain.scale.shape:
+            fields |= {"scale": plain.scale, "zero_point": plain.zero_point}
         shown = (f"{name}={value!s}" for name, value in fields.items() if value is not None)
         return f"Tensor({', '.join(shown)})"
 
@@ -369,11 +388,25 @@ class Tensor(HasOperand):
     def _granularity(self) -> Granularity:
         return Granularity.of(self.operand.scaling.block if self.operand.scaling else ())
 
-    def _public(self, part: Operand) -> NDArray[Any]:
+    def _public(self, part: Operand) -> Any:
         assert self.operand.scaling is not None
         shape = public_shape(self.shape, self.operand.scaling.block)
         values = part.to_numpy().view(part.dtype.numpy)
-        return np.broadcast_to(values.reshape(shape) if values.shape else values, shape)
+        grid = np.broadcast_to(values.reshape(shape) if values.shape else values, shape)
+        return self._handed_out(grid)
+
+    def _handed_out(self, array: NDArray[Any]) -> Any:
+        return to_torch(array) if self.gives_torch else array
+
+    def _derived(self, result: Part) -> Part:
+        """A view or a part of this tensor, which hands out the same kind of array."""
+        if self.gives_torch and isinstance(result, Tensor):
+            result.gives_torch = True
+        return result
+
+
+def is_from_torch(x: object) -> bool:
+    return x.gives_torch if isinstance(x, Tensor) else is_torch(x)
 
 
 def _matmul(a: Any, b: Any) -> Any:

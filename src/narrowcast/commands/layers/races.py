@@ -90,4 +90,4 @@ def _channels_last(x: Any) -> Any:
 
 
 def _as_array(output: Any) -> Any:
-    return Tensor.from_codes(output).codes
+    return np.asarray(Tensor.from_codes(output))
