@@ -100,7 +100,7 @@ def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> Tens
         tensor.shape,
         tensor.dtype.name,
         tensor.stored_bytes,
-        scaling.block if scaling else None,
+        tensor.block if scaling or tensor.dtype.is_block else None,
         bool(scaling and scaling.zero_point),
         tensor.recipe,
         tensor.is_normalized,
