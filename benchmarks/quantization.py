@@ -28,6 +28,7 @@ RECIPES = {
     "float8 in tiles": ("float8_e4m3fn", {"block": (128, 128)}),
     **{name: (name, {}) for name in ("mxfp8", "mxfp6", "mxfp4", "mxint8", "nvfp4", "binary")},
 }
+SEARCHED = ("int8 by row", "int4 in blocks of 32", "uint4 in blocks of 128", "mxfp4", "nvfp4")
 
 warnings.filterwarnings("ignore", message=".*quantize_per_tensor.*")
 
@@ -47,6 +48,10 @@ def cases(scale, folder):
         yield _case(shape, "float32", "block FP8 to bfloat16", block_fp8, 10)
         yield _case(shape, "float32", "mxfp4", mxfp4, 50, rounds=1)
     if scale == 1:
+        for recipe in SEARCHED:
+            yield _case(WEIGHTS, "bfloat16", f"search, {recipe}", partial(searched, recipe), 0.02)
+        yield _case(WEIGHTS, "bfloat16", "nf4", partial(nf4, False), 2)
+        yield _case(WEIGHTS, "bfloat16", "nf4, searched", partial(nf4, True), 1)
         yield Case("one 768-value query with like=", query)
         for shape in ((3, 50), (77, 333), (1500, 1111)):
             yield _case(shape, "float32", "untuned int8 by row", by_row, 1)
@@ -110,6 +115,24 @@ def against_cast(recipe, x):
     return {
         OURS: lambda: nc.quantize(x, dtype, **options),
         "float32 to float16": lambda: nc.cast(single, "float16"),
+    }
+
+
+def searched(recipe, x):
+    dtype, options = RECIPES[recipe]
+    return {
+        OURS: lambda: nc.quantize(x, dtype, search=True, **options),
+        "no search": lambda: nc.quantize(x, dtype, **options),
+    }
+
+
+def nf4(search, x):
+    from bitsandbytes.functional import quantize_nf4
+
+    tensor = as_torch(x)
+    return {
+        OURS: lambda: nc.quantize(x, "nf4", search=search),
+        "bitsandbytes": lambda: quantize_nf4(tensor, blocksize=64),
     }
 
 
