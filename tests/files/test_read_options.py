@@ -50,7 +50,7 @@ def test_an_option_acts_or_is_refused(tmp_path, row, name):
 @pytest.mark.parametrize("row", READABLE, ids=lambda row: row.title)
 def test_salvage_reads_a_cut_file_or_is_refused_for_a_whole_one(tmp_path, row):
     path, needed = saved(tmp_path, row)
-    if row.title in ("NumPy archive", "HDF5", "Parquet"):
+    if row.has_columns or row.title in ("NumPy archive", "HDF5"):
         assert "salvage= does nothing" in outcome(path, {"salvage": True})
     else:
         padding = -VALUES.nbytes % 32 if row.title == "GGUF" else 0

@@ -15,11 +15,15 @@ SEED = Flag("seed", "N", "The seed of the random numbers.", int)
 STREAMING = (
     Flag("normalize", "", "First scale each row to length 1."),
     Flag("allow_underflow", "", "Go on even if most values round to zero."),
+    Flag("ids", "FILE", "Write a table's ids to FILE, or put those of FILE into a table."),
+    Flag("id_column", "NAME", "The column of ids, if that is unclear."),
+    Flag("out_format", "SUFFIX", "OUT's format, as in jsonl, whatever its suffix says."),
     OVERWRITE,
     CLUSTER,
 )
 
 READING = (
+    Flag("format", "SUFFIX", "The input's format, as in glove, whatever its suffix says."),
     Flag("from_", "TYPE", "The input's type, if the file does not name it."),
     Flag("shape", "SIZES", "The input's shape, as in -1,128."),
     Flag("name", "NAME", "Read only this array. May be repeated.", repeats=True),

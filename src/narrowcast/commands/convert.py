@@ -15,7 +15,7 @@ from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.commands import model_folders
-from narrowcast.commands.opening import open_source
+from narrowcast.commands.carrying import Carrying, opened_for
 from narrowcast.commands.steps.cast_step import CastStep
 from narrowcast.commands.steps.roles import (
     Role,
@@ -92,6 +92,9 @@ def convert(
     seed: Seed = None,
     normalize: bool = False,
     allow_underflow: bool = False,
+    ids: PathLike | None = None,
+    id_column: str | None = None,
+    out_format: str | None = None,
     overwrite: bool = False,
     cluster: Any = None,
     progress: Progress | None = None,
@@ -106,15 +109,25 @@ def convert(
         dtype, bias, scale, rounding, overflow, nan, seed, normalize, allow_underflow
     )
     options = read_options(reading, target, progress, wants_codes=conversion.is_computed)
-    with running(overwrite, cluster, progress) as run:
-        return _convert(open_source(source, options), target, conversion, options, run)
+    is_changed = bool(dtype or conversion.changes_values or nan is not None)
+    carrying = Carrying(Path(target), out_format, ids, id_column, overwrite, is_changed)
+    with (
+        running(overwrite, cluster, progress) as run,
+        opened_for(carrying, source, options) as opened,
+    ):
+        return _convert(opened, target, out_format, conversion, options, run)
 
 
 def _convert(
-    source: Source, destination: PathLike, conversion: Conversion, reading: ReadOptions, run: Run
+    source: Source,
+    destination: PathLike,
+    out_format: str | None,
+    conversion: Conversion,
+    reading: ReadOptions,
+    run: Run,
 ) -> Summary:
     path = Path(destination)
-    if isinstance(source, Model) and model_folders.names_folder(destination):
+    if isinstance(source, Model) and not out_format and model_folders.names_folder(destination):
         dtype = model_folders.folder_dtype(source, conversion.to)
         model, steps = _plan(source, dataclasses.replace(conversion, to=dtype), reading)
         assert isinstance(model, Model)
@@ -124,13 +137,13 @@ def _convert(
             f"{destination} names a folder, but only a model folder, which has a config.json, "
             "converts to one. Name a file to write."
         )
-    file = output_name(path)
+    file = output_name(path, out_format, "out_format")
     if file.format is GGUF:
         source, conversion = _for_gguf(source, conversion)
     if not file.format.has_names and not is_ground_truth(file, source.picked):
         source = source.narrowed()
     source, steps = model_folders.with_true_markers(*plan_file(source, file, conversion, reading))
-    return run.into_file(path, source, steps, "Converting")
+    return run.into_file(path, source, steps, "Converting", file)
 
 
 def _for_gguf(source: Source, conversion: Conversion) -> tuple[Source, Conversion]:
@@ -246,7 +259,7 @@ def _refuse_idle_options(
         refuse_given(f"Only {option('rounding', 'stochastic')} is random", seed=conversion.seed)
     if not any(step.may_round for step in casts):
         # Numbers in text are rounded as they are read.
-        may_flush = source.format is TEXT and reading.dtype is not None
+        may_flush = (source.format is TEXT or bool(source.table)) and reading.dtype is not None
         refuse_given(
             "No value is rounded here",
             rounding=conversion.rounding,

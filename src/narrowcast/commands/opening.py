@@ -25,16 +25,23 @@ def open_source(
     A checkpoint in a scheme that we do not know is refused, unless the caller only hands on or
     lists its arrays as they are. `like_folder` gives a GGUF model transformers' names and rows.
     """
-    path = Path(path)
-    source = open_model(path, options) if is_model(path) else open_files(path, options)
-    if source.format in (SAFETENSORS, PYTORCH):
-        with about(path):
-            source = _decoded(source, options, allows_unknown_scheme=allows_unknown_scheme)
+    source = open_unselected(path, options, allows_unknown_scheme=allows_unknown_scheme)
     if like_folder and source.format is GGUF:
         from narrowcast.models.gguf.translation import as_folder
 
         source = as_folder(source)
     return select(source, options)
+
+
+def open_unselected(
+    path: PathLike, options: ReadOptions, *, allows_unknown_scheme: bool = False
+) -> Source:
+    path = Path(path)
+    source = open_model(path, options) if is_model(path) else open_files(path, options)
+    if source.format in (SAFETENSORS, PYTORCH):
+        with about(path):
+            source = _decoded(source, options, allows_unknown_scheme=allows_unknown_scheme)
+    return source
 
 
 def _decoded(source: Source, options: ReadOptions, *, allows_unknown_scheme: bool) -> Source:

@@ -7,6 +7,7 @@ from typing import Any, Unpack, get_args
 from narrowcast.advice import command, option
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
+from narrowcast.commands.carrying import Carrying, opened_for
 from narrowcast.commands.model_folders import is_whole_model, names_folder, with_true_markers
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps import roles
@@ -24,7 +25,6 @@ from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
-from narrowcast.files.writer import output_name
 from narrowcast.models.folders import Model, is_model
 from narrowcast.models.presets import PRESETS, preset_named
 from narrowcast.quantization import RECIPES, Mode, QuantizeOptions, ScaleRule, plan_quantizer
@@ -54,6 +54,9 @@ def quantize_file(
     metric: Metric | None = None,
     allow_underflow: bool = False,
     allow_clipping: bool = False,
+    ids: PathLike | None = None,
+    id_column: str | None = None,
+    out_format: str | None = None,
     overwrite: bool = False,
     cluster: Any = None,
     progress: Progress | None = None,
@@ -86,20 +89,24 @@ def quantize_file(
         from narrowcast.commands.quantize_model import quantize_model
 
         refuse_given(f"{preset.name} finds its own scales", like=like is not None)
+        refuse_given("A model is no table", ids=ids, id_column=id_column, out_format=out_format)
         with running(overwrite, cluster, progress) as run:
             model = open_source(source, selection)
             return quantize_model(model, target, preset, quantization, selection, run)
-    if is_model(Path(source)) and names_folder(target):
+    if is_model(Path(source)) and not out_format and names_folder(target):
         raise _needs_scheme(source)
-    file = output_name(Path(target))
+    carrying = Carrying(Path(target), out_format, ids, id_column, overwrite)
+    file = carrying.file
     quantization = _for_file(quantization, file, has_base=like is not None)
-    with running(overwrite, cluster, progress) as run:
-        opened = open_source(source, selection)
+    with (
+        running(overwrite, cluster, progress) as run,
+        opened_for(carrying, source, selection) as opened,
+    ):
         if file.format is GGUF and is_whole_model(opened):
             opened, steps = _plan_mix(opened, quantization, like)
         else:
             opened, steps = _plan(opened, selection, file, quantization, like)
-        return run.into_file(Path(target), *with_true_markers(opened, steps), "Quantizing")
+        return run.into_file(Path(target), *with_true_markers(opened, steps), "Quantizing", file)
 
 
 def _needs_scheme(folder: PathLike) -> Error:

@@ -22,6 +22,7 @@ Span = str | slice | range | tuple[int | None, int | None] | None
 class LoadKeywords(TypedDict, total=False):
     """The options as callers give them. docs/file-formats.md says what each does."""
 
+    format: str | None
     shape: ShapeLike | str | None
     include: Names
     exclude: Names
@@ -51,6 +52,7 @@ class ReadOptions:
     columns: slice | None = None
     decimal: str | None = None
     delimiter: str | None = None
+    format: str | None = None
     # Whether stored scales are passed over, because the caller has a bias or scale of its own.
     wants_codes: bool = False
     # Where text and compressed input is unpacked. None is the system's temporary folder.
@@ -79,6 +81,7 @@ class ReadOptions:
             columns=_as_span(option("columns"), given.get("columns")),
             decimal=decimal,
             delimiter=_as_delimiter(given.get("delimiter")),
+            format=given.get("format"),
         )
 
     def without(self, *names: str) -> ReadOptions:

@@ -7,7 +7,7 @@ from pathlib import Path
 from narrowcast.advice import option
 from narrowcast.dtypes import BINARY, UINT8, DType
 from narrowcast.errors import Error
-from narrowcast.files import shards, stored_scales
+from narrowcast.files import dataset_folders, shards, stored_scales
 from narrowcast.files.arrays import UNNAMED, NoRowsError, StoredArray
 from narrowcast.files.formats import (
     DISKANN,
@@ -32,15 +32,16 @@ def open_files(path: Path, options: ReadOptions) -> Source:
     if str(path) == "-":
         raise Error("narrowcast does not read standard input. Name a file.")
     if not shards.are_many(path):
-        return _open_gguf([path], options) if _is_gguf(path) else _open_file(path, options)
-    paths, notes = shards.find(path)
-    if _is_gguf(paths[0]):
+        return _open_gguf([path], options) if _is_gguf(path, options) else _open_file(path, options)
+    paths, notes = shards.find(path, options.format)
+    if _is_gguf(paths[0], options):
         return _open_gguf(paths, options)
     notes += shards.check_complete(paths, options)
     opened, empty = [], []
     for shard in paths:
         own = options.without("rows")
-        if shards.numbered_set(shard) and "salvage" not in FileName.of(shard).format.options:
+        format = FileName.of(shard, options.format).format
+        if shards.numbered_set(shard) and "salvage" not in format.options:
             own = own.without("salvage")  # It has acted already, by allowing gaps in the set.
         try:
             opened.append(_open_file(shard, own))
@@ -48,14 +49,15 @@ def open_files(path: Path, options: ReadOptions) -> Source:
             empty.append(error)
     if not opened:
         raise empty[0]
-    joined = shards.join(opened, options)
+    keys = dataset_folders.partitions(path, [each.path for each in opened])
+    joined = shards.join(opened, keys, options)
     notes += [*joined.notes, *(Loss(f"Passed over {error}") for error in empty)]
     files = list(dict.fromkeys([*paths, *joined.paths]))
     return dataclasses.replace(joined, path=path, paths=files, notes=notes)
 
 
-def _is_gguf(path: Path) -> bool:
-    name = FileName.by_suffix(path)
+def _is_gguf(path: Path, options: ReadOptions) -> bool:
+    name = FileName.by_suffix(path, options.format)
     return name is not None and name.format is GGUF
 
 
@@ -71,21 +73,34 @@ def shared_among(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOp
     An option that suits only some formats goes to the inputs on which it acts. If it acts on none,
     all keep it, and so it is refused.
     """
-    taken = [_options_taken(Path(path)) for path in paths]
+    if options.format and len(paths) > 1:  # It is for those whose own suffix says nothing.
+        named = [FileName.by_suffix(Path(path)) for path in paths]
+        own = [options.without("format") if name and not all(named) else options for name in named]
+    else:
+        own = [options] * len(paths)
+    taken = [_options_taken(Path(path), each) for path, each in zip(paths, own, strict=True)]
     used = {name for names in taken for name in names}
-    return [options.without(*used.difference(names)) for names in taken]
+    return [each.without(*used - names) for each, names in zip(own, taken, strict=True)]
 
 
-def _options_taken(path: Path) -> set[str]:
+def _options_taken(path: Path, options: ReadOptions) -> set[str]:
     files = path.iterdir() if path.is_dir() else [path]
-    formats = [name.format for name in map(FileName.by_suffix, files) if name] or [DISKANN]
+    names = (FileName.by_suffix(file, options.format) for file in files)
+    formats = [name.format for name in names if name] or [DISKANN]
     return {name for format in formats for name in format.options}
 
 
-def _open_file(path: Path, options: ReadOptions) -> Source:
+def open_input(path: Path, options: ReadOptions) -> tuple[Input, FileName]:
+    """A file's bytes, unpacked if it is gzipped, and its format."""
     plain = InputFile(path)
-    name = FileName.of(path)
+    name = FileName.of(path, options.format)
     file = _gunzipped(plain, name.format, options) if name.is_gzipped else plain
+    file.format = options.format
+    return file, name
+
+
+def _open_file(path: Path, options: ReadOptions) -> Source:
+    file, name = open_input(path, options)
     name = _told_by_contents(name, file)
     sidecar = None if name.format.has_room_for_scales else Sidecar.beside(path)
     with about(path):

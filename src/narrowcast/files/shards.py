@@ -4,13 +4,15 @@ import dataclasses
 import glob
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT64, UINT64, work_dtype
 from narrowcast.errors import Error
-from narrowcast.files import sidecar
+from narrowcast.files import dataset_folders, sidecar
+from narrowcast.files.columns.table import JoinedTable, possible_vectors
 from narrowcast.files.derived import CastArray, JoinedArray, RealArray
 from narrowcast.files.formats import TEXT, FileName
 from narrowcast.files.messages import Loss, counted, listed
@@ -30,10 +32,12 @@ def are_many(path: Path) -> bool:
     return path.is_dir() or (any(mark in str(path) for mark in "*?[") and not path.exists())
 
 
-def find(path: Path) -> tuple[list[Path], list[str]]:
+def find(path: Path, format: str | None = None) -> tuple[list[Path], list[str]]:
     """The shards of a folder or a pattern in their order, and notes that say which they are."""
-    paths, notes = _in_folder(path) if path.is_dir() else (_matching(path), [])
-    paths.sort(key=numeric_order)
+    notes: list[str] = []
+    if not (paths := dataset_folders.saved_dataset(path) or []):
+        paths, notes = _in_folder(path, format) if path.is_dir() else (_matching(path), [])
+        paths.sort(key=numeric_order)
     _check_no_copies(paths)
     is_flat = len({shard.parent for shard in paths}) == 1
     order = listed((shard.name if is_flat else str(shard) for shard in paths), _MOST_PRINTED)
@@ -66,10 +70,21 @@ def _gap_beside(path: Path) -> str | None:
     return f"{path.parent} has {len(numbers):,} of {total:,} shards. It lacks {shown}{doubt}."
 
 
-def join(shards: Sequence[Source], options: ReadOptions) -> Source:
+def join(
+    shards: Sequence[Source], partitions: Sequence[Mapping[str, Any]], options: ReadOptions
+) -> Source:
     """The rows of shards that hold the same tensors, or the tensors of those that hold others."""
     full = [shard for shard in shards if not _is_empty_table(shard)] or shards
+    tables = [shard.table for shard in full if shard.table]
+    keys = [
+        each
+        for shard, each in zip(shards, partitions, strict=True)
+        if any(shard is other for other in full)
+    ]
+    table = JoinedTable(tables, keys) if len(tables) == len(full) else None
+    full = _without_uneven_columns(full, options) if table else full
     unread = {name: why for shard in full for name, why in shard.unread.items()}
+    unread |= dict.fromkeys(keys[0] if table else (), "is in the names of folders")
     is_refused = any(name not in full[0].tensors and name in unread for name in options.names)
     tensors = {} if is_refused else _gather(full, options)
     return dataclasses.replace(
@@ -77,7 +92,28 @@ def join(shards: Sequence[Source], options: ReadOptions) -> Source:
         paths=[path for shard in shards for path in shard.paths],
         notes=list(dict.fromkeys(note for shard in full for note in shard.notes)),
         unread=unread,
+        table=table,
     )
+
+
+def _without_uneven_columns(shards: Sequence[Source], options: ReadOptions) -> list[Source]:
+    """Ids or tags that differ in type or length from shard to shard are columns but no arrays."""
+    vectors = (name for shard in shards for name in possible_vectors(shard.arrays))
+    needed = set(options.names or filter(options.picks, vectors))
+    uneven = {
+        name: "differs from shard to shard in its type or length, or is missing from some"
+        for name in dict.fromkeys(name for shard in shards for name in shard.tensors)
+        if needed
+        and name not in needed
+        and len({name in each.tensors and _kind_of_row(each.tensors[name]) for each in shards}) > 1
+    }
+    return [
+        dataclasses.replace(
+            shard.holding({n: each for n, each in shard.tensors.items() if n not in uneven}),
+            unread={**shard.unread, **uneven},
+        )
+        for shard in shards
+    ]
 
 
 def numbered_set(path: Path) -> tuple[object, ...] | None:
@@ -136,11 +172,9 @@ def _matching(pattern: Path) -> list[Path]:
     return paths
 
 
-def _in_folder(folder: Path) -> tuple[list[Path], list[str]]:
-    entries = [
-        path for path in folder.iterdir() if not path.name.startswith(".") and _is_shard(path)
-    ]
-    names = {path: FileName.by_suffix(path) for path in entries if not path.is_dir()}
+def _in_folder(folder: Path, format: str | None) -> tuple[list[Path], list[str]]:
+    entries = list(filter(_is_shard, dataset_folders.entries_of(folder)))
+    names = {path: FileName.by_suffix(path, format) for path in entries if not path.is_dir()}
     suffixes = sorted({name.suffix for name in names.values() if name})
     if not suffixes:
         raise Error(f"{folder} holds no file in a format that narrowcast reads.")

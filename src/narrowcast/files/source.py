@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, StoredArray, fitted_shape
+from narrowcast.files.columns.table import Carried, Table
 from narrowcast.files.formats import FileName, Format, Metadata
 from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, about, dimensions, listed
@@ -41,6 +42,10 @@ class Source:
     """The tensor that is meant when one is wanted and none is named."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """The arrays that cannot be read, each with why, in words that follow its name."""
+    table: Table | None = None
+    """Every column and every row, if it is a table. No option narrows this."""
+    carried: Carried | None = None
+    """The columns that a command takes into its output, beside `tensors`."""
 
     @classmethod
     def of(
@@ -52,6 +57,7 @@ class Source:
         metadata: Metadata | None = None,
         default: str | None = None,
         unread: Mapping[str, str] | None = None,
+        table: Table | None = None,
     ) -> Self:
         """What a format found in a file."""
         tensors = {
@@ -60,7 +66,7 @@ class Source:
         }
         return cls(
             path=file.path,
-            format=FileName.of(file.path).format,
+            format=FileName.of(file.path, file.format).format,
             tensors=tensors,
             picked=tensors,
             paths=[file.path],
@@ -68,6 +74,7 @@ class Source:
             notes=notes,
             default=default,
             unread=unread or {},
+            table=table,
         )
 
     @property
@@ -126,6 +133,8 @@ def select(source: Source, options: ReadOptions) -> Source:
             for name in _picked(tensors, source.unread, options)
         }
     notes = list(source.notes)
+    if source.table and (others := [name for name in source.tensors if name not in tensors]):
+        notes.append(f"Left behind the columns {listed(others)}.")
     # An array that cannot be read is no loss to a caller who did not want it.
     unread = (
         {} if options.names else {n: why for n, why in source.unread.items() if options.picks(n)}

@@ -11,6 +11,7 @@ from narrowcast.dtypes import BINARY, INT32, UINT8, DType
 from narrowcast.errors import Error
 from narrowcast.files import sidecar, stored_scales
 from narrowcast.files.arrays import DenseArray, Spec, checked_shape
+from narrowcast.files.columns.table import Carried
 from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileName, Format, Metadata
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import InputFile
@@ -44,9 +45,11 @@ def writing(
     overwrite: bool = False,
     inputs: Iterable[Path] = (),
     progress: Progress | None = None,
+    name: FileName | None = None,
+    carried: Carried | None = None,
 ) -> Iterator[Mapping[str, TensorSlot]]:
-    """Lay out a file in the format that its suffix names. The caller fills every slot."""
-    name = output_name(path)
+    """Lay out a file in the format of `name` or of its suffix. The caller fills every slot."""
+    name = name or output_name(path)
     format = name.format
     if not format.has_typed_metadata:
         whole = {key: each for key, each in metadata.items() if type(each) is int}
@@ -55,7 +58,7 @@ def writing(
         _check_specs(name, specs)
         codes, parts, records = stored_scales.flatten(specs, format.backend.can_name)
     with Output(path, overwrite=overwrite, inputs=inputs) as output, contextlib.ExitStack() as last:
-        draft, slots = output.draft(), dict[str, Slot]()
+        draft, slots = dataclasses.replace(output.draft(), suffix=name.suffix), dict[str, Slot]()
         sidecar_name = output.destination.name + sidecar.SUFFIX
         if format.has_room_for_scales:
             codes, metadata = codes | parts, {**metadata, **stored_scales.to_metadata(records)}
@@ -67,15 +70,15 @@ def writing(
         with about(path):
             if format.is_exported:
                 slots |= last.enter_context(
-                    _staged(format, draft, output.temporary(), codes, metadata, progress)
+                    _staged(format, draft, output.temporary(), codes, metadata, carried, progress)
                 )
             else:
                 slots |= format.lay_out(draft, codes, metadata)
         yield gather_slots(slots, specs, records)
 
 
-def output_name(path: Path) -> FileName:
-    name = FileName.of(path)
+def output_name(path: Path, format: str | None = None, keyword: str | None = None) -> FileName:
+    name = FileName.of(path, format, keyword)
     if name.is_gzipped:
         raise Error(f"{path}: narrowcast reads gzipped files but writes none. Leave .gz out.")
     return name
@@ -161,10 +164,15 @@ def _staged(
     stage: Draft,
     specs: Mapping[str, Spec],
     metadata: Mapping[str, str],
+    carried: Carried | None,
     progress: Progress | None,
 ) -> Iterator[Mapping[str, Slot]]:
     """Slots in a plain temporary file, from which a format that is written in order is made."""
     format.backend.check(specs)
+    if export_table := format.backend.export_table:
+        from narrowcast.files.columns.new_table import NewTable, check_columns
+
+        check_columns(specs, carried)
     slots = stage.lay_out(b"", specs)
     yield slots
     file = InputFile(stage.path)
@@ -173,4 +181,7 @@ def _staged(
         name: _StagedArray(slot.spec.shape, slot.spec.dtype, file, slot.offset, meter=meter)
         for name, slot in slots.items()
     }
-    format.export(draft, arrays, metadata)
+    if export_table:
+        export_table(draft, NewTable(arrays, carried))
+    else:
+        format.export(draft, arrays, metadata)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("small_chunks")
 def test_the_one_list_column_is_taken_and_the_rest_are_named(
     tmp_path, monkeypatch, kind, group_rows
 ):
-    monkeypatch.setattr("narrowcast.files.formats.parquet._BATCH_BYTES", 3000)
+    monkeypatch.setattr("narrowcast.files.columns.columnar._BATCH_BYTES", 3000)
     columns = {
         "id": range(300),
         "text": ["a"] * 300,
@@ -67,7 +67,7 @@ def test_shards_are_joined_column_by_column(tmp_path):
     assert_same(nc.load(tmp_path / "*.parquet", "id"), np.arange(300))
 
 
-@pytest.mark.parametrize("other", [{"vec": list(VALUES)}, {"emb": ["[1, 2]"]}])
+@pytest.mark.parametrize("other", [{"vec": list(VALUES)}, {"emb": ["1, 2"]}])
 @pytest.mark.parametrize("name", [None, "emb"])
 def test_shards_with_other_columns_are_refused(tmp_path, other, name):
     pq.write_table(pa.table({"emb": list(VALUES)}), tmp_path / "1.parquet")
@@ -94,7 +94,7 @@ def test_a_column_of_tensors_is_the_vectors(tmp_path, shape):
 
 def test_ids_are_not_taken_for_vectors_that_cannot_be_read(tmp_path):
     path = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"id": [7, 8], "emb": ["[1, 2]", "[3, 4]"]}), path)
+    pq.write_table(pa.table({"id": [7, 8], "emb": ["1, 2", "3, 4"]}), path)
     with pytest.raises(nc.Error, match=r"(?s)only 'id' can be read.*name='id'.*'emb'"):
         nc.convert(path, tmp_path / "a.fbin")
     with pytest.warns(UserWarning, match="'emb'"):

@@ -14,6 +14,7 @@ import numpy as np
 from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT32
 from narrowcast.errors import Error
+from narrowcast.files.columns.table import ID_NAME
 from narrowcast.files.derived import JoinedArray
 from narrowcast.files.formats import GROUND_TRUTH
 from narrowcast.files.messages import Loss, listed
@@ -26,7 +27,6 @@ BASES = ("train", "base", "xb")
 QUERIES = ("test", "query", "queries", "xq")
 NEIGHBORS = ("neighbors", "neighbours", "knns", "groundtruth", "ground_truth", "gt", "I")
 DISTANCES = ("distances", "dists", "D")
-_ID_NAME = re.compile(r"(^|[_./])(ids?|idx|index|indices|labels?|mask|tokens)$", re.IGNORECASE)
 # Floats named `mask` or `tokens` are often a model's weights.
 _FLOAT_ID_NAME = re.compile(r"(^|[_./])(ids?|idx|indices|labels?)$", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"weight|kernel|(^|[_./])w\d*$", re.IGNORECASE)
@@ -98,7 +98,7 @@ def _truth_in(tensors: Mapping[str, StoredTensor]) -> list[str]:
 
 
 def _role_alone(name: str, tensor: StoredTensor) -> Role:
-    is_ids = not _is_real(tensor) and (name in NEIGHBORS or _ID_NAME.search(name))
+    is_ids = not _is_real(tensor) and (name in NEIGHBORS or ID_NAME.search(name))
     return Role.IDS if is_ids else Role.VALUES
 
 
@@ -112,7 +112,7 @@ def _may_be_vectors(name: str, tensor: StoredTensor, source: Source) -> bool:
     if _is_real(tensor) or name in (*BASES, *QUERIES):
         return True
     is_likely = tensor.dtype.bits <= 16 or name == source.default
-    return tensor.dtype.is_integer and is_likely and not _ID_NAME.search(name)
+    return tensor.dtype.is_integer and is_likely and not ID_NAME.search(name)
 
 
 def _is_column(tensor: StoredTensor, rows: Collection[int]) -> bool:

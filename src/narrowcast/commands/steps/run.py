@@ -13,6 +13,7 @@ from narrowcast.commands.steps import rules
 from narrowcast.commands.steps.step import Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver
+from narrowcast.files.formats import FileName
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
@@ -34,8 +35,10 @@ class Run:
     overwrite: bool = False
     started: float = field(default_factory=time.perf_counter)
 
-    def into_file(self, path: Path, source: Source, steps: Steps, label: str) -> Summary:
-        format = output_name(path).format
+    def into_file(
+        self, path: Path, source: Source, steps: Steps, label: str, file: FileName | None = None
+    ) -> Summary:
+        format = (file or output_name(path)).format
         if format.is_table:
             flat = (step.tensor for step in steps.values() if len(step.tensor.shape) > 2)
             source = source.noting(*(f"Each row of {each} is written flat." for each in flat))
@@ -49,6 +52,8 @@ class Run:
             overwrite=self.overwrite,
             inputs=source.paths,
             progress=self.driver.progress,
+            name=file,
+            carried=source.carried,
         )
         summary = self.into(opener, path, source, steps, label)
         if format.is_exported:  # Text and Parquet take another number of bytes than the values.

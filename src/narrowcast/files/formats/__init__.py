@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from narrowcast.advice import option
 from narrowcast.dtypes import BINARY, DTYPES, INT32, UINT32, DType
 from narrowcast.errors import Error
 
 if TYPE_CHECKING:
     from narrowcast.files.arrays import Spec, StoredArray
+    from narrowcast.files.columns.new_table import NewTable
     from narrowcast.files.io.drafts import Draft, Slot
     from narrowcast.files.io.input import Input
     from narrowcast.files.read_options import ReadOptions
@@ -34,6 +36,8 @@ class Backend:
     """Writes a header. Any thread or process may then fill the slots, in any order."""
     export: Callable[[Draft, Mapping[str, StoredArray], Metadata], None] | None = None
     """Writes finished arrays from start to end, where a value's place is not known ahead."""
+    export_table: Callable[[Draft, NewTable], None] | None = None
+    """The same for a format that `has_columns`, with the columns that are carried along."""
     check: Callable[[Mapping[str, Spec]], None] = lambda specs: None
     """Refuses, before any work is done, what `export` could not write."""
     can_name: Callable[[Spec], bool] = lambda spec: spec.dtype is not BINARY
@@ -56,6 +60,8 @@ class Format:
     has_integer_metadata: bool = False
     is_table: bool = False
     """Whether it knows no shape but rows and columns."""
+    has_columns: bool = False
+    """Whether columns of any type may stand beside its arrays."""
     takes_type: bool = False
     """Whether the file's contents name no type, so that the caller may."""
 
@@ -66,7 +72,7 @@ class Format:
 
     @property
     def is_exported(self) -> bool:
-        return self.backend.export is not None
+        return bool(self.backend.export or self.backend.export_table)
 
     def read(self, file: Input, options: ReadOptions) -> Source:
         if self.backend.read is None:
@@ -87,6 +93,12 @@ class Format:
 
 def _in_numpy(dtype: DType) -> bool:
     return dtype.in_numpy
+
+
+def _with_columns(title: str, module: str, *suffixes: str, is_text: bool = False) -> Format:
+    names = dict.fromkeys(suffixes)
+    kinds = {"has_names": True, "is_table": True, "has_columns": True, "takes_type": is_text}
+    return Format(title, module, names, _in_numpy, (), **kinds)
 
 
 # The reading options that act on some formats only.
@@ -118,6 +130,8 @@ TEXT = Format(
     is_table=True,
     takes_type=True,
 )
+# What a text file turns out to be if it has a whole vector in one cell.
+TEXT_WITH_LISTS = _with_columns("text", "text", is_text=True)
 SAFETENSORS = Format(
     "safetensors",
     "safetensors",
@@ -156,7 +170,13 @@ FORMATS = (
         has_metadata=True,
         has_integer_metadata=True,
     ),
-    Format("Parquet", "parquet", {".parquet": None}, _in_numpy, (), is_table=True, has_names=True),
+    _with_columns("Parquet", "parquet", ".parquet"),
+    _with_columns("Arrow", "arrow", ".arrow", ".arrows", ".feather", ".ipc"),
+    _with_columns("JSON Lines", "jsonl", ".jsonl", ".ndjson", is_text=True),
+    _with_columns("pgvector", "pgvector", ".pgvector", ".copy", is_text=True),
+    _with_columns(
+        "word vector", "word_vectors", ".vec", ".word2vec", ".fasttext", ".glove", is_text=True
+    ),
     TEXT,
     Format("IDX", "idx", {".idx": None, "-ubyte": None}, lambda t: t.name in IDX_TYPES.values()),
     Format("raw", "raw", {".raw": None}, takes_type=True),
@@ -198,17 +218,26 @@ class FileName:
         return INT32 if self.dtype is INT32 else UINT32
 
     @classmethod
-    def of(cls, path: Path) -> FileName:
-        if name := cls.by_suffix(path):
+    def of(cls, path: Path, format: str | None = None, keyword: str | None = "format") -> FileName:
+        """`format` is a suffix to go by instead, which the option `keyword` gives, if any does."""
+        if name := cls.by_suffix(path, format):
             return name
-        if "." not in path.name.removesuffix(".gz"):  # as ground-truth files are published
+        if format is None and "." not in path.name.removesuffix(
+            ".gz"
+        ):  # as ground-truth files are published
             return cls(DISKANN, "", None, None, path.suffix == ".gz")
         known = " ".join(suffix for row in FORMATS for suffix in row.suffixes)
-        raise Error(f"{path}: the suffix must name a format. Use one of {known}")
+        if format is not None:
+            names = known.replace(" .", ", ").replace(" -", ", -")[1:]
+            raise Error(f"{option(keyword or 'format')} is {format!r}, but must be one of {names}.")
+        other = f"\nOr give one in {option(keyword)}." if keyword else ""
+        raise Error(f"{path}: the suffix must name a format. Use one of {known}{other}")
 
     @classmethod
-    def by_suffix(cls, path: Path) -> FileName | None:
-        return cls._parse(path.name)
+    def by_suffix(cls, path: Path, format: str | None = None) -> FileName | None:
+        if format is None:
+            return cls._parse(path.name)
+        return cls._parse(f".{format}{'.gz' * path.name.lower().endswith('.gz')}")
 
     @classmethod
     @functools.lru_cache(64)  # Each step of opening a file asks.

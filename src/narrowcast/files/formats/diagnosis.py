@@ -1,7 +1,9 @@
 """What to tell someone whose file is not what its name or its header says."""
 
+import codecs
 import contextlib
 import dataclasses
+import re
 import struct
 from collections.abc import Iterator
 
@@ -17,6 +19,7 @@ _SIGNATURES = {
     b"\x89HDF\r\n": "It looks like an HDF5 file: name it .hdf5.",
     b"GGUF": "It looks like a GGUF file: name it .gguf.",
     b"PAR1": "It looks like a Parquet file: name it .parquet.",
+    b"ARROW1": "It looks like an Arrow file: name it .arrow.",
     b"PK\x03\x04": "It looks like a zip archive: name it .npz, or .pt if PyTorch wrote it.",
     b"\x1f\x8b\x08": "It looks gzipped: add .gz to its name.",
     b"version https://git-lfs": "It is a Git LFS pointer: fetch the data with git lfs pull.",
@@ -40,6 +43,16 @@ def signature_hint(file: Input, *, expected: bytes | None = None) -> str:
     if expected and start.startswith(expected):
         return ""
     return next((hint for mark, hint in _SIGNATURES.items() if start.startswith(mark)), "")
+
+
+def word_vector_hint(file: Input) -> str:
+    """These come as .txt and .bin, which are other formats' suffixes."""
+    start = file.peek(0, 256).removeprefix(codecs.BOM_UTF8)
+    if re.match(rb"\d+ \d+ ?\r?\n[^ \n]*[^ \n\d.-][^ \n]* ", start):
+        return f"It looks like word2vec's vectors: give {option('format', 'word2vec')}."
+    if re.match(rb"[^ \n]*[^ \n\d.-][^ \n]*( -?\d[\d.e-]*){2}", start):
+        return f"If it has a word and its vector on each line, give {option('format', 'glove')}."
+    return ""
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A ground-truth file is two arrays under that one header: all the ids, then all t
 """
 
 import math
+import re
 import struct
 from collections.abc import Mapping
 
@@ -34,8 +35,13 @@ _TYPES_BY_BITS = {
 
 
 def read(file: Input, options: ReadOptions) -> Source:
-    name = FileName.of(file.path)
+    name = FileName.of(file.path, file.format)
     dtype = options.dtype or name.dtype
+    # As counts, eight such characters would make a file of exabytes.
+    if re.match(rb"\d+ \d+ ?\r?\n", file.peek(0, 32)) and (
+        hint := diagnosis.word_vector_hint(file)
+    ):
+        raise Error(f"it starts with text, and not with DiskANN's two counts.\n{hint}")
     offset, shape = _read_header(file)
     bits = _bits_that_fit(file, offset, shape)
     # Ground truth takes 64 bits a neighbour, or 32 if it has ids alone, which no .fbin does.

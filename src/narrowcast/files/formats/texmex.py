@@ -64,7 +64,7 @@ class PrefixedArray(StoredArray):
 
 
 def read(file: Input, options: ReadOptions) -> Source:
-    dtype = options.dtype or FileName.of(file.path).dtype
+    dtype = options.dtype or FileName.of(file.path, file.format).dtype
     assert dtype is not None
     if dtype.is_packed:
         raise Error(f"a TEXMEX file holds whole bytes, so it cannot be read as {dtype}.")

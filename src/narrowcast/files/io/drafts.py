@@ -27,6 +27,8 @@ class Draft:
     path: Path
     name: str = ""
     """Its final name. A temporary file has none, and stays in the page cache to be read again."""
+    suffix: str = ""
+    """That of its format, which its name may not have."""
 
     def begin(self, header: bytes, size: int) -> None:
         """Write the header and claim `size` bytes in all, so that a full disk shows at once."""

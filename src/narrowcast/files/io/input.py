@@ -33,6 +33,8 @@ class Input(abc.ABC):
     """A kind of input supplies `size_up_to` and `read_into`. All else is built on those."""
 
     path: Path
+    format: str | None = None
+    """The suffix to read it by, where the caller overrules its own."""
     is_lazy = False
     """Whether finding `size` means unpacking everything."""
 

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from narrowcast.dtypes import FLOAT64, INT64, UINT64
+from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.derived import CastArray
+from narrowcast.files.formats import diagnosis
 from narrowcast.files.formats.text.detection import check_last_label, detect
 from narrowcast.files.formats.text.dialect import (
     MAX_LINE_BYTES,
+    SAMPLE_BYTES,
     Dialect,
     bad_line,
     empty_row,
@@ -18,7 +21,7 @@ from narrowcast.files.formats.text.dialect import (
     end_of_quote,
 )
 from narrowcast.files.formats.text.parsing import BadLineError, Parsed, PieceParser, TooNarrowError
-from narrowcast.files.formats.text.scanner import PADDING
+from narrowcast.files.formats.text.scanner import FAST_BYTES, PADDING
 from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.io.progress import Meter
@@ -28,11 +31,23 @@ from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
 PIECE_BYTES = 2 << 20
-# Less text than this is parsed in less time than it takes to compile the scanner.
-FAST_BYTES = 256 << 10
 
 
 def read(file: Input, options: ReadOptions) -> Source:
+    if not options.columns and b"[" in file.peek(0, SAMPLE_BYTES):
+        from narrowcast.files.formats.text.lists import find_layout, read_lists
+
+        if layout := find_layout(file, options):
+            return read_lists(file, layout, options)
+    try:
+        return _read_matrix(file, options)
+    except Error as error:
+        if hint := diagnosis.word_vector_hint(file):
+            error.args = (f"{error}\n{hint}",)
+        raise
+
+
+def _read_matrix(file: Input, options: ReadOptions) -> Source:
     dialect, notes = detect(file, options)
     is_float = bool(options.dtype and options.dtype.is_float)
     for dtype in (FLOAT64,) if is_float or dialect.has_fractions else (INT64, UINT64, FLOAT64):

@@ -39,6 +39,8 @@ from narrowcast.jit.lanes import any_lane
 PADDING = b"\n" * 16
 """What must follow the text: digits are read eight at a time, and no scan passes a line's end."""
 
+# Less text than this is parsed in less time than it takes to compile the scanner.
+FAST_BYTES = 256 << 10
 # Within these powers of ten, no result is subnormal or infinite.
 _POWERS = range(-280, 281)
 # No run of this many digits passes 2^64.

@@ -55,20 +55,26 @@ def check(specs: Mapping[str, Spec]) -> None:
 
 def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     (array,) = arrays.values()
-    delimiter, columns = ord(_DELIMITERS.get(draft.name[-4:].lower(), ",")), array.matrix[1]
+    delimiter, columns = _DELIMITERS[draft.suffix], array.matrix[1]
 
     def text_of(chunk: Chunk) -> memoryview:
-        values = _widened(real_values(array.read(chunk, Scratch())))
-        text, length = np.empty(values.size * _MOST_BYTES, np.uint8), np.zeros(1, np.int64)
-        first = chunk.position % columns
-        job = _Rows(values, values.size, first, columns, delimiter, _powers(), text, length)
-        kernel = _print_rows.address(dtype=DTYPES[values.dtype.name])
-        Job(kernel, job, tasks=1, nanoseconds=0).run()
-        return text[: length[0]].data
+        values = real_values(array.read(chunk, Scratch()))
+        return printed(values, columns, delimiter, chunk.position % columns)
 
     chunks = Chunks.of(array.shape, array.dtype.bits, values=_VALUES_A_CHUNK)
     with draft.path.open("wb") as file, contextlib.closing(ordered_map(text_of, chunks)) as texts:
         file.writelines(texts)
+
+
+def printed(
+    values: NDArray[Any], columns: int, delimiter: str, first_column: int = 0
+) -> memoryview:
+    """Lines of `columns` values each."""
+    values = _widened(values)
+    text, length = np.empty(values.size * _MOST_BYTES, np.uint8), np.zeros(1, np.int64)
+    job = _Rows(values, values.size, first_column, columns, ord(delimiter), _powers(), text, length)
+    Job(_print_rows.address(dtype=DTYPES[values.dtype.name]), job, tasks=1, nanoseconds=0).run()
+    return text[: length[0]].data
 
 
 def _widened(values: NDArray[Any]) -> NDArray[Any]:

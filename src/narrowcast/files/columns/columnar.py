@@ -1,0 +1,194 @@
+"""What Parquet and Arrow files share. Each column of numbers, or of lists of them, is an array."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from narrowcast.dtypes import FLOAT64
+from narrowcast.errors import Error
+from narrowcast.files.arrays import NoRowsError, StoredArray, checked_shape
+from narrowcast.files.columns.arrow_arrays import flat_values, is_list, is_text, number_type
+from narrowcast.files.columns.cells import BadRowError, is_worth_scanning, list_length
+from narrowcast.files.columns.table import Table, import_arrow, only_vectors
+from narrowcast.files.formats import diagnosis
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.messages import listed
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
+from narrowcast.operand.chunk import Chunk
+
+# Batches this small are decoded in cache.
+_BATCH_BYTES = 1 << 20
+# So many of a column's first rows are searched for one that is not null.
+_SAMPLE_ROWS = 16
+
+
+class BatchReader(Protocol):
+    """A file as pyarrow has opened it, for one thread."""
+
+    schema: Any
+
+    def batches(self, names: Sequence[str], first_group: int, rows: int | None) -> Iterator[Any]:
+        """Those columns from a group on, in batches of up to `rows`, or else of a few megabytes."""
+
+
+@dataclass(eq=False)
+class ColumnarTable(Table):
+    """Its rows lie in groups, each of which can only be read from its start."""
+
+    file: Input
+    signature: bytes
+    open: Callable[[], BatchReader]
+    whole_schema: Any
+    counts: Sequence[int]
+    """Of each group's rows."""
+
+    def __post_init__(self) -> None:
+        self.names = self.whole_schema.names
+        *self.starts, self.rows = itertools.accumulate(self.counts, initial=0)
+
+    def faults(self) -> AbstractContextManager[None]:
+        return arrow_faults(self.file, self.signature)
+
+    def schema(self, names: Sequence[str]) -> Any:
+        return import_arrow().schema(
+            map(self.whole_schema.field, names), self.whole_schema.metadata
+        )
+
+    def batches(self, schema: Any, rows: range) -> Iterator[Any]:
+        if not rows:
+            return
+        group = bisect.bisect_right(self.starts, rows.start) - 1
+        row = self.starts[group]
+        with self.faults():
+            for batch in self.open().batches(schema.names, group, None):
+                skip = max(rows.start - row, 0)
+                if skip < len(batch):
+                    yield batch.slice(skip, rows.stop - row - skip)
+                row += len(batch)
+                if row >= rows.stop:
+                    return
+        raise self.too_short()
+
+    def too_short(self) -> Error:
+        return Error(
+            f"{self.file.path}: pyarrow cannot read it (it has fewer rows than it claims)."
+        )
+
+
+def arrow_faults(file: Input, signature: bytes) -> AbstractContextManager[None]:
+    faults = import_arrow().ArrowException, OSError, UnicodeError
+    return diagnosis.library_faults(file, "pyarrow", faults, signature)
+
+
+@dataclass(frozen=True, eq=False)
+class Column(StoredArray):
+    """Each thread keeps its own reader, and its place in a group."""
+
+    table: ColumnarTable
+    name: str
+
+    @property
+    def seek_points(self) -> list[int]:
+        return [start * self.matrix[1] for start in self.table.starts] or [0]
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        with self.table.faults():
+            # A footer describes every column, so they share one reading of it.
+            reader = scratch.keep(self.table, self.table.open)
+            scratch.keep(self, lambda: _ColumnCursor(self, reader)).read_into(chunk.position, out)
+
+    def values_from(self, reader: BatchReader, first_group: int) -> Iterator[Bytes]:
+        """The values from a group on. To ask for more than there are means damage."""
+        width, row = self.matrix[1], self.table.starts[first_group]
+        rows = max(_BATCH_BYTES // self.dtype.nbytes(width), 1)
+        for batch in reader.batches([self.name], first_group, rows):
+            try:
+                values = flat_values(batch[0], width, is_fast=is_worth_scanning(self.table.file))
+            except BadRowError as bad:
+                raise Error(
+                    f"{self.table.file.path}: row {row + bad.row:,} (from 0) of {self.name!r} "
+                    f"{bad.fault}. Filter or fill such rows first."
+                ) from None
+            yield values.view(np.uint8)
+            row += len(batch)
+        raise self.table.too_short()
+
+
+class _ColumnCursor:
+    def __init__(self, column: Column, reader: BatchReader) -> None:
+        self._column, self._reader, self._starts = column, reader, column.seek_points
+        self._go_to(0)
+
+    def _go_to(self, group: int) -> None:
+        self._position = self._starts[group]
+        self._batches = self._column.values_from(self._reader, group)
+        self._rest: Bytes = np.empty(0, np.uint8)
+
+    def read_into(self, start: int, out: Bytes) -> None:
+        itemsize = self._column.dtype.itemsize
+        group = bisect.bisect_right(self._starts, start) - 1
+        if not self._starts[group] <= self._position <= start:
+            self._go_to(group)
+        skip = (start - self._position) * itemsize
+        self._position = start + len(out) // itemsize
+        while len(out):
+            if skip >= len(self._rest):
+                skip -= len(self._rest)
+                self._rest = next(self._batches)
+                continue
+            piece = self._rest[skip : skip + len(out)]
+            out[: len(piece)] = piece
+            out, self._rest, skip = out[len(piece) :], self._rest[skip + len(piece) :], 0
+
+
+def source_of(table: ColumnarTable, reader: BatchReader, options: ReadOptions) -> Source:
+    fields = list(table.whole_schema)
+    if len(set(table.names)) < len(fields):
+        raise Error(f"each column needs a name of its own, but they are {listed(table.names)}.")
+    with table.faults():
+        found = {field.name: _number_column(table, reader, field) for field in fields}
+        # Text such as "[1, 2]" is no vector beside longer lists of floats, unless it is asked for.
+        floats = (each.matrix[1] for each in found.values() if each and each.dtype.is_float)
+        longest = max(floats, default=0)
+        for name in (field.name for field in fields if is_text(field.type)):
+            width = list_length((_first_value(reader, name) or "").encode())
+            if width and (width >= longest or name in (*options.names, *options.include)):
+                found[name] = Column((table.rows, width), FLOAT64, table, name)
+    arrays = {name: column for name, column in found.items() if column}
+    if not table.rows and not arrays:
+        raise NoRowsError("it has no rows, and no column of numbers.")
+    unread = {
+        field.name: f"holds {str(field.type)[:60]!r}, and not numbers or lists of numbers"
+        for field in fields
+        if field.name not in arrays
+    }
+    return Source.of(table.file, arrays, default=only_vectors(arrays), unread=unread, table=table)
+
+
+def _number_column(table: ColumnarTable, reader: BatchReader, field: Any) -> Column | None:
+    """None if it is not numbers. An extension type, such as a tensor, counts as its lists."""
+    kind, order = field.type, list(getattr(field.type, "permutation", None) or ())
+    if is_list(getattr(kind, "storage_type", None)) and order == sorted(order):
+        kind = kind.storage_type
+    dtype = number_type(kind.value_type if is_list(kind) else kind)
+    if dtype is None:
+        return None
+    row: list[int] = []
+    if hasattr(kind, "list_size"):
+        row = getattr(field.type, "shape", None) or [kind.list_size]
+    elif is_list(kind):  # A null or empty row is refused, by its number, when the column is read.
+        row = [len(_first_value(reader, field.name) or [None]) if table.rows else 0]
+    return Column(checked_shape((table.rows, *row)), dtype, table, field.name)
+
+
+def _first_value(reader: BatchReader, name: str) -> Any:
+    batch = next(reader.batches([name], 0, _SAMPLE_ROWS), None)
+    column = () if batch is None else getattr(batch[0], "storage", batch[0])
+    return next(filter(None, (each.as_py() for each in column)), None)

@@ -1,0 +1,83 @@
+"""The text that PostgreSQL's COPY reads and writes, with vectors as pgvector spells them.
+
+Fields are apart by tabs, a backslash escapes, and no line names the columns.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from narrowcast.advice import option
+from narrowcast.dtypes import BINARY
+from narrowcast.errors import Error
+from narrowcast.files.arrays import NoRowsError
+from narrowcast.files.columns.new_table import NewTable
+from narrowcast.files.columns.printing import as_json, number_cells, write_lines
+from narrowcast.files.columns.table import Records
+from narrowcast.files.formats import Backend
+from narrowcast.files.formats.text.lists import find_layout, read_lists
+from narrowcast.files.io.drafts import Draft
+from narrowcast.files.io.input import Input
+from narrowcast.files.read_options import ReadOptions
+from narrowcast.files.source import Source
+
+_NULL = r"\N"
+_LETTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
+_ESCAPES = str.maketrans({character: f"\\{letter}" for letter, character in _LETTERS.items()})
+
+
+def read(file: Input, options: ReadOptions) -> Source:
+    if not file.peek(0, 1):
+        raise NoRowsError("it has no rows.")
+    layout = find_layout(file, ReadOptions(header=0, delimiter="\t"), is_quoted=False)
+    if layout is None:
+        raise Error("its first line must have a vector such as [1,2], between tabs, but has none.")
+    return read_lists(file, layout, options, _unescaped)
+
+
+def _unescaped(text: str) -> str | None:
+    if text == _NULL:
+        return None
+    return re.sub(r"\\(.)", lambda found: _LETTERS.get(found[1], found[1]), text)
+
+
+def export_table(draft: Draft, table: NewTable) -> None:
+    def lines_of(rows: range, records: Records) -> Iterator[bytes]:
+        columns = [
+            _number_fields(table, name, rows)
+            if name in table.arrays
+            else [_field(record.get(name)) for record in records]
+            for name in table.names
+        ]
+        return map(b"\t".join, zip(*columns, strict=True))
+
+    write_lines(draft, table, lines_of)
+
+
+def _number_fields(table: NewTable, name: str, rows: range) -> list[bytes]:
+    array, values = table.arrays[name], table.values(name, rows)
+    if array.dtype is BINARY:  # It is for a column of the type bit(N).
+        digits = np.unpackbits(values.view(np.uint8)).reshape(len(rows), -1) + ord("0")
+        return [row.tobytes() for row in digits]
+    if len(array.shape) > 1 and not (is_finite := np.isfinite(values)).all():
+        row = rows[int(is_finite.argmin()) // array.matrix[1]]
+        raise Error(
+            f"pgvector takes no NaN or infinity, but row {row:,} (from 0) of {name!r} has one. "
+            f"{option('nan')} replaces NaN."
+        )
+    return number_cells(table, name, rows)
+
+
+def _field(value: Any) -> bytes:
+    """Lists and structs are JSON, for a column of the type jsonb."""
+    if value is None:
+        return _NULL.encode()
+    if isinstance(value, bytes):
+        return rb"\\x" + value.hex().encode()
+    text = as_json(value).decode() if isinstance(value, list | dict) else str(value)
+    return text.translate(_ESCAPES).encode(errors="replace")
+
+
+BACKEND = Backend(read, export_table=export_table, can_name=lambda spec: True)
