@@ -19,6 +19,7 @@ AREAS = (
     "convolution",
     "matmul",
     "files",
+    "checkpoints",
 )
 
 

@@ -159,3 +159,41 @@ def test_what_compressed_tensors_wrote_decodes_to_its_bits(tmp_path, scheme):
     compressor.update_config(tmp_path / "in")
     assert nc.convert(tmp_path / "in", tmp_path / "out").removed
     assert_same_weights(tmp_path / "in", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"load_in_8bit": True},
+        {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_quant_storage": "bfloat16"},
+        {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True},
+    ],
+)
+def test_what_bitsandbytes_wrote_decodes_to_its_bits(tmp_path, settings, small_chunks):
+    """With 264 inputs, a block of 64 runs on into the next row."""
+    transformers, library = pytest.importorskip("transformers"), pytest.importorskip("bitsandbytes")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        saved_model(tmp_path / "model", intermediate_size=264, dtype="float32"),
+        quantization_config=transformers.BitsAndBytesConfig(**settings),
+        device_map="cpu",
+    )
+    model.save_pretrained(tmp_path / "in")
+    nc.convert(tmp_path / "in", tmp_path / "out", to="float32")
+    loaded, converted = nc.load_all(tmp_path / "in"), nc.load_all(tmp_path / "out")
+    assert set(converted) == set(nc.load_all(tmp_path / "model"))
+    for name, weight in model.named_parameters():
+        if hasattr(weight, "quant_state"):
+            weight = library.functional.dequantize_4bit(weight.data, weight.quant_state)
+        elif hasattr(weight, "SCB"):
+            weight = library.functional.int8_vectorwise_dequant(weight.data, weight.SCB)
+        assert_same(converted[name], weight.detach().numpy())
+        assert_same(np.asarray(loaded[name]), converted[name])
+
+
+def test_bitsandbytes_fp4_is_refused_by_name(tmp_path):
+    shard = {"a.weight": np.ones((32, 1), "u1"), "a.weight.absmax": normal(1)}
+    shard["a.weight.quant_state.bitsandbytes__fp4"] = np.ones(2, "u1")
+    with pytest.raises(nc.Error, match="bitsandbytes FP4"):
+        nc.convert(
+            checkpoint(tmp_path / "in", {"quant_method": "bitsandbytes"}, shard), tmp_path / "o"
+        )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from narrowcast.files.arrays import StoredArray
 from narrowcast.models.config import Config
 from narrowcast.models.schemes.awq import Awq
+from narrowcast.models.schemes.bitsandbytes import Bitsandbytes
 from narrowcast.models.schemes.comfy import Comfy
 from narrowcast.models.schemes.compressed_tensors import CompressedTensors
 from narrowcast.models.schemes.fbgemm import Fbgemm
@@ -24,6 +25,7 @@ SCHEMES: Sequence[type[Scheme]] = (
     ModelOpt,
     Gptq,
     Awq,
+    Bitsandbytes,
     Plain,
 )
 
