@@ -30,7 +30,8 @@ from narrowcast.walk.transfer import copy, real_dtype
 _WORD_BITS = 32
 # Under this, a float32 scale for each block would take more room than the codes save.
 _SHORTEST_BLOCK = 8
-_FETCH_AHEAD_BYTES = 4096
+# Enough to cover the wait for memory, and little of the first cache.
+_FETCH_AHEAD_BYTES = 8192
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ FEW_ROWS = 24
 _SHARED_BYTES = 4 << 20
 # Packing a panel costs about as much as multiplying ten rows by it.
 _ROWS_WORTH_PACKING = 192
+# Memory is slow to give pieces of rows that have fewer bytes than this.
+_SHORTEST_READ = 1024
 _MOST_TASK_ROWS = 2048
 # Threads that run at different speeds still end together if each has this many tasks.
 _TASKS_A_THREAD = 8
@@ -127,7 +129,7 @@ def plan_tasks(
     decoded_bytes = words * tile.row_bytes * widening if decodes else 0
     staged_bytes = decoded_bytes or (layout.panel_bytes if storage else 0)
     threads = threads_for(nanoseconds)
-    grid = _divide(math.prod(batch), rows, layout, tile, staged_bytes, threads)
+    grid = _divide(math.prod(batch), rows, layout, tile, staged_bytes, threads, storage)
     block_rows = min(grid.task_rows, _rows_in(_SHARED_BYTES // 4, words, tile))
     areas = Areas()
     areas.add(tile.scratch_bytes(block_rows))
@@ -170,7 +172,13 @@ def _rows_in(size: int, words: int, tile: RegisterTile) -> int:
 
 
 def _divide(
-    matrices: int, rows: int, layout: PanelLayout, tile: RegisterTile, staged: int, threads: int
+    matrices: int,
+    rows: int,
+    layout: PanelLayout,
+    tile: RegisterTile,
+    staged: int,
+    threads: int,
+    storage: Storage | None,
 ) -> _TaskGrid:
     """Share out panels first, since tasks that share a panel must each pack it."""
     wanted = -(-threads * _TASKS_A_THREAD // matrices) if threads > 1 else 1
@@ -178,6 +186,10 @@ def _divide(
     stay_cached = rows <= _rows_in(_SHARED_BYTES, layout.words, tile)
     room = cache_bytes(current_target()) // 2 if stay_cached else _SHARED_BYTES
     task_panels = max(1, room // (staged or layout.panel_bytes))
+    if storage == "by_row" and layout.panels * layout.panel_bytes > _SHARED_BYTES:
+        task_panels = max(
+            task_panels, min(_SHORTEST_READ // tile.row_bytes, 2 * _SHARED_BYTES // staged)
+        )
     if stay_cached:
         task_panels = min(task_panels, max(1, layout.panels // wanted))
     panel_tasks = -(-layout.panels // task_panels)
