@@ -18,6 +18,7 @@ AREAS = (
     "comparison",
     "convolution",
     "matmul",
+    "neighbors",
     "files",
     "checkpoints",
 )
