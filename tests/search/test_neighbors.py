@@ -41,6 +41,7 @@ HARD = {
         QUERIES + 1e3 * np.sign(QUERIES[:, :1]),
     ),
     "one loud dimension": (BASE * [1e3, *[1] * 36], QUERIES * [1e3, *[1] * 36]),
+    "a tight base, far from the queries": (BASE / 1e4 + 3, QUERIES),
     "huge": (BASE * 1e37, QUERIES * 1e37),
     "subnormal": (BASE * 1e-40, QUERIES * 1e-40),
     "base far larger": (BASE * np.where(BASE[:, :1] > 0, 1e30, 1), QUERIES),
@@ -126,7 +127,8 @@ def test_k_may_be_a_hundred_thousand():
 
 
 @pytest.mark.parametrize("queries", [3, 192])
-def test_hamming_takes_bits_in_any_form(queries):
+def test_hamming_takes_bits_in_any_form(queries, monkeypatch):
+    monkeypatch.setattr(searcher, "_FEW_PRODUCTS", 0)
     for width in (37, 32):
         bits = np.tile(BASE, (4, 1))[:, :width] > 0
         packed, binary = np.packbits(bits, axis=1), nc.quantize(np.float32(bits) - 0.5, "binary")
@@ -170,6 +172,8 @@ def with_row(array, number, value):
         (with_row(BASE, (7, 36), -np.inf), QUERIES, "dot", "Row 7 of base has an infinity"),
         (BASE, with_row(QUERIES, 63, np.nan), "cosine", "Row 63 of queries has NaN"),
         (with_row(BASE, 1499, 0), QUERIES, "cosine", "Row 1,499 of base is a zero vector"),
+        (BASE, QUERIES * np.nan, "dot", "Row 0 of queries has NaN"),
+        (BASE * 0, QUERIES, "cosine", "Row 0 of base is a zero vector"),
         (BASE, with_row(QUERIES, 0, 0), "cosine", "Row 0 of queries is a zero vector"),
     ],
 )

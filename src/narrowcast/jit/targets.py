@@ -43,7 +43,7 @@ TARGETS = (
         vector_bytes=64,
         registers=32,
         needs=_AVX512,
-        extras=("avx512vbmi", "avx512vnni", "avx512bf16"),
+        extras=("avx512vbmi", "avx512vnni", "avx512bf16", "avx512vpopcntdq"),
         masked_bits=(8, 16, 32, 64),
         has_masked_stores=True,
     ),

@@ -23,7 +23,7 @@ from narrowcast.jit import (
 )
 from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.jit.records import Address, Word, read
-from narrowcast.search.heaps import Entry, Heaps
+from narrowcast.search.heaps import Heaps, entry_of
 from narrowcast.search.metrics import Metric
 
 # A task's queries, and the bytes of the rows that stay in the cache while they go by.
@@ -87,7 +87,7 @@ def offer_pair(
     base, first_id, queries, heaps = read(Pairs, record)
     vectors = base.row(row, types.base), [queries.row(query, types.queries)]
     (distance,) = types.metric.distances(*vectors, base.width)
-    is_taken = heaps.of(stripe, query).offer(Entry(distance, first_id + row))
+    is_taken = heaps.of(stripe, query).offer(entry_of(distance, first_id + row))
     return select(distance.is_finite(), 0, NOT_FINITE) | select(is_taken, 0, TOO_FAR)
 
 
@@ -123,8 +123,6 @@ def _offer_all(
                 distances = types.metric.distances(base.row(row, types.base), vectors, base.width)
                 for each, distance in enumerate(distances):
                     has_fault.value |= (~distance.is_finite()).to(I64)
-                    heap = heaps.of(stripe, numbers[each])
-                    is_near = (distance <= heap.farthest.distance) & (query + each < stop_query)
-                    with when(is_near, likely=False):
-                        heap.offer(Entry(distance, first_id + row))
+                    with when(query + each < stop_query, likely=True):
+                        heaps.of(stripe, query + each).offer(entry_of(distance, first_id + row))
     return has_fault.value

@@ -10,58 +10,75 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.jit import (
+    F64,
     I64,
+    U64,
     Job,
     Pointer,
+    Type,
     Variable,
     Vector,
     loop,
     loop_while,
+    maximum,
     minimum,
-    select,
     task_kernel,
     when,
 )
-from narrowcast.jit.records import Address, Float, NativeTable, Word, read
+from narrowcast.jit.records import Address, Word, read
+
+# An entry is one integer, with the distance above the id, so that two compare in two instructions.
+_ENTRY = Type("signed", 128)
+_ENTRY_WORDS = 2
 
 
-class Entry(NamedTuple):
-    distance: Float
-    id: Word
+def entry_of(distance: Vector, id: Vector) -> Vector:
+    return _in_order(distance.view(I64)).to(_ENTRY) << 64 | id.view(U64).to(_ENTRY)
 
-    def is_beyond(self, other: "Entry") -> Vector:
-        is_later = (self.distance == other.distance) & (self.id > other.id)
-        is_beyond: Vector = (self.distance > other.distance) | is_later
-        return is_beyond
+
+def _distance_of(entry: Vector) -> Vector:
+    return _in_order((entry >> 64).to(I64)).view(F64)
+
+
+def _in_order(bits: Vector) -> Vector:
+    """From a float's bits to an integer that sorts as the float does, and back."""
+    return bits ^ ((bits >> 63).view(U64) >> 1).view(I64)
 
 
 class Heap:
     """In a kernel. It is always full, at first of entries that are infinitely far."""
 
-    def __init__(self, memory: Pointer, size: Vector) -> None:
-        self.entries, self._size = NativeTable(Entry, memory), size
+    def __init__(self, entries: Pointer, size: Vector) -> None:
+        self.entries, self._size = entries, size
 
     @property
-    def farthest(self) -> Entry:
-        return self.entries[0]
+    def farthest_distance(self) -> Vector:
+        return _distance_of(self.entries[0])
 
-    def offer(self, entry: Entry) -> Vector:
+    def offer(self, entry: Vector) -> Vector:
         """Returns whether it was taken."""
-        with when(is_nearer := self.farthest.is_beyond(entry)):
+        with when(is_nearer := entry < self.entries[0], likely=False):
             self.replace_farthest(entry, self._size)
         return is_nearer
 
-    def replace_farthest(self, entry: Entry, size: Vector) -> None:
-        """Sift `entry` down from the top of the first `size` entries."""
-        entries, hole, left = self.entries, Variable(0), Variable(1)
-        with loop_while(lambda: left.value < size):
-            right = minimum(left.value + 1, size - 1)
-            child = left.value + entries[right].is_beyond(entries[left.value]).to(I64)
-            sinks = entries[child].is_beyond(entry)
-            with when(sinks, likely=True):
-                entries[hole.value] = entries[child]
-                hole.value = child
-            left.value = select(sinks, 2 * child + 1, size)
+    def replace_farthest(self, entry: Vector, size: Vector) -> None:
+        """Sink the top's place to a leaf, and let `entry` rise from there.
+
+        Most entries belong near the leaves, so this takes fewer unpredictable branches.
+        """
+        entries, hole = self.entries, Variable(0)
+        with loop_while(lambda: 2 * hole.value + 1 < size):
+            left = 2 * hole.value + 1
+            child = left + (entries[minimum(left + 1, size - 1)] > entries[left]).to(I64)
+            entries[hole.value] = entries[child]
+            hole.value = child
+
+        def parent() -> Vector:
+            return maximum(hole.value - 1, 0) >> 1
+
+        with loop_while(lambda: (hole.value > 0) & (entries[parent()] < entry)):
+            entries[hole.value] = entries[parent()]
+            hole.value = parent()
         entries[hole.value] = entry
 
 
@@ -73,12 +90,12 @@ class Heaps(NamedTuple):
 
     @classmethod
     def empty(cls, stripes: int, queries: int, k: int) -> "Heaps":
-        return cls(np.full((stripes, queries, k, len(Entry._fields)), np.inf), stripes, queries, k)
+        return cls(np.full((stripes, queries, k, _ENTRY_WORDS), np.inf), stripes, queries, k)
 
     def of(self, stripe: Vector | int, query: Vector) -> Heap:
         """In a kernel."""
         first = (stripe * self.queries + query) * self.k
-        return Heap(self.memory.view(I64) + first * len(Entry._fields), self.k)
+        return Heap(self.memory.view(_ENTRY) + first, self.k)
 
     def drained(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """Each query's ids and distances, nearest first. The heaps are used up."""
@@ -97,6 +114,6 @@ def _drain(parameters: Pointer, buffers: Pointer, query: Vector, _: Vector) -> N
             heap.offer(heaps.of(stripe, query).entries[place])
     ids, distances = (buffers.pointer(at, I64) + query * heaps.k for at in range(2))
     for taken in loop(heaps.k):
-        last, farthest = heaps.k - 1 - taken, heap.farthest
-        ids[last], distances[last] = farthest.id, farthest.distance.view(I64)
+        last, farthest = heaps.k - 1 - taken, heap.entries[0]
+        ids[last], distances[last] = farthest.to(I64), _distance_of(farthest).view(I64)
         heap.replace_farthest(heap.entries[last], last)

@@ -21,11 +21,9 @@ class Ledger:
     direct search.
     """
 
-    def __init__(
-        self, screens: Sequence[Screen], coordinates: int, width: int, entries: int
-    ) -> None:
-        """`width` counts stored values, and `entries` those of all the heaps."""
-        self._pair_cycles = [screen.cycles * coordinates for screen in screens]
+    def __init__(self, screens: Sequence[Screen], width: int, entries: int) -> None:
+        """`entries` counts those of all the heaps."""
+        self._pair_cycles = [screen.cycles * width for screen in screens]
         self._pair_cycles.append(_DIRECT_CYCLES * width + _PAIR_CYCLES)
         self._measuring_cycles = _MEASURED_CYCLES * width + _PASS_CYCLES
         self._most_credit = _EARLY_PASSES * entries * self._measuring_cycles

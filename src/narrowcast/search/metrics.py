@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from narrowcast.advice import option
 from narrowcast.errors import check_choice
-from narrowcast.jit import F64, MASK, U64, Pointer, Variable, Vector, constant, loop, select, when
+from narrowcast.jit import F64, U8, U64, Pointer, Variable, Vector, constant, loop, select, when
 from narrowcast.jit.arithmetic import sqrt
 from narrowcast.jit.lanes import fold
 
 # Value i is added to running sum i mod 16, whatever the width of the CPU's vectors.
 _SUMS = 16
 _HAMMING_BYTES = 32
+PREFETCH_BYTES = 2048
 # Within this range the product of two squared lengths is a normal float64.
 SQUARED_LENGTHS = 2.0**-500, 2.0**500
 
@@ -35,23 +36,17 @@ class Metric:
 
     For a screen, `factor` times the distance is half the squared gap between the two vectors,
     once they are of length 1 if `is_angular`. If `is_product` it is minus their product.
+    Bits have a screen of their own, which is exact.
     """
 
     name: ClassVar[str]
     factor: ClassVar[float] = 1
     is_angular: ClassVar[bool] = False
     is_product: ClassVar[bool] = False
-    coordinates_a_value: ClassVar[int] = 1
-    most_direct_queries: ClassVar[int] = 8
-    """For more than these, it pays to code the base for a screen."""
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
         """In a kernel. A distance is not finite if one of its two vectors cannot be searched."""
         raise NotImplementedError
-
-    def coordinates(self, values: Pointer, lanes: int, count: Vector | None) -> Vector:
-        """In a kernel: `lanes` coordinates in float64, from at most `count` stored values."""
-        return values.load(lanes, count).to(F64)
 
     def reported(self, distances: NDArray[Any]) -> NDArray[Any]:
         """From the search's own distances to the caller's, and back."""
@@ -59,7 +54,9 @@ class Metric:
 
     def _columns(self, rows: Sequence[Pointer], width: Vector) -> Iterator[list[Vector]]:
         for start, count in spans(width, _SUMS):
-            yield [self.coordinates(row + start, _SUMS, count) for row in rows]
+            if len(rows) == 2:  # A lone query waits for memory, and for little else.
+                (rows[0].view(U8) + (start * rows[0].type.bytes + PREFETCH_BYTES)).prefetch()
+            yield [(row + start).load(_SUMS, count).to(F64) for row in rows]
 
 
 class _Sums:
@@ -115,9 +112,9 @@ def in_range(squared_length: Vector) -> Vector:
 
 
 class Hamming(Metric):
-    """Rows are bytes. A screen sees each bit as a coordinate of 0 or 1."""
+    """Rows are bytes."""
 
-    name, factor, coordinates_a_value, most_direct_queries = "hamming", 0.5, 8, 128
+    name = "hamming"
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
         sums = _Sums(len(queries), constant(0, U64, _HAMMING_BYTES // U64.bytes))
@@ -125,9 +122,6 @@ class Hamming(Metric):
             x, *others = ((each + start).load(_HAMMING_BYTES, count) for each in (row, *queries))
             sums.add([(x ^ q).view(U64).apply("ctpop") for q in others])
         return [total.view(total.type.signed).to(F64) for total in sums.totals()]
-
-    def coordinates(self, values: Pointer, lanes: int, count: Vector | None) -> Vector:
-        return select(values.load(lanes // 8, count).view(MASK), constant(1, F64), 0)
 
 
 METRICS = {each.name: each for each in (SquaredL2(), InnerProduct(), Cosine(), Hamming())}

@@ -1,5 +1,6 @@
 """A screen that is ready for one set of queries, and its run over some rows of the base."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from narrowcast.jit import Job, current_target
 from narrowcast.jit.records import unpacker
 from narrowcast.product.microkernel import Product
 from narrowcast.product.workspace import round_up
-from narrowcast.search.coding import Coder, Frame, Groups, sample_of
 from narrowcast.search.direct import Pairs, offer_pair
+from narrowcast.search.frames import Frame, Frames, sample_of
 from narrowcast.search.heaps import Heaps
 from narrowcast.search.metrics import Metric
 from narrowcast.search.screening import (
@@ -24,6 +25,7 @@ from narrowcast.search.screening import (
     settle_query,
 )
 from narrowcast.search.screens import Screen
+from narrowcast.search.slabs import Coder, Groups
 
 # A longer list lets more pairs wait for a limit that rules them out. This bounds all the lists.
 _WAITING_PAIRS = 8 << 20
@@ -40,44 +42,46 @@ def _waiting_lists(heaps: Heaps) -> Waiting:
 class Screener:
     """The queries, coded and packed."""
 
-    def __init__(self, screen: Screen, metric: Metric, queries: NDArray[Any], heaps: Heaps) -> None:
+    def __init__(
+        self, screen: Screen, metric: Metric, queries: NDArray[Any], frames: Frames, heaps: Heaps
+    ) -> None:
         self.screen, self.metric, self.waiting = screen, metric, _waiting_lists(heaps)
-        frame = Frame.around(queries, metric)
-        self.coordinates = queries.shape[1] * metric.coordinates_a_value
         self.tile = screen.tile(len(queries), current_target())
-        _, sampled = self._coded(sample_of(queries), frame)
+        _, sampled = self._coded(sample_of(queries), frames.queries)
+        # A query at the centre is all error, and says nothing of the others.
         errors = np.sort(sampled["relative_error"][sampled["relative_error"] < 0.5])
-        self.frame = frame._replace(balance=errors[len(errors) // 2] if len(errors) else 2**-7)
-        codes, terms = self._coded(queries, self.frame)
+        balance = errors[len(errors) // 2] if len(errors) else 2**-7
+        self.frame = frames.base._replace(balance=balance)
+        codes, terms = self._coded(queries, frames.queries._replace(balance=balance))
         panels, bias = screen.pack(self.tile, codes)
-        self.columns = self._columns(panels, bias, terms)
+        self.columns = self._columns(panels, bias, terms, frames.constant)
         self.product = Product.of(
             self.tile,
             [0],
-            screen.words(self.coordinates),
+            screen.words(queries.shape[1]),
             BLOCK_TILES * self.tile.rows,
             ListHits(has_bias=bias is not None),
             screen.format,
         )
 
     def _coded(self, queries: NDArray[Any], frame: Frame) -> tuple[NDArray[Any], NDArray[Any]]:
-        groups, dot = Groups.in_order(len(queries), self.coordinates), self.screen.dot
+        groups, dot = Groups.in_order(len(queries), queries.shape[1]), self.screen.dot
         coder = Coder(queries, self.metric, self.screen.query_codes, frame, groups)
         coder.code(range(groups.total))
         codes = coder.codes.view(f"{'f' if dot.weights.is_float else 'i'}{dot.weights.bytes}")
-        used = self.screen.words(self.coordinates) * dot.depth
+        used = self.screen.words(queries.shape[1]) * dot.depth
         return codes[: len(queries), :used], coder.terms[: len(queries)]
 
-    def _columns(self, panels: Any, bias: NDArray[Any] | None, terms: NDArray[Any]) -> Columns:
+    def _columns(
+        self, panels: Any, bias: NDArray[Any] | None, terms: NDArray[Any], constant: float
+    ) -> Columns:
         def padded(values: NDArray[Any]) -> NDArray[Any]:
             table = np.ones(round_up(len(values), self.tile.width), values.dtype)
             table[: len(values)] = values
             return table
 
         inverses = 1 / terms["scale"]
-        squared_center = self.frame.origin * self.frame.origin if self.metric.is_product else 0
-        is_tame = terms["exact_offset"] > -np.inf
-        offsets = terms["exact_offset"] - np.where(is_tame, squared_center, 0)
+        offsets = terms["exact_offset"] + (constant if math.isfinite(constant) else -math.inf)
         inverses, radii, offsets = map(padded, (inverses, terms["radius"] * inverses, offsets))
         factor = self.metric.factor * self.frame.unit**2
         return Columns(
@@ -104,10 +108,10 @@ class Sweep:
             coder.terms,
         )
         stripes, queries, stored = pairs.heaps.stripes, pairs.heaps.queries, pairs.base.type
-        products = len(coder.codes) * queries * screener.coordinates
+        products = len(coder.codes) * queries * pairs.base.width
         address = screen_panel.address(tile=tile, stored=stored)
         self._screen = Job(address, plan, stripes * -(-queries // tile.width), products / 300)
-        work = queries * pairs.heaps.k * screener.coordinates
+        work = queries * pairs.heaps.k * pairs.base.width
         self._settle = Job(settle_query.address(stored=stored), plan, stripes * queries, work)
 
     def screen(self, visits: range) -> bool:

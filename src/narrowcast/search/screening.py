@@ -59,7 +59,7 @@ class Columns(NamedTuple):
     """From a distance to the frame's units."""
 
     def limit(self, query: Vector, heap: Heap) -> Vector:
-        kth = maximum(heap.farthest.distance * self.factor, -(2.0**1000))
+        kth = maximum(heap.farthest_distance * self.factor, -(2.0**1000))
         limit = (self.offsets.view(F64)[query] - kth) * self.inverse_scales.view(F32)[query].to(F64)
         return minimum(limit - SLACK * abs(limit), 2.0**127).to(F32)
 

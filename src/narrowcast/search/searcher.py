@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 from narrowcast.jit import current_target
 from narrowcast.jit.job import threads_for
 from narrowcast.operand.operand import Operand
-from narrowcast.search.coding import Groups
 from narrowcast.search.direct import TASK_QUERIES, Pairs, Rows, offer_all
+from narrowcast.search.frames import Cloud
 from narrowcast.search.heaps import Heaps
 from narrowcast.search.ledger import Ledger
 from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.screener import Screener, Sweep
 from narrowcast.search.screening import Effort
 from narrowcast.search.screens import screens_for
+from narrowcast.search.slabs import Groups
 from narrowcast.search.vectors import Question, check_rows, windows
 
+# For so few queries, coding the base takes longer than all the exact distances do.
+_FEW_QUERIES = 8
 # Fewer products than this take less time than coding the queries does.
 _FEW_PRODUCTS = 1 << 22
 # A direct job of this many products is over soon enough for Ctrl-C and for a progress bar.
@@ -58,13 +61,12 @@ class Search:
         self._question, (self._queries, k, metric, _, _) = question, question
         self._metric = metric
         asked, width = self._queries.shape
-        self._coordinates = width * metric.coordinates_a_value
         products = asked * count * width
         self._heaps = Heaps.empty(_stripes(asked, k, threads_for(products / 16)), asked, k)
-        pays = asked > metric.most_direct_queries and count > 4 * k and products > _FEW_PRODUCTS
-        self._screens = screens_for(current_target(), self._coordinates) if pays else []
+        pays = asked > _FEW_QUERIES and count > 4 * k and products > _FEW_PRODUCTS
+        self._screens = screens_for(current_target(), metric, width) if pays else []
         self._screeners: dict[int, Screener] = {}
-        self._ledger = Ledger(self._screens, self._coordinates, width, asked * k)
+        self._ledger = Ledger(self._screens, width, asked * k)
 
     def add(
         self, base: Operand, first_id: int = 0, advance: Callable[[int], None] = lambda rows: None
@@ -97,7 +99,7 @@ class Search:
         )
 
     def _screened(self, pairs: Pairs, advance: Callable[[int], None]) -> bool:
-        groups, left = Groups.scattered(pairs.base.length, self._coordinates), pairs.base.length
+        groups, left = Groups.scattered(pairs.base.length, pairs.base.width), pairs.base.length
         sweeps: dict[int, Sweep] = {}
         for visits in groups.slabs():
             level = self._ledger.level
@@ -106,7 +108,7 @@ class Search:
                 effort = Effort(0, 0)
             else:
                 if level not in sweeps:
-                    sweeps[level] = Sweep(self._screener(level), pairs, groups)
+                    sweeps[level] = Sweep(self._screener(level, pairs.base.first), pairs, groups)
                 has_fault, effort = sweeps[level].screen(visits), sweeps[level].effort
             if has_fault:
                 return True
@@ -116,11 +118,19 @@ class Search:
             advance(rows)
         return any(sweep.settle() for sweep in sweeps.values())
 
-    def _screener(self, level: int) -> Screener:
-        if level not in self._screeners:
-            screen = self._screens[level]
-            self._screeners[level] = Screener(screen, self._metric, self._queries, self._heaps)
+    def _screener(self, level: int, rows: NDArray[Any]) -> Screener:
+        """Rows that lie apart from the queries get a frame, and so a screener, of their own."""
+        screen, asking, base = self._screens[level], self._cloud, Cloud(rows, self._metric)
+        is_apart = not screen.base_codes.is_for_gaps and base.is_apart_from(asking)
+        if is_apart or level not in self._screeners:
+            frames = asking.frames((base if is_apart else asking).middle)
+            screener = Screener(screen, self._metric, self._queries, frames, self._heaps)
+            return screener if is_apart else self._screeners.setdefault(level, screener)
         return self._screeners[level]
+
+    @functools.cached_property
+    def _cloud(self) -> Cloud:
+        return Cloud(self._queries, self._metric)
 
     @functools.cached_property
     def _direct_queries(self) -> Rows:
