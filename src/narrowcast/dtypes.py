@@ -293,6 +293,11 @@ def dtype(name: object) -> DType:
         return _BY_SPELLING[spelling]
     if spelling == NF4.name:
         raise Error("nf4 is a recipe with scales, not a number type. Only quantize makes it.")
+    if re.fullmatch(r"q\d_k_[sml]", spelling):
+        raise Error(
+            f"{spelling!r} is a mix for a whole model. Quantize the model's folder or GGUF file "
+            "into a .gguf file."
+        )
     if re.fullmatch(r"i?q\d_\w+", spelling):
         raise Error(
             f"{spelling!r} names ggml's blocks, not a number type. Only quantize makes those."

@@ -51,6 +51,22 @@ def test_importance_reaches_its_tensor_under_either_name(folder):
         assert nc.load("a.gguf", "blk.0.ffn_up.weight").tobytes() == expected
 
 
+@pytest.mark.parametrize("format", ["gguf", "dat"])
+def test_llama_imatrix_files_are_read_in_both_formats(folder, tmp_path, format):
+    nc.convert(folder, "floats.gguf")
+    (tmp_path / "text").write_text("Some words to run the model on. " * 4)
+    common = ("-m", "floats.gguf", "-f", "text", "-c", 32, "-t", 1, "--no-ppl")
+    llama_cpp.run("llama-imatrix", *common, "-o", "i.gguf")
+    llama_cpp.run("llama-imatrix", *common, "-o", "i.dat", "--output-format", format)
+    for name, importance in {"a": "i.gguf", "b": "i.dat", "c": None}.items():
+        nc.quantize_file(folder, f"{name}.gguf", "q4_k_m", importance=importance)
+    a, b, c = (nc.load(f"{name}.gguf", "blk.0.ffn_up.weight").codes for name in "abc")
+    assert np.mean(a == b) > 0.99 > np.mean(a == c)
+    (tmp_path / "cut.dat").write_bytes((tmp_path / "i.dat").read_bytes()[:3000])
+    with pytest.raises(nc.Error, match="cut short"):
+        nc.quantize_file(folder, "d.gguf", "q4_k_m", importance="cut.dat")
+
+
 def test_rows_that_fit_no_block_become_float16_and_the_excluded_stay(folder):
     arrays = {f"{name}.weight": np.ones((2, n), "f4") for name, n in {"a": 48, "b": 32}.items()}
     arrays["c.weight"] = arrays["b.weight"]
@@ -63,6 +79,8 @@ def test_rows_that_fit_no_block_become_float16_and_the_excluded_stay(folder):
 def test_bare_tensors_take_one_type(folder):
     nc.quantize_file(folder / "model.safetensors", "a.gguf", "q8_0", name=UP)
     assert contents("a.gguf")[1] == {UP: "Q8_0"}
+    with pytest.raises(nc.Error, match="is a mix for a whole model"):
+        nc.quantize_file(folder / "model.safetensors", "b.gguf", "q4_k_m")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from narrowcast.drivers import cluster as driver
 from narrowcast.drivers.threads import Pass
 from narrowcast.operand.chunking import Chunks
 from tests.files.by_hand import names_in, normal, written
+from tests.models.gguf import tiny
 
 VALUES = normal((400, 32))
 LOOPBACK = {
@@ -61,6 +62,15 @@ def test_a_cluster_writes_the_bytes_of_a_local_run(client, base, tmp_path, capsy
             local.with_name(local.name.replace("local", "spread")).read_bytes()
             == local.read_bytes()
         )
+
+
+def test_a_cluster_writes_the_gguf_model_of_a_local_run(client, tmp_path):
+    scaling = {"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+    rope = {"rope_type": "llama3", "original_max_position_embeddings": 64, **scaling}
+    folder = tiny.folder(tmp_path / "m", config={"rope_scaling": rope})
+    nc.quantize_file(folder, tmp_path / "local.gguf", "q4_k_m")
+    nc.quantize_file(folder, tmp_path / "spread.gguf", "q4_k_m", cluster=client)
+    assert (tmp_path / "spread.gguf").read_bytes() == (tmp_path / "local.gguf").read_bytes()
 
 
 def test_a_worker_s_refusal_is_that_of_a_local_run_and_leaves_nothing(client, base, tmp_path):

@@ -22,6 +22,7 @@ _QUANTIZATION_VERSION = 2
 
 def in_float_type(source: Source, asked: DType | None) -> tuple[Source, DType | None]:
     """The model with only the matrices picked that take the type, and that type."""
+    _check_readable(source)
     dtype = asked or (_own_type(source) if isinstance(source, Model) else None)
     if dtype is None:
         return source, None
@@ -37,6 +38,7 @@ def in_float_type(source: Source, asked: DType | None) -> tuple[Source, DType | 
 
 def in_mix(source: Source, to: object, *, has_importance: bool) -> tuple[Source, dict[str, str]]:
     """The model with only the matrices picked that the mix changes, and the type of each."""
+    _check_readable(source)
     mix = mixes.find_mix(to)
     if mix is None:
         raise Error(
@@ -63,12 +65,15 @@ def _own_type(model: Model) -> DType:
     return dtype if dtype and dtype.name in mixes.FLOAT_FILE_TYPES else FLOAT32
 
 
-def _picking(source: Source, names: Collection[str], file_type: int) -> Source:
+def _check_readable(source: Source) -> None:
     if source.unread:
         raise Error(
             f"{source.path}: {listed(source.unread, 3)} cannot be read, so the new model would "
             f"lack that. The first {next(iter(source.unread.values()))}."
         )
+
+
+def _picking(source: Source, names: Collection[str], file_type: int) -> Source:
     picked = {name: each for name, each in source.picked.items() if name in names and each.is_real}
     if not picked:
         raise Error(

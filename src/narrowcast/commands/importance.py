@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
+from narrowcast.files.formats.gguf import imatrix
 from narrowcast.files.messages import about, counted, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -43,6 +44,8 @@ class ImportanceFile:
             values = real_values(self.source.tensors[key].load())
             if values.ndim == 2 and len(values) == 1:
                 values = values[0]
+            if len(shape) == 3 and shape[0] > 1 and values.shape == (shape[0] * shape[2],):
+                values = values.reshape(shape[0], -1)  # As llama-imatrix's older format has them.
             column_weights(values, shape)  # To refuse it under this file's name.
         return np.array(values)
 
@@ -71,4 +74,6 @@ class ImportanceFile:
 
 def open_importance(path: PathLike) -> ImportanceFile:
     """A format without names, such as .npy, holds one vector, which serves every tensor."""
+    if Path(path).suffix.lower() in imatrix.SUFFIXES:
+        return ImportanceFile(imatrix.open_imatrix(Path(path)))
     return ImportanceFile(open_files(Path(path), ReadOptions()))

@@ -1,6 +1,8 @@
 """llama.cpp gives transformers' tokens and logits for the folders that we convert."""
 
 import json
+import pydoc_data.topics
+import re
 
 import numpy as np
 import pytest
@@ -126,3 +128,28 @@ def test_the_tokens_and_logits_are_those_of_transformers(tmp_path, name):
     expected = model(torch.tensor(ids[None]).long()).logits[0, -1]
     np.testing.assert_allclose(logits, expected, atol=2e-3)
     assert nc.compare_files(path, tmp_path / "folder").ok
+
+
+@pytest.mark.slow
+def test_smollm2_loses_no_more_than_under_llama_quantize(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    wanted = ["*.json", "model.safetensors"]
+    folder = hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=wanted)
+    monkeypatch.chdir(tmp_path)
+    nc.convert(folder, "floats.gguf")
+    text = pydoc_data.topics.topics["execmodel"] + TEXT
+    expected = transformers.PreTrainedTokenizerFast.from_pretrained(folder)(text).input_ids
+    assert llama_cpp.tokens(tmp_path / "floats.gguf", text) == expected
+
+    common = ("llama-perplexity", "--kl-divergence-base", "logits", "-c", 512, "--chunks", 3)
+    common += ("-t", 1, "-b", 512)
+    llama_cpp.run(*common, "-m", "floats.gguf", "-f", "floats.txt")
+
+    def divergence(path):
+        report = llama_cpp.run(*common, "-m", path, "--kl-divergence")
+        return float(re.search(r"Mean +KLD: +([0-9.]+)", report)[1])
+
+    for mix in ("q8_0", "q4_k_m"):
+        nc.quantize_file(folder, "ours.gguf", mix, overwrite=True)
+        llama_cpp.run("llama-quantize", "floats.gguf", "theirs.gguf", mix)
+        assert divergence("ours.gguf") <= divergence("theirs.gguf")

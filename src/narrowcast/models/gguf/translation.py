@@ -57,7 +57,7 @@ def as_gguf(model: Model) -> Source:
         metadata = {
             "general.architecture": settings.architecture.name,
             "general.type": "model",
-            "general.name": model.path.absolute().name,
+            "general.name": model.path.resolve().name,
             **settings.metadata(),
             **tokenizer_metadata(model.path, model.config, settings.count("vocab_size")),
         }
