@@ -12,7 +12,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import DenseArray
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.formats.gguf.header import MAGIC
-from narrowcast.files.formats.gguf.reading import MAX_TENSORS, read, source_of
+from narrowcast.files.formats.gguf.reading import MAX_TENSORS, read
 from narrowcast.files.io.input import Input, InputFile
 from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadOptions
@@ -25,6 +25,7 @@ _LONGEST_NAME = 1024
 
 def open_imatrix(path: Path) -> Source:
     file = InputFile(path)
+    file.format = "gguf"
     with about(path):
         if file.peek(0, len(MAGIC)) == MAGIC:
             return read(file, ReadOptions())
@@ -36,7 +37,7 @@ def open_imatrix(path: Path) -> Source:
             size = _count(file, at - _COUNT.size, (file.size - at) // FLOAT32.itemsize)
             arrays[name] = DenseArray((size,), FLOAT32, file, at)
             at += arrays[name].nbytes
-    return source_of(file, arrays)
+    return Source.of(file, arrays)
 
 
 def _count(file: Input, offset: int, most: int) -> int:

@@ -1,14 +1,12 @@
 """One GGUF file, checked as strictly as ggml checks it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from narrowcast.block_types import BlockType
 from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import DenseArray, checked_shape
-from narrowcast.files.formats import GGUF, diagnosis
+from narrowcast.files.formats import diagnosis
 from narrowcast.files.formats.gguf import types
 from narrowcast.files.formats.gguf.header import (
     MAGIC,
@@ -21,7 +19,6 @@ from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, about, dimensions, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
-from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 
 _MAX_KEYS, MAX_TENSORS = 100_000, 200_000
@@ -59,13 +56,7 @@ def read(file: Input, options: ReadOptions) -> Source:
     notes = [Loss(f"{file.path} is cut short: lost {listed(lost)}.")] if lost else []
     for name in lost:
         arrays.pop(name, None)
-    return replace(source_of(file, arrays), notes=notes, metadata=metadata, unread=unread)
-
-
-def source_of(file: Input, arrays: Mapping[str, DenseArray]) -> Source:
-    """The format does not come from the suffix, since llama-imatrix uses others."""
-    tensors = {name: StoredTensor(array) for name, array in arrays.items()}
-    return Source(path=file.path, format=GGUF, tensors=tensors, picked=tensors, paths=[file.path])
+    return Source.of(file, arrays, notes, metadata=metadata, unread=unread)
 
 
 def _read_counts(file: Input, header: HeaderReader) -> tuple[int, int]:
