@@ -122,10 +122,8 @@ def test_each_expert_has_its_own_importance():
         np.stack([IMPORTANCE, IMPORTANCE[::-1], 0 * X[0]]),
     )
     q = nc.quantize(stack, "int4", block=32, importance=importance)
-    for expert, own in enumerate([IMPORTANCE, IMPORTANCE[::-1], None]):
-        assert_same(
-            q[expert], nc.quantize(stack[expert], "int4", block=32, search=True, importance=own)
-        )
+    for expert, own in enumerate([IMPORTANCE, IMPORTANCE[::-1], np.ones(203)]):
+        assert_same(q[expert], nc.quantize(stack[expert], "int4", block=32, importance=own))
 
 
 @pytest.mark.parametrize(("dtype", "options"), [CASES[0], CASES[6], CASES[12]])

@@ -24,8 +24,8 @@ def column_weights(importance: Any, shape: Shape) -> NDArray[np.float32]:
     given = real_values(as_operand(importance, "importance", allows_grad=True)).astype(np.float64)
     if not shape or given.shape not in (shape[-1:], (*shape[:-2], shape[-1])):
         raise Error(
-            f"{option('importance')} needs one value for each index of the last axis, but has the "
-            f"shape {given.shape}, and the tensor has {shape}."
+            f"{option('importance')} needs one value for each index of the last axis of {shape}, "
+            f"but has the shape {given.shape}."
         )
     if not (is_valid := np.isfinite(given) & (given >= 0)).all():
         index = unravel(int(is_valid.argmin()), given.shape)

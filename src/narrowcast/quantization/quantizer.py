@@ -163,7 +163,7 @@ class Quantizer:
             measured = search.result().copy()
         scaling = self._new_scales(self.shape)
         if self._choose(self._method, measured, scaling):
-            raise self._out_of_reach()
+            raise self._unreachable_scale()
         return replace(self, scaling=scaling, percentile_search=None)
 
     def result_form(self, order: Shape) -> Form:
@@ -284,7 +284,7 @@ class Quantizer:
         grid = extremes.shape[1:]
         scaling = self.recipe.scaling.map(lambda dtype: Operand.empty(Form.dense(dtype, grid)))
         if self._choose(self._method, to_keys(extremes), scaling):
-            raise self._out_of_reach()
+            raise self._unreachable_scale()
         return scaling
 
     def _choose(self, method: Method, keys: NDArray[Any], scaling: Scaling[Operand]) -> int:
@@ -309,9 +309,9 @@ class Quantizer:
                 f"The scales of {self.recipe.name} reach only to {decoded.max:.2g}, but the data "
                 f"holds {found}. Scale the data down, or quantize to {self.recipe.codes}."
             )
-        return self._out_of_reach()
+        return self._unreachable_scale()
 
-    def _out_of_reach(self) -> Error:
+    def _unreachable_scale(self) -> Error:
         if self.recipe.scaling and self.recipe.scaling.scale is FLOAT16:
             return Error(
                 f"The data needs a scale above {FLOAT16.max:g}, the largest float16. "
