@@ -27,6 +27,10 @@ class Spelling:
     def call(self, name: str, options: Sequence[str]) -> str:
         return f"{self.command(name)}({', '.join(['...', *options])})"
 
+    def command_line(self, name: str, files: Sequence[str], options: Mapping[str, object]) -> str:
+        given = (self.option(keyword, value) for keyword, value in options.items())
+        return f"{self.command(name)}({', '.join([*map(repr, files), *given])})"
+
 
 _PYTHON = Spelling()
 _spelling: ContextVar[Spelling] = ContextVar("spelling", default=_PYTHON)
@@ -57,6 +61,16 @@ def call(name: str, **options: object) -> str:
     """
     given = [option(keyword, value) for keyword, value in options.items() if value is not None]
     return _spelling.get().call(name, given)
+
+
+def command_line(name: str, files: Sequence[str], **options: object) -> str:
+    """A whole command, ready to run. A list is an option that is given once for each item.
+
+    >>> command_line("quantize", ["a", "b"], to="w4a16", block=None, exclude=[])
+    "nc.quantize_file('a', 'b', to='w4a16')"
+    """
+    given = {keyword: value for keyword, value in options.items() if value not in (None, [])}
+    return _spelling.get().command_line(name, files, given)
 
 
 def current_spelling() -> Spelling:

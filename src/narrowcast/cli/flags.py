@@ -1,7 +1,7 @@
 """The spelling of options on the command line."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from narrowcast.advice import Spelling
 
@@ -27,3 +27,12 @@ class FlagSpelling(Spelling):
 
     def call(self, name: str, options: Sequence[str]) -> str:
         return " ".join([name, *options])
+
+    def command_line(self, name: str, files: Sequence[str], options: Mapping[str, object]) -> str:
+        paths = (f"./{file}" if file.startswith("-") else file for file in files)
+        flags = (
+            self.option(keyword, each)
+            for keyword, value in options.items()
+            for each in (value if isinstance(value, list) else [value])
+        )
+        return " ".join([self.command(name), shlex.join(paths), *flags])

@@ -83,7 +83,10 @@ def calibrate(
 
 def _check_usable(model: Path, importances: Mapping[str, Any]) -> None:
     if not importances:
-        raise Error(f"{model} has no linear layer with a column for each input.")
+        raise Error(
+            f"{model} has no weight with a column for each input, as a linear layer has. "
+            f"GPT-2's are transposed. Quantize it without {option('importance')}."
+        )
     if broken := [name for name, each in importances.items() if not np.isfinite(each).all()]:
         raise Error(f"{model}: the inputs of {listed(broken, 3)} are not finite, so it is damaged.")
 

@@ -31,7 +31,6 @@ from narrowcast.models.presets import Preset
 from narrowcast.models.writing import NewFolder
 from narrowcast.quantization import QuantizeOptions, plan_quantizer
 
-_VLLM_GROUPS = (32, 64, 128)
 # transformers 5.27 refuses experts in the other schemes, or drops their global scales.
 _EXPERTS_IN_TRANSFORMERS = ("fp8_dynamic", "w8a16", "w4a16", "mxfp4a16")
 
@@ -177,10 +176,7 @@ def _notes(preset: Preset, taken: Collection[str], left: Mapping[str, str]) -> l
     for name, kind in left.items():
         kinds.setdefault(kind, []).append(name.removesuffix(".weight"))
     notes = [f"Left the {kind} unquantized: {listed(names, 2)}." for kind, names in kinds.items()]
-    if preset.takes_group and preset.group not in (
-        (128,) if preset.strategy == "block" else _VLLM_GROUPS
-    ):
-        notes.append(f"vLLM's usual kernels for {preset.name} take no groups of {preset.group}.")
+    notes += preset.caveats
     if preset.name not in _EXPERTS_IN_TRANSFORMERS and any(map(layers.EXPERTS.match, taken)):
         notes.append(
             f"Run this with vLLM: transformers 5.27 misreads experts in {preset.name}. "

@@ -9,6 +9,7 @@ from narrowcast.models.config import Config
 from narrowcast.quantization import QuantizeOptions
 
 _E4M3 = "float8_e4m3fn"
+_VLLM_GROUPS = {"group": (32, 64, 128), "block": (128,)}
 
 
 class Preset(NamedTuple):
@@ -33,6 +34,12 @@ class Preset(NamedTuple):
     @property
     def takes_group(self) -> bool:
         return self.group is not None and not self.is_recipe
+
+    @property
+    def caveats(self) -> list[str]:
+        if self.takes_group and self.group not in _VLLM_GROUPS[self.strategy]:
+            return [f"vLLM's usual kernels for {self.name} take no groups of {self.group}."]
+        return []
 
     def options(self, model_dtype: DType, search: bool | None = None) -> QuantizeOptions:
         """What gives the same codes in memory. Loaders round scales to the model's type."""

@@ -47,6 +47,22 @@ def test_each_linear_weight_gets_its_mean_squared_input(capsys, is_tied):
     assert run(capsys, line)[0] == 0
 
 
+def test_layers_that_multiply_by_a_transpose():
+    model = saved_model("m", "falcon")
+    nc.calibrate("m", "text.txt", "i.safetensors")
+    name = "transformer.h.1.mlp.dense_4h_to_h"
+    assert_mean_square(nc.load("i.safetensors", f"{name}.weight"), inputs_of(model)(name))
+
+
+def test_a_large_model_runs_in_bfloat16(monkeypatch):
+    saved_model("m", "mixtral", num_local_experts=2, num_hidden_layers=1)
+    nc.calibrate("m", "text.txt", "wide.safetensors")
+    monkeypatch.setattr("narrowcast.models.inference.loading._MOST_IN_FLOAT32", 0)
+    nc.calibrate("m", "text.txt", "narrow.safetensors")
+    assert nc.compare_files("narrow.safetensors", "wide.safetensors", rtol=0.2)
+    assert not nc.compare_files("narrow.safetensors", "wide.safetensors", rtol=1e-5)
+
+
 @pytest.mark.parametrize("is_stacked", [False, True])
 def test_an_expert_counts_only_its_own_tokens(is_stacked):
     model = saved_model("m", "mixtral", num_local_experts=3, num_hidden_layers=1)

@@ -71,3 +71,31 @@ def test_the_extra_is_named_if_it_is_missing(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(nc.Error, match=r"narrowcast\[transformers\]"):
         nc.compare_files("m", "m", text="text.txt")
+
+
+def test_a_scheme_that_rounds_activations_runs_as_it_is_served(model):
+    nc.quantize_file("m", "q", "w8a8")
+    nc.convert("q", "decoded", to="float32")
+    served, decoded = (nc.compare_files(each, "m", text="text.txt") for each in ("q", "decoded"))
+    assert 1.5 < served.text.kl_divergence / decoded.text.kl_divergence < 10
+    assert "activations quantized too" in str(served)
+
+
+def test_calibration_lowers_the_divergence_of_experts_from_pytorch_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved_text(tmp_path / "text.txt")
+    saved_model("m", "mixtral", num_local_experts=2)
+    weights = {name: torch.tensor(each) for name, each in nc.load_all("m").items()}
+    for name in (name for name in weights if "layernorm" in name):
+        weights[name] = torch.tensor([2.0, *[0.1] * 7]).repeat(8)  # A few inputs carry the signal.
+    (tmp_path / "m/model.safetensors").unlink()
+    torch.save(weights, "m/pytorch_model.bin")
+    nc.calibrate("m", "text.txt", "i.safetensors")
+    nc.quantize_file("m", "plain", "w4a16", block=32)
+    summary = nc.quantize_file("m", "tuned", "w4a16", block=32, importance="i.safetensors")
+    assert not any("no importance" in note for note in summary.notes)
+    assert [path.name for path in (tmp_path / "tuned").glob("*model*")] == ["model.safetensors"]
+    plain, tuned = (
+        nc.compare_files(each, "m", text="text.txt").text for each in ("plain", "tuned")
+    )
+    assert tuned.kl_divergence < 0.9 * plain.kl_divergence

@@ -15,6 +15,7 @@ from narrowcast.commands.survey.report import Survey
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike
+from narrowcast.models.folders import Model
 
 
 def survey(
@@ -30,10 +31,18 @@ def survey(
     """Measure what each format would cost on a file's values, in size and in quality.
 
     One matrix is taken as vectors, and its recall is measured under `metric`, by default l2.
+    A model folder gets the schemes that loaders run.
     """
-    source = open_source(path, replace(ReadOptions.of(**reading), progress=progress))
+    options = replace(ReadOptions.of(**reading), progress=progress)
+    source = open_source(path, options)
+    is_whole = metric is None and not (options.names or options.rows or options.shape)
     with plotting(plot, size=(9, 5.5), overwrite=overwrite, inputs=source.paths) as figure:
-        found = survey_source(source, metric, seed, progress)
+        if isinstance(source, Model) and source.config and is_whole:
+            from narrowcast.commands.survey.model import survey_model
+
+            found = survey_model(source, options, seed, progress)
+        else:
+            found = survey_source(source, metric, seed, progress)
         if figure:
             plot_survey(figure, found)
     return found

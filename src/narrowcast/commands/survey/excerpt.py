@@ -19,6 +19,7 @@ from narrowcast.files.messages import about
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.models.parameters import is_mask
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks
 from narrowcast.operand.form import Form
@@ -63,6 +64,7 @@ def usual_array(source: Source) -> str | None:
 def worth_surveying(source: Source) -> dict[str, StoredTensor]:
     """The usual array of a file that has one, or else the tensors that `quantize` would take."""
     tensors = {name: each for name, each in source.picked.items() if each.codes.size}
+    tensors = {n: each for n, each in tensors.items() if not is_mask(n, each.shape)} or tensors
     if (usual := usual_array(source)) in tensors:
         return {usual: tensors[usual]}
     reals = {name: each for name, each in tensors.items() if each.is_real}

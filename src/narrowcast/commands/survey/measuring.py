@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _MOST_SEARCHED = 1 << 22
 _ANY_ERROR = Tolerance(atol=math.inf)
 
 
-class _Trial(NamedTuple):
+class SampleTrial(NamedTuple):
     """One sample in one format."""
 
     rmse: float
@@ -64,7 +64,7 @@ def survey_source(
             progress("Surveying", done, len(samples))
 
     sizes = _Sizes(source, tensors)
-    signals = [_root_mean_square(each) for each in samples]
+    signals = [root_mean_square(each) for each in samples]
     rows = [
         _row(candidate, samples, signals, own, sizes, metric)
         for candidate, own in zip(tried, zip(*trials, strict=True), strict=True)
@@ -76,7 +76,7 @@ def survey_source(
         sizes.before,
         8 * (sizes.before - sizes.kept) / sizes.values,
         metric,
-        _ranked(rows),
+        ranked(rows),
         [*source.notes, *caveats(samples)],
     )
 
@@ -110,15 +110,15 @@ def _whole_range(samples: Sequence[Excerpt]) -> tuple[float, float] | None:
     return min(ends), max(ends)
 
 
-def _try(candidate: Candidate, sample: Excerpt, search: RecallProbe | None) -> _Trial:
+def _try(candidate: Candidate, sample: Excerpt, search: RecallProbe | None) -> SampleTrial:
     decoded = np.empty_like(sample.values)
     actual, expected = Operand.of(decoded), Operand.of(sample.values)
     tally = candidate.round_trip(expected, actual, sample.ends)
     error = compare_operands(actual, expected, _ANY_ERROR)
-    return _Trial(error.rmse, error.max_abs, tally, search.recall(decoded) if search else None)
+    return SampleTrial(error.rmse, error.max_abs, tally, search.recall(decoded) if search else None)
 
 
-def _root_mean_square(sample: Excerpt) -> float:
+def root_mean_square(sample: Excerpt) -> float:
     found = measure(Operand.of(sample.values), sample.values.flat[0]).statistics()
     return math.hypot(found.mean or 0, found.std or 0)
 
@@ -141,11 +141,28 @@ def _row(
     candidate: Candidate,
     samples: Sequence[Excerpt],
     signals: Sequence[float],
-    trials: Sequence[_Trial],
+    trials: Sequence[SampleTrial],
     sizes: _Sizes,
     metric: str | None,
 ) -> SurveyRow:
-    """Each sample stands for its whole tensor, so that large tensors count for more."""
+    nbytes, errors = sizes.of(candidate), errors_of(samples, signals, trials)
+    if candidate.codes is BINARY:
+        errors |= {"snr_db": None, "max_abs": None}
+    return SurveyRow(
+        candidate.name,
+        candidate.command,
+        bits=8 * nbytes / sizes.values,
+        nbytes=nbytes + sizes.kept,
+        recall=trials[0].recall,
+        search_on_codes=candidate.search_on_codes(metric, samples[0].range[0]) if metric else None,
+        **errors,
+    )
+
+
+def errors_of(
+    samples: Sequence[Excerpt], signals: Sequence[float], trials: Sequence[SampleTrial]
+) -> dict[str, Any]:
+    """A row's figures of error. Each sample stands for its tensor, so large ones count for more."""
     weights = np.array([each.size for each in samples]) / sum(each.size for each in samples)
     noises = [each.rmse for each in trials]
     signal, noise = (math.hypot(*(np.sqrt(weights) * each)) for each in (signals, noises))
@@ -154,20 +171,14 @@ def _row(
     by_tensor = sorted(
         zip(map(_decibels, signals, noises), (each.name for each in samples), strict=True)
     )
-    nbytes, has_magnitudes = sizes.of(candidate), candidate.codes is not BINARY
-    return SurveyRow(
-        candidate.name,
-        candidate.command,
-        bits=8 * nbytes / sizes.values,
-        nbytes=nbytes + sizes.kept,
-        snr_db=_decibels(signal, noise) if has_magnitudes else None,
-        max_abs=max(each.max_abs for each in trials) if has_magnitudes else None,
-        clipped=clipped,
-        flushed=flushed,
-        recall=trials[0].recall,
-        search_on_codes=candidate.search_on_codes(metric, samples[0].range[0]) if metric else None,
-        worst_tensors={name: snr for snr, name in by_tensor[: _WORST_TENSORS * (len(samples) > 1)]},
-    )
+    worst = by_tensor[: _WORST_TENSORS * (len(samples) > 1)]
+    return {
+        "snr_db": _decibels(signal, noise),
+        "max_abs": max(each.max_abs for each in trials),
+        "clipped": clipped,
+        "flushed": flushed,
+        "worst_tensors": {name: snr for snr, name in worst},
+    }
 
 
 def _decibels(signal: float, noise: float) -> float:
@@ -176,15 +187,15 @@ def _decibels(signal: float, noise: float) -> float:
     return 20 * (math.log10(signal) - math.log10(noise))
 
 
-def _ranked(rows: Sequence[SurveyRow]) -> list[SurveyRow]:
+def ranked(rows: Sequence[SurveyRow]) -> list[SurveyRow]:
     """Largest first, with the best marked. Recall decides if there is one, and else the noise."""
 
     def quality(row: SurveyRow) -> tuple[float, float]:
         return row.recall or 0, -math.inf if row.snr_db is None else row.snr_db
 
-    ranked, best = list[SurveyRow](), None
+    marked, best = list[SurveyRow](), None
     for row in sorted(sorted(rows, key=quality, reverse=True), key=lambda row: round(row.bits, 2)):
         is_best = best is None or quality(row) > best
         best = quality(row) if is_best else best
-        ranked.append(dataclasses.replace(row, is_best=is_best))
-    return sorted(ranked, key=lambda row: -round(row.bits, 2))
+        marked.append(dataclasses.replace(row, is_best=is_best))
+    return sorted(marked, key=lambda row: -round(row.bits, 2))

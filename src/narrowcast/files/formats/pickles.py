@@ -21,7 +21,7 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 _TUPLE_SIZES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
-class Pairs(list[tuple[Any, Any]]):
+class PickledDict(list[tuple[Any, Any]]):
     """A dictionary, as its keys and values in order."""
 
 
@@ -31,9 +31,9 @@ class Builder(NamedTuple):
     build: Callable[[tuple[Any, ...]], object]
 
 
-def _ordered_dict(arguments: tuple[Any, ...]) -> Pairs:
+def _ordered_dict(arguments: tuple[Any, ...]) -> PickledDict:
     """Python 2 passed the items as an argument. They are moved, so that none is copied twice."""
-    pairs = Pairs()
+    pairs = PickledDict()
     for items in arguments[:1]:
         pairs += ((key, value) for key, value in items)
         items.clear()
@@ -93,10 +93,10 @@ class _PickleMachine:
             self._add(list, self._pop(1) if opcode == "APPEND" else self._pop_to_mark())
         elif opcode in ("SETITEM", "SETITEMS"):
             items = self._pop(2) if opcode == "SETITEM" else self._pop_to_mark()
-            self._add(Pairs, zip(items[::2], items[1::2], strict=True))
+            self._add(PickledDict, zip(items[::2], items[1::2], strict=True))
         elif opcode == "BUILD":  # The attributes of a state dict, which say nothing of its values.
             self.stack.pop()
-            self._add(Pairs, ())
+            self._add(PickledDict, ())
         elif opcode not in ("PROTO", "FRAME", "STOP"):
             made = self._make(opcode, argument)
             self.stack.append(made)
@@ -112,7 +112,7 @@ class _PickleMachine:
             case "EMPTY_LIST" | "EMPTY_SET":
                 return []
             case "EMPTY_DICT":
-                return Pairs()
+                return PickledDict()
             case "BINGET" | "LONG_BINGET":
                 return self._memo[argument]
             case "GLOBAL" | "INST":

@@ -8,7 +8,7 @@ from narrowcast.dtypes import DTYPES, DType
 from narrowcast.errors import Error
 from narrowcast.files.arrays import MAX_RANK, UNNAMED, checked_shape
 from narrowcast.files.formats import pickles
-from narrowcast.files.formats.pickles import UNUSED, Builder, Pairs
+from narrowcast.files.formats.pickles import UNUSED, Builder, PickledDict
 from narrowcast.layout import Shape
 
 _LONGEST_NAME = 1024
@@ -102,7 +102,9 @@ def _leaves(root: object, most_entries: int) -> Iterator[tuple[str, object]]:
                 "its dictionaries and lists hold themselves, repeat too often, or give a name of "
                 f"over {_LONGEST_NAME:,} characters."
             )
-        entries = (value if type(value) is Pairs else [*enumerate(value)]) if is_container else []
+        entries = (
+            (value if type(value) is PickledDict else [*enumerate(value)]) if is_container else []
+        )
         if any(isinstance(each, list | tuple | TorchView) for _, each in entries):
             children = [
                 (f"{name}{'.' * bool(name)}{_spelled(key, place)}", each)

@@ -16,6 +16,7 @@ from narrowcast.files.io.progress import Meter, Progress
 from narrowcast.layout import Shape
 from narrowcast.models.inference.loading import quiet_transformers
 
+_MATMULS = (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
 _LAYER = re.compile(r".*?\.\d+\.|")
 
 
@@ -39,6 +40,8 @@ class _InputSquares(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function is torch.nn.functional.linear and len(args) > 1:
             self._add(*args[:2])
+        elif function in _MATMULS and len(args) == 2 and args[1].ndim == 2:
+            self._add(args[0], args[1].T)
         return function(*args, **kwargs or {})
 
     def _add(self, x: Any, weight: Any) -> None:
