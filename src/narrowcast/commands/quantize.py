@@ -280,7 +280,7 @@ def _like(quantization: Quantization, bases: Source | Tensor, name: str) -> Quan
 
 
 def _base_in(bases: Source, name: str) -> StoredTensor:
-    scaled = {key: each for key, each in bases.tensors.items() if each.scaling or each.recipe}
+    scaled = {key: each for key, each in bases.tensors.items() if each.recipe or not each.is_plain}
     key = roles.base_of(scaled) or (name if len(scaled) != 1 else next(iter(scaled)))
     if key not in scaled:
         found = f"scales for {listed(scaled)}, but none for {name!r}" if scaled else "no scales"
