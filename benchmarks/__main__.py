@@ -21,6 +21,7 @@ AREAS = (
     "neighbors",
     "files",
     "checkpoints",
+    "tables",
 )
 
 

@@ -4,6 +4,8 @@ Run one as `python benchmarks/file_peers.py NAME IN OUT`.
 """
 
 import contextlib
+import csv
+import json
 import os
 import sys
 from pathlib import Path
@@ -133,6 +135,51 @@ def numpy_quantize(source, target):
     values = read_bin(source, np.float32)
     values /= max(values.max(), -values.min()) / 127
     write_bin(target, np.rint(values, out=values).astype(np.int8))
+
+
+def with_new_vectors(source, target, change):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    is_parquet = source.endswith(".parquet")
+    table = pq.read_table(source) if is_parquet else pa.ipc.open_file(source).read_all()
+    values = table["emb"].combine_chunks().flatten().to_numpy()
+    column = pa.FixedSizeListArray.from_arrays(change(values), len(values) // len(table))
+    table = table.set_column(table.column_names.index("emb"), "emb", column)
+    new_writer = pq.ParquetWriter if is_parquet else pa.ipc.new_file
+    with synced(target) as file, new_writer(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+def pyarrow_float16(source, target):
+    with_new_vectors(source, target, lambda values: values.astype(np.float16))
+
+
+def pyarrow_int8(source, target):
+    def codes(values):
+        scaled = values / (max(values.max(), -values.min()) / 127)
+        return np.rint(scaled, out=scaled).astype(np.int8)
+
+    with_new_vectors(source, target, codes)
+
+
+def json_lines(source, target):
+    with Path(source).open("rb") as file:
+        rows = [np.array(json.loads(line)["emb"], np.float32) for line in file]
+    write_bin(target, np.stack(rows))
+
+
+def json_cells(source, target):
+    with Path(source).open(newline="") as file:
+        rows = [np.array(json.loads(row["emb"]), np.float32) for row in csv.DictReader(file)]
+    write_bin(target, np.stack(rows))
+
+
+def gensim_load(source, target):
+    from gensim.models import KeyedVectors
+
+    is_binary = not source.endswith(".vec")
+    write_bin(target, KeyedVectors.load_word2vec_format(source, binary=is_binary).vectors)
 
 
 if __name__ == "__main__":
