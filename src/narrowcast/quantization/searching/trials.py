@@ -12,6 +12,8 @@ Rows = tuple[tuple[float, ...], ...]
 FITTED_BITS = 6
 # In a longer block the extremes lie far from most values, so clipping them hard can pay.
 SHORT_BLOCK = 64
+# With a zero point, trials come in pairs. Unweighted, the far ones gain nothing up to this size.
+SHORT_ASYMMETRIC_BLOCK = 128
 
 
 class Trials(NamedTuple):
@@ -32,10 +34,11 @@ def trials_for(codes: DType, scaling: Scaling[DType], size: int, *, is_weighted:
         # There are so few scales that all in reach can be tried.
         reach = range(-7, 12) if is_weighted else range(-2, 8)
         return Trials(neighbours=tuple(reach) if scaling.scale.has_zero else (-2, -1, 1))
-    is_long = size > SHORT_BLOCK or codes.bits == 2
-    first, rounds = (_with_zero_point if scaling.zero_point else _symmetric)(
-        codes, is_long, is_weighted
-    )
+    if scaling.zero_point:
+        is_long = size > (SHORT_BLOCK if is_weighted else SHORT_ASYMMETRIC_BLOCK) or codes.bits == 2
+        first, rounds = _with_zero_point(codes, is_long, is_weighted)
+    else:
+        first, rounds = _symmetric(codes, size > SHORT_BLOCK or codes.bits == 2, is_weighted)
     neighbours = (-1, 0, 1) if scaling.scale is BFLOAT16 else (0,)
     return Trials(first, rounds, neighbours, codes.bits <= FITTED_BITS)
 
