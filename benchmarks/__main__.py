@@ -20,6 +20,7 @@ AREAS = (
     "matmul",
     "neighbors",
     "files",
+    "gguf_models",
     "checkpoints",
     "tables",
 )
