@@ -59,6 +59,13 @@ def pytorch_cast(source, target):
     _save({name: x.to(torch.bfloat16) for name, x in load_file(source).items()}, target)
 
 
+def pytorch_load(source, target):
+    import torch
+
+    tensors = torch.load(source, mmap=True, weights_only=True)
+    _save({name: x.to(torch.bfloat16) for name, x in tensors.items()}, target)
+
+
 def pytorch_fp8(source, target):
     import torch
     from safetensors.torch import load_file

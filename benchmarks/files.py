@@ -70,6 +70,7 @@ def other_jobs():
         ".fbin to CSV", partial(vectors, "in.fbin", GB // 16, 128), "convert out.csv", "savetxt", 3
     )
     yield Job("CSV of 1,536 columns", partial(csv, GB // 2, 1536), TO_FBIN, "loadtxt", 3)
+    yield Job("PyTorch file to bfloat16", pytorch_file, TO_BFLOAT16, "pytorch_load")
     yield Job("MXFP4 to bfloat16", mxfp4, TO_BFLOAT16, "transformers_mxfp4", 5)
     yield Job("gzipped HDF5", partial(hdf5, GB // 2, compression=1), TO_FBIN, "h5py_read", 1.5)
     yield Job(
@@ -144,6 +145,15 @@ def weights(nbytes, folder):
         {f"{layer}.weight": weight for layer in range(round(nbytes / weight.nbytes))},
     )
     return folder / "in.safetensors"
+
+
+def pytorch_file(folder):
+    import torch
+
+    weight = normal((2048, 5632), std=0.02)
+    layers = range(round(GB / 2 / weight.nbytes))
+    torch.save({f"{layer}.weight": torch.tensor(weight) for layer in layers}, folder / "in.pt")
+    return folder / "in.pt"
 
 
 def block_fp8(nbytes, folder):

@@ -82,6 +82,6 @@ def cost_on_text(
         networks.append(network)
         if as_served:
             notes.append(f"{source.path} ran with its activations quantized too.")
-        elif any(tensor.dtype.bits <= 8 and tensor.is_real for tensor in source.tensors.values()):
+        elif any(each.originals or not each.is_plain for each in source.tensors.values()):
             notes.append(f"{source.path} ran with decoded weights, and unquantized activations.")
     return measure_divergence(networks[0], networks[1], windows, progress), notes
