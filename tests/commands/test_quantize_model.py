@@ -63,6 +63,10 @@ def test_experts_are_quantized_and_routers_are_not(tmp_path, scheme):
     assert "Left the routers unquantized: 'model.layers.0.mlp.gate'" in str(summary)
 
 
+def test_a_router_that_the_loader_renames_is_still_listed(tmp_path):
+    check_in_transformers(saved_model(tmp_path / "m", "phimoe", num_local_experts=2), "w8a16")
+
+
 @pytest.mark.parametrize("scheme", ["w4a16", "nvfp4a16"])
 def test_a_float16_model_runs(tmp_path, scheme):
     check_in_transformers(saved_model(tmp_path / "m", dtype="float16"), scheme)

@@ -2,6 +2,7 @@ import errno
 import functools
 import os
 import socket
+from pathlib import Path
 
 import distributed
 import numpy as np
@@ -15,7 +16,9 @@ from narrowcast.drivers import cluster as driver
 from narrowcast.drivers.threads import Pass
 from narrowcast.operand.chunking import Chunks
 from tests.files.by_hand import names_in, normal, written
+from tests.models.checkpoints import checkpoint
 from tests.models.gguf import tiny
+from tests.models.test_packed_schemes import gptq
 
 VALUES = normal((400, 32))
 LOOPBACK = {
@@ -149,3 +152,17 @@ def test_a_cluster_with_no_workers_is_not_waited_for_forever(base, tmp_path, mon
     ):
         nc.convert(base, "out.dbin", cluster=empty)
     assert names_in(tmp_path) == [base]
+
+
+@pytest.mark.parametrize("scheme", ["w4a16_asym", "nvfp4a16"])
+def test_a_model_goes_from_one_scheme_to_another_as_on_threads(client, base, scheme):
+    settings, shard, _ = gptq(is_reordered=True)
+    model, options = (
+        checkpoint(Path("gptq"), settings, shard),
+        {"block": 64} if "asym" in scheme else {},
+    )
+    for out, cluster in (("here", None), ("there", client)):
+        nc.quantize_file(model, out, scheme, cluster=cluster, **options)
+        nc.convert(out, f"{out}.safetensors", cluster=cluster)
+    for name in ("{}/model.safetensors", "{}.safetensors"):
+        assert Path(name.format("there")).read_bytes() == Path(name.format("here")).read_bytes()

@@ -188,6 +188,9 @@ def test_what_bitsandbytes_wrote_decodes_to_its_bits(tmp_path, settings, small_c
             weight = library.functional.int8_vectorwise_dequant(weight.data, weight.SCB)
         assert_same(converted[name], weight.detach().numpy())
         assert_same(np.asarray(loaded[name]), converted[name])
+    name = "model.layers.0.mlp.down_proj.weight"
+    nc.convert(tmp_path / "in", tmp_path / "rows.npy", name=name, rows="3:9")
+    assert_same(np.load(tmp_path / "rows.npy"), converted[name][3:9])
 
 
 def test_bitsandbytes_fp4_is_refused_by_name(tmp_path):

@@ -228,9 +228,9 @@ def _cast_steps(
 ) -> dict[str, Step]:
     """A tensor's cast, or its copy. Plain floats are cast even to their own type, to count NaN."""
     tensor = source.tensors[name]
-    # A checkpoint's codes are read as float32 where no narrower type gives its library's rounding.
-    is_stand_in = bool(tensor.originals) and tensor.dtype is FLOAT32
-    is_same = tensor.dtype is dtype and not conversion.changes_values and not is_stand_in
+    # To ask for float32 is to ask for real values, even if the codes have that type too.
+    is_decoded = dtype is FLOAT32 and not (tensor.is_plain or conversion.is_saving)
+    is_same = tensor.dtype is dtype and not conversion.changes_values and not is_decoded
     if dtype is None or (is_same and not (tensor.is_plain and dtype.is_float)):
         return copies_of(source, name)
     is_between_floats = dtype.is_float and (tensor.is_real or conversion.normalize)

@@ -72,7 +72,7 @@ def why_not_linear(name: str, shape: Shape, config: Config) -> str | None:
     if len(shape) == 3 and re.search("experts|moe", name):
         return "stacked experts"
     if leaf != "weight" or len(shape) != 2 or not path or not all(shape):
-        return "tensors of other layers"
+        return "other matrices"
     words = [part for part in path if not part.isdigit()] or [""]
     is_in_block = any(part.isdigit() for part in path[:-1])
     if ".".join(path) in head_names(config) or _HEAD.search(words[-1]):
@@ -85,7 +85,7 @@ def why_not_linear(name: str, shape: Shape, config: Config) -> str | None:
         return "routers"
     if words[-1] in _CONV1D_LAYERS and _CONV1D_MODELS.intersection(_model_types(config)):
         return "Conv1D layers"
-    return None if is_in_block or _PROJECTION.fullmatch(words[-1]) else "tensors of other layers"
+    return None if is_in_block or _PROJECTION.fullmatch(words[-1]) else "other matrices"
 
 
 def head_names(config: Config) -> list[str]:

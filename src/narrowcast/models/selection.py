@@ -82,11 +82,13 @@ def check_shapes(preset: Preset, shapes: Mapping[str, Shape]) -> None:
     )
 
 
-def ignore_list(config: Config, taken: Collection[str], left: Collection[str]) -> list[str]:
+def ignore_list(config: Config, taken: Collection[str], left: Mapping[str, str]) -> list[str]:
     """Every layer that a loader might otherwise take for a quantized one, tied heads included."""
     quantized = {name.removesuffix(".weight") for name in taken}
     own = (name.removesuffix(".weight") for name in left if name.endswith(".weight"))
     names = [
         name for name in dict.fromkeys([*own, *layers.head_names(config)]) if name not in quantized
     ]
-    return [*names, *layers.patterns_for(names, quantized)]
+    # transformers renames some models' routers as it loads them.
+    routers = ["gate", "router"] if "routers" in left.values() else []
+    return [*names, *layers.patterns_for([*names, *routers], quantized)]

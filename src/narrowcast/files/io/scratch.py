@@ -17,8 +17,8 @@ Kept = TypeVar("Kept")
 
 PAGE = 4096
 _HUGE_PAGE = 2 << 20
-# Enough for the codes and scales of two tensors that are read side by side.
-_MOST_KEPT = 4
+# Enough for the codes, scales and zero points of two tensors that are read side by side.
+_MOST_KEPT = 6
 
 
 class Scratch:
