@@ -67,6 +67,17 @@ def test_a_cluster_writes_the_bytes_of_a_local_run(client, base, tmp_path, capsy
         )
 
 
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_ids_stay_with_their_rows(client, base, tmp_path, suffix):
+    ids = [f"doc {row}" for row in range(400)]
+    written(tmp_path / "ids.txt", "\n".join(ids))
+    for number, rows in enumerate((":150", "150:")):
+        nc.convert(base, f"part_{number}{suffix}", ids="ids.txt", rows=rows, cluster=client)
+    nc.convert(f"part_*{suffix}", "out.npy", ids="out.txt", rows="99:333", cluster=client)
+    assert (tmp_path / "out.txt").read_text().splitlines() == ids[99:333]
+    np.testing.assert_array_equal(np.load("out.npy"), VALUES[99:333])
+
+
 def test_a_cluster_writes_the_gguf_model_of_a_local_run(client, tmp_path):
     scaling = {"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
     rope = {"rope_type": "llama3", "original_max_position_embeddings": 64, **scaling}

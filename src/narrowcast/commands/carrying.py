@@ -59,7 +59,9 @@ def opened_for(carrying: Carrying, path: PathLike, reading: ReadOptions) -> Iter
     elif whole.table and is_to_table:
         yield _with_columns(whole, whole.table, reading, carrying.changes_values)
     else:
-        yield _selected(whole, reading, carrying)
+        source = _selected(whole, reading, carrying)
+        is_left = source.table and source.unread
+        yield source.noting(f"To keep ids or words, give {option('ids')}.") if is_left else source
 
 
 def _opened(path: PathLike, reading: ReadOptions) -> Source:
@@ -102,7 +104,8 @@ def _with_columns(whole: Source, table: Table, reading: ReadOptions, is_changed:
     if left := [name for name in table.names if name not in carried.names]:
         source = source.noting(f"Left behind the columns {listed(left)}.")
     others = [name for name in carried.names if name not in kept]
-    return source.noting(f"Kept the columns {listed(others)} as they are.") if others else source
+    note = f"Wrote the columns {listed(carried.names, 40)}, with {listed(others)} unchanged."
+    return source.noting(note) if others else source
 
 
 def _vectors_in(source: Source, reading: ReadOptions) -> list[str]:

@@ -52,6 +52,18 @@ def test_pyarrow_reads_what_is_written(tmp_path):
         assert_same(nc.load(tmp_path / "a.parquet", name), values)
 
 
+def test_row_groups_that_were_encoded_apart_are_one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("narrowcast.files.formats.parquet._ROW_GROUP_BYTES", 500)
+    table = pa.table({"id": range(300), "emb": list(VALUES), "kind": ["a", None, "b"] * 100})
+    pq.write_table(table, tmp_path / "a.parquet")
+    nc.convert(tmp_path / "a.parquet", tmp_path / "b.parquet")
+    footer = pq.read_metadata(tmp_path / "b.parquet")
+    assert (footer.num_rows, footer.num_row_groups) == (300, 30)
+    assert pq.read_table(tmp_path / "b.parquet") == pq.read_table(tmp_path / "a.parquet")
+    found = pq.read_table(tmp_path / "b.parquet", filters=[("id", "=", 211)])
+    assert found["emb"].to_pylist() == [VALUES[211].tolist()]
+
+
 def test_columns_of_different_lengths_are_refused(tmp_path):
     with pytest.raises(nc.Error, match="columns of a table have one length"):
         nc.save(tmp_path / "a.parquet", {"a": VALUES, "b": VALUES[1:]})

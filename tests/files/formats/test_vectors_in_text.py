@@ -106,6 +106,18 @@ def test_a_cell_holds_a_list(tmp_path, spell, delimiter):
     ]
 
 
+def test_cells_read_the_same_as_a_spreadsheet_saves_them(tmp_path):
+    text = '\ufeffVectors,,\r\nid,emb,\r\n7,"[1, 2]",\r\n  \r\n8,"[3, 4]",\r\n,,\r\n'
+    found = records_in(written(tmp_path / "a.csv", text.encode()))
+    assert found == [{"id": 7, "emb": [1, 2]}, {"id": 8, "emb": [3, 4]}]
+
+
+def test_a_bad_first_vector_does_not_make_another_list_the_vectors(tmp_path):
+    records = [{"box": [0.5, 1], "emb": row} for row in ([1.5, None, 3], [1.5, 2, 3])]
+    with pytest.raises(nc.Error, match="line 1 has no vector: 'emb'"):
+        records_in(written(tmp_path / "a.jsonl", json_lines(records)), to="float16")
+
+
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 def test_a_column_of_parquet_holds_lists_as_text(tmp_path, kind):
     cells = pa.array(map(str, VALUES.tolist()), kind)

@@ -128,7 +128,7 @@ def _needs_quotes(text: str) -> bool:
     >>> [_needs_quotes(text) for text in ('a, "b"', '"a"', "a\\nb", "", '""')]
     [False, False, True, True, True]
     """
-    return text.splitlines() != [text] or text[0] == "\ufeff" or _unquoted(text) != text
+    return text.splitlines() != [text.strip(" \t\ufeff")] or _unquoted(text) != text
 
 
 def _unquoted(line: str) -> str:
@@ -190,7 +190,7 @@ def _read_text(
 def _lines(file: IO[str]) -> Iterator[str]:
     empty = 0
     for number, line in enumerate(file, 1):
-        if not (text := line.rstrip("\r\n")):
+        if not (text := line.strip(" \t\r\n")):
             empty = empty or number
         elif empty:
             raise Error(f'line {empty:,} is empty. Delete it, or write "" for an empty id.')
@@ -200,11 +200,12 @@ def _lines(file: IO[str]) -> Iterator[str]:
 
 def _csv_ids(file: IO[str], column: str | None, delimiter: str) -> tuple[str, Iterator[str]]:
     reader = csv.reader(file, delimiter=delimiter, strict=True)
-    rows = filter(None, reader)
-    header = next(rows, ["id"])
+    header = [name.strip() for name in next(filter(None, reader), ["id"])]
+    rows = (row for row in reader if row and (len(header) == 1 or "".join(row).strip()))
     if len(header) == 1 and (mark := re.search(r"[,;\t]", header[0])):
         raise Error(f"its delimiter must be {delimiter!r}, but its first line has {mark[0]!r}.")
-    name = id_column(header, column)
+    with about("its first line must name the columns"):
+        name = id_column(header, column)
 
     def pick(row: list[str]) -> str:
         if len(row) != len(header):

@@ -140,9 +140,9 @@ def unified(schemas: Sequence[Any], parts: str) -> Any:
         raise Error(f"a column must have one type in all {parts} ({error}).") from None
 
 
-def are_integers(texts: Iterable[object]) -> bool:
+def are_integers(texts: Iterable[str]) -> bool:
     """Whether text of no declared type is numbers that would be written the same, unlike 007."""
-    return all(isinstance(each, str) and _INTEGER.fullmatch(each) for each in texts)
+    return all(_INTEGER.fullmatch(each) and -(2**63) <= int(each) < 2**64 for each in texts)
 
 
 def possible_vectors(arrays: Mapping[str, Spec]) -> list[str]:

@@ -59,7 +59,7 @@ def read(file: Input, options: ReadOptions) -> Source:
             array = _Field((table.rows, *np.shape(example)), dtype, table, name, str(file.path))
             is_alike = array.shape[1:] == (parser.width,)
             arrays[name] = lines.in_type(array, options.dtype if is_alike else None, file.path)
-    why = "is not a number or a list of numbers in the first lines"
+    why = "holds no numbers in the first lines"
     unread = {name: why for name in table.names if name not in arrays}
     return Source.of(file, arrays, default=only_vectors(arrays), unread=unread, table=table)
 
@@ -76,7 +76,8 @@ def _examples(file: Input, start: int) -> dict[str, Any]:
     for record in records:
         for name, value in record.items():
             known = examples.get(name)
-            if known in (None, []) or (type(known), type(value)) == (int, float):
+            is_spoilt = type(known) is list and not _are_numbers(known) and _are_numbers(value)
+            if known is None or is_spoilt or (type(known), type(value)) == (int, float):
                 examples[name] = value
             elif _are_numbers(known) and _are_numbers(value) and not _are_whole(value):
                 examples[name] = [0.5, *known[1:]]

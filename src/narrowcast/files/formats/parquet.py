@@ -1,5 +1,6 @@
 """Parquet, through pyarrow."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,15 +10,17 @@ from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, sourc
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.table import import_arrow
 from narrowcast.files.formats import Backend
+from narrowcast.files.formats.parquet_joining import write_joined
 from narrowcast.files.formats.parquet_pages import check_page_sizes
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
+from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
-# Row groups this large keep the footer short.
-_ROW_GROUP_BYTES = 32 << 20
+# Larger row groups would shorten the footer, but each thread holds two.
+_ROW_GROUP_BYTES = 8 << 20
 # The footer gives a column's size as encoded, which a dictionary may make far too small a guess.
 _BATCH_BYTES, _MOST_BATCH_ROWS = 4 << 20, 1 << 13
 _SIGNATURE = b"PAR1"
@@ -71,38 +74,44 @@ def read(file: Input, options: ReadOptions) -> Source:
 def export_table(draft: Draft, table: NewTable) -> None:
     arrow, schema = import_arrow(), table.schema()
     try:
-        with draft.path.open("wb") as file, _writer(file, schema, table) as writer:
-            for group in _row_groups(table.batches(schema, _ROW_GROUP_BYTES)):
-                writer.write_table(arrow.Table.from_batches(group))
+        empty = _encoded(schema, {}, [])
+        encode = functools.partial(_encoded, schema, _settings(empty, table))
+        parts = ordered_map(encode, _row_groups(table.batches(schema, _ROW_GROUP_BYTES)))
+        with draft.path.open("wb") as file, contextlib.closing(parts):
+            write_joined(file, empty, parts)
     except arrow.ArrowNotImplementedError as error:
         raise Error(f"Parquet cannot hold these columns ({error}). Write .arrow.") from None
 
 
-def _writer(file: Any, schema: Any, table: NewTable) -> Any:
-    """Nobody filters by a vector's values, and they do not compress, so neither is tried."""
+def _encoded(schema: Any, settings: dict[str, Any], batches: list[Any]) -> memoryview:
     arrow, parquet = import_arrow(), import_arrow("pyarrow.parquet")
-    parquet.write_metadata(schema, footer := arrow.BufferOutputStream())
-    leaves = [
-        each.path for each in parquet.read_metadata(arrow.BufferReader(footer.getvalue())).schema
-    ]
+    with parquet.ParquetWriter(sink := arrow.BufferOutputStream(), schema, **settings) as writer:
+        if batches:
+            writer.write_table(arrow.Table.from_batches(batches))
+    return memoryview(sink.getvalue())
+
+
+def _settings(empty: memoryview, table: NewTable) -> dict[str, Any]:
+    """Nobody filters by a vector's values, and they do not compress, so neither is tried."""
+    footer = import_arrow("pyarrow.parquet").read_metadata(import_arrow().BufferReader(empty))
+    leaves = [each.path for each in footer.schema]
     vectors = {f"{name}.list.element": each.dtype for name, each in table.arrays.items()}
     others = [leaf for leaf in leaves if leaf not in vectors]
     # Parquet gives any integer four bytes, but an index into a dictionary only the bits it needs.
     narrow = [leaf for leaf, dtype in vectors.items() if dtype.is_integer and dtype.bits < 32]
-    return parquet.ParquetWriter(
-        file,
-        schema,
-        use_dictionary=[*others, *narrow],
-        write_statistics=others,
-        compression={leaf: "none" if leaf in vectors else "snappy" for leaf in leaves},
-    )
+    return {
+        "use_dictionary": [*others, *narrow],
+        "write_statistics": others,
+        "compression": {leaf: "none" if leaf in vectors else "snappy" for leaf in leaves},
+        "write_page_index": False,
+    }
 
 
 def _row_groups(batches: Iterator[Any]) -> Iterator[list[Any]]:
     group, nbytes = [], 0
     for batch in batches:
         group.append(batch)
-        nbytes += batch.get_total_buffer_size()
+        nbytes += batch.nbytes
         if nbytes > _ROW_GROUP_BYTES // 2:
             yield group
             group, nbytes = [], 0

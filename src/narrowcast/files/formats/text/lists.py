@@ -1,6 +1,7 @@
 """Delimited text that has a whole vector in one cell, as pandas and pgvector write it.
 
-pyarrow cuts it into cells. The others stay text, since nothing says what type they have.
+pyarrow cuts it into cells. Nothing says what type the others have, so they stay text, unless a
+column is all whole numbers that would be written the same.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from narrowcast.files.columns import cells
 from narrowcast.files.columns.arrow_arrays import flat_values
 from narrowcast.files.columns.columnar import arrow_faults
 from narrowcast.files.columns.records import RecordTable
-from narrowcast.files.columns.table import Records, import_arrow, only_vectors
+from narrowcast.files.columns.table import Records, are_integers, import_arrow, only_vectors
 from narrowcast.files.formats import TEXT_WITH_LISTS
 from narrowcast.files.formats.text import lines
 from narrowcast.files.formats.text.dialect import decode, end_of_line
@@ -30,7 +31,9 @@ from narrowcast.files.messages import Loss, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
-_SAMPLE_BYTES = 512 << 10
+_SAMPLE_BYTES, _SAMPLE_ROWS = 512 << 10, 20
+# The name of what follows a delimiter at the end of each line.
+_AFTER_LAST = "(no name)"
 _CELL = re.compile(rb'(?:^|([,;|\t])) *("?)%b\2 *(?:([,;|\t])|\r|$)' % cells.LIST, re.MULTILINE)
 
 
@@ -70,19 +73,19 @@ def find_layout(file: Input, options: ReadOptions, *, is_quoted: bool = True) ->
 
 def _rows(text: bytes, delimiter: str, is_quoted: bool) -> Iterator[tuple[int, int, list[str]]]:
     """Each row's cells, after the number and the offset of its first line."""
-    raw, lists = text.splitlines(keepends=True), []
+    raw, rows = text.splitlines(keepends=True), []
     quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     limit = csv.field_size_limit(_SAMPLE_BYTES)
     try:
         reader, number = csv.reader(map(decode, raw), delimiter=delimiter, quoting=quoting), 0
         for row in reader:
-            lists.append((number, sum(map(len, raw[:number])), row))
+            rows.append((number, sum(map(len, raw[:number])), row))
             number = reader.line_num
-            if len(lists) > 100:
+            if len(rows) > _SAMPLE_ROWS:
                 break
     finally:
         csv.field_size_limit(limit)
-    return iter(lists)
+    return iter(rows)
 
 
 def _names(
@@ -101,6 +104,8 @@ def _names(
     if options.header is not None and len(above) > options.header:
         raise Error(f"its first row has no list, under {option('header', options.header)}.")
     header = above.pop() if above and len(above[-1]) == len(lengths) else [""] * len(lengths)
+    if len(header) > 1 and any(header) and not header[-1].strip() and not lengths[-1]:
+        header[-1] = _AFTER_LAST
     is_lone = sum(map(bool, lengths)) == 1
     names = [
         name.strip() or (UNNAMED if length and is_lone else f"column_{at}")
@@ -125,10 +130,13 @@ def read_lists(
     widths = {name: widths[name] for name in options.names if name in widths} or widths
     others = [name for name in layout.names if name not in widths]
 
+    whole, unused = set(others), {_AFTER_LAST} & set(others)
+
     def records(data: bytes) -> Records:
         try:
             rows = import_arrow().ipc.open_stream(data).read_all().to_pylist()
-            return [{name: unescape(row[name].decode()) for name in others} for row in rows]
+            kinds = {name: int if name in whole else unescape for name in others}
+            return [{name: kinds[name](row[name].decode()) for name in others} for row in rows]
         except UnicodeDecodeError as error:
             raise Error(f"{error.object[:40]!r} is not UTF-8 text. Save it as that.") from None
 
@@ -145,6 +153,8 @@ def read_lists(
         for batch, values in pieces:
             for spool, each in zip(spools.values(), values, strict=True):
                 spool.append(each.view(np.uint8))
+            whole -= {name for name in whole if not are_integers(_texts(batch[name]))}
+            unused -= {name for name in unused if any(_texts(batch[name]))}
             table.append(_as_stream(batch.select(others)), len(batch))
             if table.rows >= (options.rows_needed or float("inf")):
                 break
@@ -152,7 +162,8 @@ def read_lists(
         name: lines.spooled_array(spools[name], table.rows, width, options.dtype)
         for name, width in widths.items()
     }
-    unread = dict.fromkeys(others, "holds text")
+    table.names = [name for name in layout.names if name not in unused]
+    unread = {name: "holds text" for name in others if name not in unused}
     source = Source.of(
         file, arrays, layout.notes, default=only_vectors(arrays), unread=unread, table=table
     )
@@ -179,12 +190,27 @@ def _batches(
             delimiter=layout.delimiter,
             quote_char='"' if layout.is_quoted else False,
             newlines_in_values=layout.is_quoted,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         arrow_csv.ConvertOptions(check_utf8=False, column_types=types),
     ):
         meter.advance(batch.nbytes)
-        yield first, batch
+        yield first, (batch := _without_empty_end(batch))
         first += len(batch)
+
+
+def _texts(column: Any) -> Iterator[str]:
+    return map(decode, column.to_pylist())
+
+
+def _without_empty_end(batch: Any) -> Any:
+    """Spreadsheets add rows of empty cells. With several columns they cannot be a null vector."""
+    rows = len(batch)
+    while (
+        rows and batch.num_columns > 1 and not any(each[rows - 1].as_py() for each in batch.columns)
+    ):
+        rows -= 1
+    return batch[:rows]
 
 
 def _values(batch: Any, name: str, width: int, first_row: int, is_fast: bool) -> Any:
