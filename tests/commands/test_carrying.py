@@ -117,6 +117,15 @@ def test_a_bounding_box_is_never_taken_for_the_vectors(dtype, out):
     assert_same(nc.load(out, "emb"), vectors.astype("f2"))
 
 
+@pytest.mark.parametrize("include", ["*", "price"])
+def test_columns_that_a_pattern_does_not_change_keep_their_nulls_and_rows(include):
+    write("in.arrow", pa.table({"n": [1, None], "price": [0.1, 0.2], "emb": [[1.0, 2], [3, 4]]}))
+    nc.convert("in.arrow", "out.arrow", to="float16", include=[include, "price"], rows="1:")
+    assert read("out.arrow").to_pylist() == [
+        {"n": None, "price": float(np.float16(0.2)), "emb": [3, 4]}
+    ]
+
+
 def test_a_price_is_not_changed_for_want_of_vectors():
     write("in.parquet", pa.table({"price": [0.1], "emb": [[[1.0], [2.0]]]}))
     with pytest.raises(nc.Error, match="no column of vectors: 'emb'"):

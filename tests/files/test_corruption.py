@@ -30,6 +30,7 @@ def damaged(data, chance):
     "name",
     [
         *("a.fbin", "a.fvecs", "a.fvecs.gz", "a.npy", "a.npz", "a.idx", "a.csv", "a.parquet"),
+        *("a.arrow", "a.arrows", "a.jsonl", "a.copy"),
         *("a.gguf", "q.safetensors", "q.u8bin", "q.u8bin.scales.safetensors"),
     ],
 )

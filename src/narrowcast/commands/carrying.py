@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from narrowcast.advice import option
 from narrowcast.commands.opening import open_source, open_unselected
+from narrowcast.commands.steps.roles import roles_of
 from narrowcast.commands.steps.rules import refuse_given
 from narrowcast.errors import Error
 from narrowcast.files.columns.table import Carried, Table, possible_vectors
@@ -90,12 +91,14 @@ def _with_columns(whole: Source, table: Table, reading: ReadOptions, is_changed:
     arrays = {name: whole.tensors[name] for name in carried.names if name in whole.tensors}
     unread = {name: why for name, why in whole.unread.items() if name in carried.names}
     source = select(replace(whole.holding(arrays), unread=unread), reading.without("names"))
-    changed = _vectors_in(source, reading) if is_changed else []
+    changed = (
+        _vectors_in(source, reading) if is_changed else source.picked.keys() & {source.default}
+    )
     # A column of codes needs its scales, and one that was text becomes numbers.
     kept = {
-        name: tensor
+        name: tensor if name in source.picked else tensor.cropped(carried.rows)
         for name, tensor in source.tensors.items()
-        if name in (*changed, *table.parsed, source.default) or not tensor.is_plain
+        if name in (*changed, *table.parsed) or not tensor.is_plain
     }
     picked = {name: tensor for name, tensor in source.picked.items() if name in kept}
     source = replace(
@@ -112,9 +115,9 @@ def _vectors_in(source: Source, reading: ReadOptions) -> list[str]:
     """The columns to change. A bounding box looks like a vector, so of two neither is taken."""
     arrays = {name: tensor.codes for name, tensor in source.picked.items()}
     found = possible_vectors(arrays)
-    if reading.include:  # The roles of what it picks say the rest.
-        return list(arrays)
-    found = [name for name in found if not source.picked[name].is_plain] or found
+    if reading.include:
+        roles = roles_of(source, reading)
+        return [name for name, role in roles.items() if role.has_values] or list(arrays)
     if len(found) > 1:
         shown = " and ".join(f"{name!r} ({arrays[name]})" for name in found[:3])
         raise Error(

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import re
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +85,7 @@ def _runs(ids: Carried) -> Iterator[list[Any]]:
     (name,), row = ids.names, ids.rows.start
     for records in ids.table.records(ids.names, ids.rows):
         run = [record.get(name) for record in records]
+        run = [str(each) if type(each) is uuid.UUID else each for each in run]
         if not {str, int}.issuperset(map(type, run)):
             at = next(at for at, each in enumerate(run) if type(each) not in (str, int))
             found = "null" if run[at] is None else repr(run[at])[:40]

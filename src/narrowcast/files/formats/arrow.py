@@ -99,7 +99,7 @@ class _ArrowReader:
         is_in_order = batches.is_stream and any("dictionary<" in kind for kind in kinds)
         first = self._groups[first_group] if self._groups else 0
         for number in range(0 if is_in_order else first, len(self._offsets)):
-            batch = batches[number].select(names)
+            (batch := batches[number].select(names)).validate()
             fitting = len(batch) * _MAPPED_BYTES // max(batch.get_total_buffer_size(), 1) + 1
             for start in range(0, len(batch) if number >= first else 0, fitting):
                 if start and self._is_mapped and not is_in_order:
@@ -136,6 +136,7 @@ def _first_batch(file: Input, batches: _Batches) -> tuple[bool, int]:
     if not isinstance(file, LocalInput):
         return False, 0
     for _, batch in itertools.islice(batches, 1):
+        batch.validate()
         buffers = (each for column in batch.columns for each in column.buffers() if each)
         return not any(each.is_mutable for each in buffers), batch.get_total_buffer_size()
     return True, 0

@@ -4,7 +4,6 @@ A ground-truth file is two arrays under that one header: all the ids, then all t
 """
 
 import math
-import re
 import struct
 from collections.abc import Mapping
 
@@ -37,11 +36,6 @@ _TYPES_BY_BITS = {
 def read(file: Input, options: ReadOptions) -> Source:
     name = FileName.of(file.path, file.format)
     dtype = options.dtype or name.dtype
-    # As counts, eight such characters would make a file of exabytes.
-    if re.match(rb"\d+ \d+ ?\r?\n", file.peek(0, 32)) and (
-        hint := diagnosis.word_vector_hint(file)
-    ):
-        raise Error(f"it starts with text, and not with DiskANN's two counts.\n{hint}")
     offset, shape = _read_header(file)
     bits = _bits_that_fit(file, offset, shape)
     # Ground truth takes 64 bits a neighbour, or 32 if it has ids alone, which no .fbin does.
@@ -76,6 +70,9 @@ def _read_header(file: Input) -> tuple[int, Shape]:
     start = file.peek(0, _WIDE_HEADER.size)
     if len(start) < _HEADER.size:
         raise Error(f"the header takes {_HEADER.size} bytes, but the file has {len(start)}.")
+    # As counts, eight digits and letters would make a file of exabytes.
+    if start[:1].isdigit() and (hint := diagnosis.word_vector_hint(file)) and min(start[:8]) >= 10:
+        raise Error(f"it starts with text, and not with DiskANN's two counts.\n{hint}")
     shape = _HEADER.unpack_from(start)
     wide = _WIDE_HEADER.unpack(start) if len(start) == _WIDE_HEADER.size else shape
     count = max(math.prod(shape), math.prod(wide) if math.prod(wide) < 2**48 else 0)

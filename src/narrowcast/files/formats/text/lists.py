@@ -34,6 +34,7 @@ from narrowcast.files.source import Source
 _SAMPLE_BYTES, _SAMPLE_ROWS = 512 << 10, 20
 # The name of what follows a delimiter at the end of each line.
 _AFTER_LAST = "(no name)"
+_COMMENTS = re.compile(rb"\A(#.*\n)+")
 _CELL = re.compile(rb'(?:^|([,;|\t])) *("?)%b\2 *(?:([,;|\t])|\r|$)' % cells.LIST, re.MULTILINE)
 
 
@@ -52,7 +53,7 @@ def find_layout(file: Input, options: ReadOptions, *, is_quoted: bool = True) ->
     """None if the first rows have no list in a cell. The line above them names the columns."""
     start = lines.start_of_text(file)
     text = file.peek(start, _SAMPLE_BYTES)
-    if not (found := _CELL.search(text)):
+    if not (found := _CELL.search(_COMMENTS.sub(b"", text) if is_quoted else text)):
         return None
     if re.search(rb"\n", found[0].strip()) and not found[2]:  # Words such as "[" and "]" in GloVe.
         return None
@@ -182,7 +183,7 @@ def _batches(
     # A row must fit in a block.
     size = max(lines.PIECE_BYTES, 4 * (end_of_line(file, layout.start) - layout.start))
     types = {name: arrow.string() if name in lists else arrow.binary() for name in layout.names}
-    first = 0
+    first, has_ended = 0, False
     for batch in arrow_csv.open_csv(
         stream,
         arrow_csv.ReadOptions(use_threads=False, block_size=size, column_names=layout.names),
@@ -195,8 +196,10 @@ def _batches(
         arrow_csv.ConvertOptions(check_utf8=False, column_types=types),
     ):
         meter.advance(batch.nbytes)
-        yield first, (batch := _without_empty_end(batch))
-        first += len(batch)
+        if len(filled := _without_empty_end(batch)) and has_ended:
+            raise Error(f"row {first:,} (from 0) is empty cells, with vectors after it.")
+        yield first, filled
+        first, has_ended = first + len(filled), has_ended or len(filled) < len(batch)
 
 
 def _texts(column: Any) -> Iterator[str]:
@@ -204,7 +207,7 @@ def _texts(column: Any) -> Iterator[str]:
 
 
 def _without_empty_end(batch: Any) -> Any:
-    """Spreadsheets add rows of empty cells. With several columns they cannot be a null vector."""
+    """Spreadsheets add rows of empty cells. In one column, such a row may be a null vector."""
     rows = len(batch)
     while (
         rows and batch.num_columns > 1 and not any(each[rows - 1].as_py() for each in batch.columns)
