@@ -14,6 +14,9 @@ FITTED_BITS = 6
 SHORT_BLOCK = 64
 # With a zero point, trials come in pairs. Unweighted, the far ones gain nothing up to this size.
 SHORT_ASYMMETRIC_BLOCK = 128
+# The group of most 4-bit models. Its error changes so smoothly with the scale that a third of the
+# trials come within 0.002 dB of them all.
+USUAL_GROUP = 128
 
 
 class Trials(NamedTuple):
@@ -34,7 +37,13 @@ def trials_for(codes: DType, scaling: Scaling[DType], size: int, *, is_weighted:
         # There are so few scales that all in reach can be tried.
         reach = range(-7, 12) if is_weighted else range(-2, 8)
         return Trials(neighbours=tuple(reach) if scaling.scale.has_zero else (-2, -1, 1))
-    if scaling.zero_point:
+    is_whole = codes.is_integer and not (scaling.zero_point and scaling.zero_point.is_float)
+    if is_whole and codes.bits == 4 and size == USUAL_GROUP and not is_weighted:
+        margins = [-0.2, 0.6, 1.6]
+        first, rounds = _product([0.92, 1, 1.08, 1.16, 1.25, 1.38]), (_product([0.975, 1, 1.025]),)
+        if scaling.zero_point:
+            first, rounds = _product(margins, margins), (_product([0.97, 1, 1.03], [0]),)
+    elif scaling.zero_point:
         is_long = size > (SHORT_BLOCK if is_weighted else SHORT_ASYMMETRIC_BLOCK) or codes.bits == 2
         first, rounds = _with_zero_point(codes, is_long, is_weighted)
     else:
