@@ -111,7 +111,7 @@ def test_a_folder_that_no_loader_would_know_is_refused(model, tmp_path):
         nc.convert(model, tmp_path / "out", to="e4m3")
 
 
-@pytest.mark.parametrize("name", ["o.gguf", "o.ckpt", "o.onnx", "o.tar.gz", "o.ZIP"])
+@pytest.mark.parametrize("name", ["o.msgpack", "o.ckpt", "o.onnx", "o.tar.gz", "o.ZIP"])
 def test_a_files_suffix_never_names_a_folder(model, tmp_path, name):
     with pytest.raises(nc.Error, match="end the name with /"):
         nc.convert(model, tmp_path / name)
