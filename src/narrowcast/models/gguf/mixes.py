@@ -90,7 +90,7 @@ def choose_types(
     mix: Mix, shapes: Mapping[str, Shape], metadata: Metadata, *, has_importance: bool
 ) -> dict[str, str]:
     """The name of the type for each of a model's tensors that is quantized."""
-    rules = _Rules.of(mix, shapes, metadata, has_importance)
+    rules = _TypeRules.of(mix, shapes, metadata, has_importance)
     seen, types = collections.Counter[str](), {}
     for name in sorted(shapes, key=layer_order):
         if not is_quantized(name, shapes[name]):
@@ -129,7 +129,7 @@ def _gets_more_bits(index: int, count: int) -> bool:
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _TypeRules:
     """Each method gives the type for one kind of tensor, or None for the mix's usual one."""
 
     mix: Mix
@@ -144,7 +144,7 @@ class _Rules:
     @classmethod
     def of(
         cls, mix: Mix, shapes: Mapping[str, Shape], metadata: Metadata, has_importance: bool
-    ) -> "_Rules":
+    ) -> "_TypeRules":
         architecture = str(metadata["general.architecture"])
 
         def count(key: str, default: int = 0) -> int:

@@ -35,7 +35,7 @@ from narrowcast.jit import (
 from narrowcast.jit.lanes import any_lane, fold, transpose
 from narrowcast.jit.memory import first_lanes
 from narrowcast.jit.records import Word, read
-from narrowcast.quantization.blocks.scales import BlockScales, Rows, half_codes, levels_of
+from narrowcast.quantization.blocks.scales import BlockScales, StackedVectors, half_codes, levels_of
 
 _VALUES_A_TASK = 16 * 1024
 
@@ -100,7 +100,7 @@ def _encode_blocks(
             starts = [_weights_of(buffers, plan, n, dtype.values) for n in numbers]
             weights = _transposed(starts, FLOAT32, dtype.values)
         scales = BlockScales(dtype, values, weights, is_searched)
-        codes = Rows(stack(I32, dtype.values * lanes), lanes)
+        codes = StackedVectors(stack(I32, dtype.values * lanes), lanes)
         is_new = first_lanes(minimum(plan.blocks - first, lanes), lanes)
         for total, count in zip((flushed, nonzero), scales.encode(codes), strict=True):
             total.value += select(is_new, count, 0)
@@ -117,10 +117,10 @@ def _weights_of(buffers: Pointer, plan: EncodingPlan, number: Vector, values: in
     return buffers.pointer(4, U32) + place * values
 
 
-def _transposed(starts: Sequence[Pointer], dtype: DType, count: int) -> Rows:
+def _transposed(starts: Sequence[Pointer], dtype: DType, count: int) -> StackedVectors:
     """Row i holds value i from each of the `starts`, as float32."""
     lanes = len(starts)
-    rows = Rows.empty(count, lanes)
+    rows = StackedVectors.empty(count, lanes)
     for column in loop(0, count, lanes):
         square = [decode((start + column).load(lanes), dtype) for start in starts]
         for step, row in enumerate(transpose(square)):
@@ -128,7 +128,7 @@ def _transposed(starts: Sequence[Pointer], dtype: DType, count: int) -> Rows:
     return rows
 
 
-def _packed(dtype: BlockType, scales: BlockScales, codes: Rows) -> list[Vector]:
+def _packed(dtype: BlockType, scales: BlockScales, codes: StackedVectors) -> list[Vector]:
     """The words of each lane's block."""
     fields, block = dtype.fields, BlockWriter(dtype.block_bytes, codes.lanes)
     assert fields is not None

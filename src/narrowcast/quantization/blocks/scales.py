@@ -19,14 +19,14 @@ from narrowcast.quantization.fitting import Best, BlockFitter, Fit, Sums, recipr
 from narrowcast.quantization.levels import IntegerLevels, Levels, TableLevels
 
 
-class Rows:
+class StackedVectors:
     """Vectors on the stack, for a loop to index at run time."""
 
     def __init__(self, memory: Pointer, lanes: int) -> None:
         self.memory, self.lanes = memory, lanes
 
     @classmethod
-    def empty(cls, count: int, lanes: int) -> "Rows":
+    def empty(cls, count: int, lanes: int) -> "StackedVectors":
         return cls(stack(F32, count * lanes), lanes)
 
     def start(self, row: Vector | int) -> Pointer:
@@ -48,13 +48,19 @@ class BlockScales:
     """The float16 `scale` and `offset` of each lane's block, and the integers of its sub-blocks."""
 
     def __init__(
-        self, dtype: BlockType, values: Rows, weights: Rows | None, is_searched: bool
+        self,
+        dtype: BlockType,
+        values: StackedVectors,
+        weights: StackedVectors | None,
+        is_searched: bool,
     ) -> None:
         assert dtype.fields is not None
         self._fields, self._values, self._weights = dtype.fields, values, weights
         self._levels, self.count = levels_of(dtype.fields), dtype.values // dtype.fields.sub_block
         self._candidates = candidates_for(dtype.fields, bool(weights)) if is_searched else None
-        self.sub_scales, self.sub_offsets = (Rows.empty(self.count, values.lanes) for _ in range(2))
+        self.sub_scales, self.sub_offsets = (
+            StackedVectors.empty(self.count, values.lanes) for _ in range(2)
+        )
         if self._fields.sub_scales:
             self._choose_two_levels(self._fields.sub_scales, self._fields.sub_offsets)
         else:
@@ -67,7 +73,7 @@ class BlockScales:
             return self.scale, self.offset
         return self.scale * self.sub_scales[sub_block], -self.offset * self.sub_offsets[sub_block]
 
-    def encode(self, codes: Rows) -> tuple[Vector, Vector]:
+    def encode(self, codes: StackedVectors) -> tuple[Vector, Vector]:
         """Fill `codes` with I32. Count the values that become zero, and all that were not."""
         fields, size = self._fields, self._fields.sub_block
         is_ggml_rule = not (self._candidates or fields.sub_scales or fields.table)
