@@ -23,7 +23,7 @@ def cases(scale, folder):
         for queries, k, target in ((QUERIES, 10, 2.5), (QUERIES, 100, 2.5), (1, 10, 1)):
             name = f"{queries:,} among {count:,} x {width}, k={k}"
             work = 2 * count * width * queries
-            yield Case(name, partial(in_memory, count, width, queries, k), target, work)
+            yield Case(name, partial(in_memory, count, width, queries, k), target, work, rounds=2)
 
 
 def vectors(count, width, seed):

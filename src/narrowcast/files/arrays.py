@@ -13,7 +13,7 @@ import numpy as np
 
 from narrowcast.dtypes import UINT8, DType
 from narrowcast.errors import Error
-from narrowcast.files.io.input import Input
+from narrowcast.files.io.input import Input, LocalInput
 from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.messages import dimensions
 from narrowcast.layout import Shape, as_shape
@@ -97,6 +97,10 @@ class StoredArray(Spec, abc.ABC):
             scratch.recycle()
         return over(data, self.dtype, self.shape)
 
+    def map_rows(self, chunk: Chunk) -> Operand | None:
+        """A chunk of whole rows where it lies, if it can be mapped. It is unmapped once dropped."""
+        return None
+
     @property
     def seek_points(self) -> Sequence[int]:
         """The row-major positions at which it is cheap to start reading. The first is always 0."""
@@ -129,6 +133,13 @@ class DenseArray(StoredArray):
         if self.is_big_endian:
             return super().load()
         return over(self.file.map(self.offset, self.nbytes), self.dtype, self.shape)
+
+    def map_rows(self, chunk: Chunk) -> Operand | None:
+        if self.is_big_endian or not isinstance(self.file, LocalInput):
+            return None
+        place = self.bytes_of(chunk)
+        data = self.file.map_ahead(self.offset + place.start, place.stop - place.start)
+        return over(data, self.dtype, chunk.shape)
 
     def seen_as(self, shape: Shape, dtype: DType, first_bit: int = 0) -> StoredArray:
         if first_bit % 8:

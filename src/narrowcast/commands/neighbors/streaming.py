@@ -1,22 +1,20 @@
 """A search of a base that stays in its file: on this machine's threads, or on a cluster."""
 
+import contextvars
 import functools
-import itertools
 import threading
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import numpy as np
 
 from narrowcast.commands.neighbors.sides import StoredVectors
 from narrowcast.drivers.threads import Driver, Pass
-from narrowcast.files.arrays import EVERYWHERE, DenseArray, StoredArray
-from narrowcast.files.io.input import LocalInput
+from narrowcast.files.arrays import EVERYWHERE, StoredArray
 from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.io.progress import Meter, Progress
 from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks
+from narrowcast.operand.operand import Operand
 from narrowcast.search.searcher import Neighbors, Search, merged, search_part
 from narrowcast.search.vectors import Question
 
@@ -31,16 +29,15 @@ def search_stored(
     """One search takes in all of the base, so that what it has found screens what is to come."""
     array = base.array
     search, meter = Search(question, array.shape[0]), Meter(progress, _LABEL, array.shape[0])
-    if (
-        isinstance(array, DenseArray)
-        and isinstance(array.file, LocalInput)
-        and not array.is_big_endian
-    ):
-        windows = _mapped_windows(array)
-    else:
-        windows = _read_windows(array)
-    for window, data in windows:
-        search.add(over(data, array.dtype, window.shape), window.origin[0], meter.advance)
+    read, windows = _WindowReader(array), _windows(array)
+    with ThreadPoolExecutor(1, "narrowcast-search") as reader:
+        # The next window is read while this one is searched, so that a slow disk is never idle.
+        ahead = functools.partial(reader.submit, contextvars.copy_context().run, read)
+        following = ahead(0)
+        for number, window in enumerate(windows):
+            rows = following.result()
+            following = ahead(number + 1) if number + 1 < len(windows) else following
+            search.add(rows, window.origin[0], meter.advance)
     return search.result()
 
 
@@ -69,26 +66,29 @@ def _windows(array: StoredArray) -> Chunks:
     return Chunks(array.shape, 0, row_chunks(array).step * _WINDOW_CHUNKS)
 
 
-def _mapped_windows(array: DenseArray) -> Iterator[tuple[Chunk, Bytes]]:
-    """Copying would take a fifth as long as searching for a thousand queries does."""
-    for window in _windows(array):
-        place = array.bytes_of(window)
-        yield window, array.file.map_part(array.offset + place.start, place.stop - place.start)
-    array.file.check_unchanged()
+class _WindowReader:
+    """Maps a window if it can: a copy takes a fifth as long as a search for a thousand queries."""
 
+    def __init__(self, array: StoredArray) -> None:
+        self._array, self._memories, self._own = array, (Scratch(), Scratch()), threading.local()
 
-def _read_windows(array: StoredArray) -> Iterator[tuple[Chunk, Bytes]]:
-    """Each is read into the memory of the last: by all threads, if the format allows."""
-    chunks, own = row_chunks(array), threading.local()
-    memory = np.empty(array.dtype.nbytes(_windows(array)[0].size), np.uint8)
-
-    def fill(start: int, number: int) -> None:
-        place, scratch = array.bytes_of(chunks[number]), vars(own).setdefault("scratch", Scratch())
-        array.read_into(chunks[number], memory[place.start - start : place.stop - start], scratch)
-        scratch.recycle()
-
-    for first, window in zip(itertools.count(0, _WINDOW_CHUNKS), _windows(array)):
-        place, numbers = array.bytes_of(window), range(len(chunks))[first : first + _WINDOW_CHUNKS]
+    def __call__(self, number: int) -> Operand:
+        """The window stays valid until the next but one is read."""
+        array, window, chunks = self._array, _windows(self._array)[number], row_chunks(self._array)
+        if mapped := array.map_rows(window):
+            return mapped
+        place, memory = array.bytes_of(window), self._memories[number % 2]
+        memory.recycle()
+        data = memory.take(place.stop - place.start)
+        numbers = range(len(chunks))[number * _WINDOW_CHUNKS :][:_WINDOW_CHUNKS]
         apply: Any = ordered_map if array.seek_points == EVERYWHERE else map
-        list(apply(functools.partial(fill, place.start), numbers))
-        yield window, memory[: place.stop - place.start]
+        list(apply(lambda each: self._fill(data, place.start, chunks[each]), numbers))
+        return over(data, array.dtype, window.shape)
+
+    def _fill(self, data: Bytes, start: int, chunk: Chunk) -> None:
+        place, scratch = (
+            self._array.bytes_of(chunk),
+            vars(self._own).setdefault("scratch", Scratch()),
+        )
+        self._array.read_into(chunk, data[place.start - start : place.stop - start], scratch)
+        scratch.recycle()

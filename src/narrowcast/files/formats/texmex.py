@@ -9,7 +9,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Spec, StoredArray
 from narrowcast.files.formats import Backend, FileName, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
-from narrowcast.files.io.input import Input
+from narrowcast.files.io.input import Input, LocalInput
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import ReadOptions
@@ -50,6 +50,13 @@ class PrefixedArray(StoredArray):
     def load(self) -> Operand:
         values = self.without_prefixes(self.file.map(0, self.shape[0] * self.row_bytes), 0)
         return Operand.of(values.view(self.dtype.storage), self.dtype)
+
+    def map_rows(self, chunk: Chunk) -> Operand | None:
+        if not isinstance(self.file, LocalInput):
+            return None
+        first, rows = chunk.origin[0], chunk.shape[0]
+        data = self.file.map_ahead(first * self.row_bytes, rows * self.row_bytes)
+        return Operand.of(self.without_prefixes(data, first).view(self.dtype.storage), self.dtype)
 
     def without_prefixes(self, data: Bytes, first_row: int) -> Bytes:
         rows = data.reshape(-1, self.row_bytes)

@@ -122,6 +122,13 @@ class LocalInput(Input):
             self.check_unchanged()
         return np.frombuffer(pages, np.uint8, count, skip)
 
+    def map_ahead(self, offset: int, count: int) -> Bytes:
+        """Like `map_part`, but the pages are read now, in order, which suits a disk."""
+        data = self.map_part(offset, count)
+        data[:: 16 * mmap.PAGESIZE].sum()  # A fault brings in its neighbours too.
+        self.check_unchanged()
+        return data
+
 
 class InputFile(LocalInput):
     """A file that is opened anew for each read.
