@@ -19,8 +19,8 @@ from narrowcast.search.searcher import Neighbors, Search, merged, search_part
 from narrowcast.search.vectors import Question
 
 _LABEL = "Searching"
-# The base is held this many of its chunks at a time, which is about 128 MB.
-_WINDOW_CHUNKS = 32
+# The base is searched this many of its chunks at a time, or about 100 MB. Two are held at once.
+_WINDOW_CHUNKS = 24
 
 
 def search_stored(
@@ -32,11 +32,12 @@ def search_stored(
     read, windows = _WindowReader(array), _windows(array)
     with ThreadPoolExecutor(1, "narrowcast-search") as reader:
         # The next window is read while this one is searched, so that a slow disk is never idle.
-        ahead = functools.partial(reader.submit, contextvars.copy_context().run, read)
-        following = ahead(0)
+        in_context: Any = contextvars.copy_context().run
+        following = reader.submit(in_context, read, 0)
         for number, window in enumerate(windows):
             rows = following.result()
-            following = ahead(number + 1) if number + 1 < len(windows) else following
+            if number + 1 < len(windows):
+                following = reader.submit(in_context, read, number + 1)
             search.add(rows, window.origin[0], meter.advance)
     return search.result()
 
