@@ -37,7 +37,11 @@ class NewTable:
     def values(self, name: str, rows: range) -> NDArray[Any]:
         """An array's rows, flat."""
         array = self.arrays[name]
-        data = array.read_bytes(rows_of(array.shape or (1,), rows), Scratch())
+        chunk = rows_of(array.shape or (1,), rows)
+        # Many of these are held at once, and a buffer of `Scratch` is rounded up to huge pages.
+        array.read_into(
+            chunk, data := np.empty(array.dtype.nbytes(chunk.size), np.uint8), Scratch()
+        )
         return data.view(array.dtype.storage)
 
     def records(self, most_bytes: int) -> Iterator[tuple[range, Records]]:

@@ -21,6 +21,8 @@ from narrowcast.files.source import Source
 
 # Larger row groups would shorten the footer, but each thread holds two.
 _ROW_GROUP_BYTES = 8 << 20
+# To encode a batch, pyarrow takes about 12 bytes for each of its values.
+_BATCHES_A_GROUP = 32
 # The footer gives a column's size as encoded, which a dictionary may make far too small a guess.
 _BATCH_BYTES, _MOST_BATCH_ROWS = 4 << 20, 1 << 13
 _SIGNATURE = b"PAR1"
@@ -76,7 +78,9 @@ def export_table(draft: Draft, table: NewTable) -> None:
     try:
         empty = _encoded(schema, {}, [])
         encode = functools.partial(_encoded, schema, _settings(empty, table))
-        parts = ordered_map(encode, _row_groups(table.batches(schema, _ROW_GROUP_BYTES)))
+        parts = ordered_map(
+            encode, _row_groups(table.batches(schema, _ROW_GROUP_BYTES // _BATCHES_A_GROUP))
+        )
         with draft.path.open("wb") as file, contextlib.closing(parts):
             write_joined(file, empty, parts)
     except arrow.ArrowNotImplementedError as error:
@@ -112,7 +116,7 @@ def _row_groups(batches: Iterator[Any]) -> Iterator[list[Any]]:
     for batch in batches:
         group.append(batch)
         nbytes += batch.nbytes
-        if nbytes > _ROW_GROUP_BYTES // 2:
+        if nbytes >= _ROW_GROUP_BYTES:
             yield group
             group, nbytes = [], 0
     if group:
