@@ -15,7 +15,7 @@ from narrowcast.commands.opening import open_source, open_unselected
 from narrowcast.commands.steps.roles import roles_of
 from narrowcast.commands.steps.rules import refuse_given
 from narrowcast.errors import Error
-from narrowcast.files.columns.table import Carried, Table, possible_vectors
+from narrowcast.files.columns.table import Carried, OpenedTable, possible_vectors
 from narrowcast.files.formats import FORMATS, FileName, Format
 from narrowcast.files.messages import about, counted, listed
 from narrowcast.files.read_options import ReadOptions, resolve_span
@@ -82,7 +82,9 @@ def _selected(whole: Source, reading: ReadOptions, carrying: Carrying) -> Source
     return source
 
 
-def _with_columns(whole: Source, table: Table, reading: ReadOptions, is_changed: bool) -> Source:
+def _with_columns(
+    whole: Source, table: OpenedTable, reading: ReadOptions, is_changed: bool
+) -> Source:
     """Only the vectors stay tensors. The table supplies the rest, nulls and all."""
     with about(whole.path):
         if missing := [name for name in reading.names if name not in table.names]:
@@ -133,7 +135,7 @@ def _vectors_in(source: Source, reading: ReadOptions) -> list[str]:
     return found or list(arrays)
 
 
-def _rows_of(table: Table, reading: ReadOptions) -> range:
+def _rows_of(table: OpenedTable, reading: ReadOptions) -> range:
     if reading.rows is not None:
         refuse_given("The rows must stay with their other columns", shape=reading.shape)
     return resolve_span("rows", reading.rows or slice(None), table.rows)

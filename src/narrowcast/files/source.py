@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, StoredArray, fitted_shape
-from narrowcast.files.columns.table import Carried, Table
+from narrowcast.files.columns.table import Carried, OpenedTable
 from narrowcast.files.formats import FileName, Format, Metadata
 from narrowcast.files.io.input import Input
 from narrowcast.files.messages import Loss, about, dimensions, listed
@@ -42,7 +42,7 @@ class Source:
     """The tensor that is meant when one is wanted and none is named."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """The arrays that cannot be read, each with why, in words that follow its name."""
-    table: Table | None = None
+    table: OpenedTable | None = None
     """Every column and every row, if it is a table. No option narrows this."""
     carried: Carried | None = None
     """The columns that a command takes into its output, beside `tensors`."""
@@ -57,7 +57,7 @@ class Source:
         metadata: Metadata | None = None,
         default: str | None = None,
         unread: Mapping[str, str] | None = None,
-        table: Table | None = None,
+        table: OpenedTable | None = None,
     ) -> Self:
         """What a format found in a file."""
         tensors = {

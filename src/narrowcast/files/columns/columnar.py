@@ -14,7 +14,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import NoRowsError, StoredArray, checked_shape
 from narrowcast.files.columns.arrow_arrays import flat_values, is_list, is_text, number_type
 from narrowcast.files.columns.cells import BadRowError, is_worth_scanning, list_length
-from narrowcast.files.columns.table import Table, import_arrow, only_vectors
+from narrowcast.files.columns.table import OpenedTable, import_arrow, only_vectors
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.io.input import Input
 from narrowcast.files.io.scratch import Bytes, Scratch
@@ -39,7 +39,7 @@ class BatchReader(Protocol):
 
 
 @dataclass(eq=False)
-class ColumnarTable(Table):
+class ColumnarTable(OpenedTable):
     """Its rows lie in groups, each of which can only be read from its start."""
 
     file: Input

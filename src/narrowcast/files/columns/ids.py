@@ -20,7 +20,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, Spec
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.records import RecordTable
-from narrowcast.files.columns.table import Carried, Records, Table, are_integers
+from narrowcast.files.columns.table import Carried, OpenedTable, Records, are_integers
 from narrowcast.files.formats import TEXT, FileName
 from narrowcast.files.io.output import Output
 from narrowcast.files.io.scratch import Scratch
@@ -141,7 +141,7 @@ def _unquoted(line: str) -> str:
     return line
 
 
-def read_ids(path: Path, column: str | None, folder: Path | None) -> tuple[Table, str]:
+def read_ids(path: Path, column: str | None, folder: Path | None) -> tuple[OpenedTable, str]:
     """A table with the ids, and their column. `column` picks one, or names ids that have none."""
     name, options = _file_name(path), ReadOptions(spool_folder=folder)
     with about(path):
@@ -169,7 +169,7 @@ def read_ids(path: Path, column: str | None, folder: Path | None) -> tuple[Table
 
 def _read_text(
     path: Path, folder: Path | None, file: IO[str], column: str | None, delimiter: str | None
-) -> tuple[Table, str]:
+) -> tuple[OpenedTable, str]:
     is_numeric = True
 
     def decode(data: bytes) -> Records:

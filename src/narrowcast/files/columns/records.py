@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast.errors import Error
-from narrowcast.files.columns.table import Records, Table, import_arrow, overlaps, unified
+from narrowcast.files.columns.table import OpenedTable, Records, import_arrow, overlaps, unified
 from narrowcast.files.io.input import Spool
 from narrowcast.files.messages import about
 
 
-class RecordTable(Table):
+class RecordTable(OpenedTable):
     """Runs of rows are appended as bytes, which `decode` makes records of on demand."""
 
     def __init__(

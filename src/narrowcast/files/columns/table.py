@@ -24,7 +24,7 @@ def import_arrow(module: str = "pyarrow") -> Any:
     return import_extra(module, "parquet")
 
 
-class Table(abc.ABC):
+class OpenedTable(abc.ABC):
     """It is read as Arrow's batches or as Python's values. Text needs no pyarrow for the latter."""
 
     names: Sequence[str]
@@ -54,16 +54,16 @@ class Table(abc.ABC):
 class Carried(NamedTuple):
     """The part of a table that goes into an output. `names` has the vectors' place too."""
 
-    table: Table
+    table: OpenedTable
     names: Sequence[str]
     rows: range
 
 
 @dataclass(eq=False)
-class JoinedTable(Table):
+class JoinedTable(OpenedTable):
     """The rows of shards. A column that some lack is null there."""
 
-    parts: Sequence[Table]
+    parts: Sequence[OpenedTable]
     partitions: Sequence[Mapping[str, Any]]
     """For each part, the columns whose one value the names of its folders give."""
 

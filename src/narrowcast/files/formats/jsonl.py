@@ -56,7 +56,9 @@ def read(file: Input, options: ReadOptions) -> Source:
             arrays[name] = lines.spooled_array(spool, table.rows, parser.width, options.dtype)
         elif name in lists or type(example) in (int, float):
             dtype = INT64 if _are_whole(np.ravel(np.array(example, object))) else FLOAT64
-            array = _Field((table.rows, *np.shape(example)), dtype, table, name, str(file.path))
+            array = _RecordField(
+                (table.rows, *np.shape(example)), dtype, table, name, str(file.path)
+            )
             is_alike = array.shape[1:] == (parser.width,)
             arrays[name] = lines.in_type(array, options.dtype if is_alike else None, file.path)
     why = "holds no numbers in the first lines"
@@ -184,7 +186,7 @@ def _checked(value: Any, shape: tuple[int, ...], *, may_be_float: bool) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Field(StoredArray):
+class _RecordField(StoredArray):
     """Numbers that stayed in the records, such as ids. They are checked only if they are read."""
 
     table: RecordTable

@@ -6,13 +6,15 @@ of values comes first, except in GloVe's files.
 
 import functools
 import re
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from narrowcast.advice import option
 from narrowcast.dtypes import FLOAT32
 from narrowcast.errors import Error
-from narrowcast.files.arrays import DenseArray, NoRowsError, StoredArray, checked_shape
+from narrowcast.files.arrays import NoRowsError, StoredArray, checked_shape
 from narrowcast.files.columns import cells
 from narrowcast.files.columns.records import RecordTable
 from narrowcast.files.columns.table import Records
@@ -22,9 +24,11 @@ from narrowcast.files.formats.text.dialect import MAX_LINE_BYTES, SPACES
 from narrowcast.files.formats.text.lines import ParsedLines
 from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.progress import Meter
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import counted
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
+from narrowcast.operand.chunk import Chunk
 
 WORD, VECTOR = "word", "vector"
 _COUNTS = re.compile(rb"\s*(\d{1,18})[ \t]+([1-9]\d{0,17})[ \t]*(\r{0,2}\n|\r)")
@@ -41,10 +45,8 @@ def read(file: Input, options: ReadOptions) -> Source:
     table = RecordTable(file.path, options.spool_folder, _records, [WORD, VECTOR], [VECTOR])
     array: StoredArray
     if width and _is_binary(file.peek(start, _SAMPLE_BYTES), width):
-        spool = _spool_binary(file, start, width, table, options)
-        array = lines.in_type(
-            DenseArray((table.rows, width), FLOAT32, spool, 0), options.dtype, file.path
-        )
+        found = _find_rows(file, start, width, table, options)
+        array = lines.in_type(found, options.dtype, file.path)
     else:
         width = width or _width_of_first_row(file, start)
         is_fast = cells.is_worth_scanning(file)
@@ -70,9 +72,9 @@ def _records(words: bytes) -> Records:
 
 def _is_binary(sample: bytes, width: int) -> bool:
     """No number in text has a byte outside ASCII, and nearly all floats have one or a control."""
-    _, *values = sample.splitlines()[0].split(None, 1) or [b""] if sample else [b""]
-    first = b"".join(values)[: 4 * width]
-    if first and all(map(_NUMBER.fullmatch, first.split()[:-1] or first.split())):
+    first_line = b"".join(sample.splitlines()[:1])
+    first = b"".join(first_line.split(None, 1)[1:])[: 4 * width]
+    if len(fields := first_line.split()) > width and all(map(_NUMBER.fullmatch, fields[1:])):
         return False
     return bool(_CONTROL.search(sample)) or not first.isascii()
 
@@ -103,28 +105,44 @@ def _parse_text(width: int, is_fast: bool, text: bytes) -> ParsedLines:
     return ParsedLines(values, b"\n".join(row.rsplit(None, width)[0].strip() for row in rows))
 
 
-def _spool_binary(
+@dataclass(frozen=True, eq=False)
+class _BinaryRows(StoredArray):
+    """Rows that lie between words of any length."""
+
+    file: Input
+    starts: Spool
+    """The byte at which each row's values start, as int64."""
+
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        (first, column), (rows, columns) = chunk.origin, chunk.shape
+        starts = np.frombuffer(self.starts.peek(8 * first, 8 * rows), np.int64) + 4 * column
+        data = scratch.take(int(starts[-1] - starts[0]) + 4 * columns)
+        self.file.read_into(int(starts[0]), data)
+        out.reshape(rows, -1)[...] = sliding_window_view(data, 4 * columns)[starts - starts[0]]
+
+
+def _find_rows(
     file: Input, start: int, width: int, table: RecordTable, options: ReadOptions
-) -> Spool:
+) -> _BinaryRows:
     if 4 * width > MAX_LINE_BYTES:
         raise Error(f"a row may have {MAX_LINE_BYTES // 4:,} values, but these have {width:,}.")
-    # Most programs end each row with a line break. The last choice takes what is no whole row.
-    row = re.compile(rb"\n?([^ \n]*+) (.{%d})|(.+)" % (4 * width), re.DOTALL)
+    # Most programs end each row with a line break. The other choice takes what is no whole row.
+    row = re.compile(rb"(\n?[^ \n]*+ ).{%d}|.+" % (4 * width), re.DOTALL)
     meter = Meter(None, "", 0) if file.is_lazy else Meter(options.progress, "Reading", file.size)
-    spool, size = Spool(file.path, options.spool_folder), max(lines.PIECE_BYTES, 8 * width)
+    spool = Spool(file.path, options.spool_folder)
+    room = np.empty(max(lines.PIECE_BYTES, 8 * width) + _LONGEST_WORD, np.uint8)
     while table.rows < (options.rows_needed or float("inf")):
-        found = row.findall(data := file.peek(start, size + _LONGEST_WORD))
-        rest = found.pop()[2] if found and found[-1][2] else b""
-        if not found:
-            if len(rest) > 4 * width + _LONGEST_WORD or b"\n" in rest.strip().partition(b" ")[0]:
+        file.read_into(start, data := room[: file.size_up_to(start + len(room)) - start])
+        if not (words := list(filter(None, row.findall(data.data)))):
+            if len(data) == len(room) or b"\n" in data.tobytes().strip().partition(b" ")[0]:
                 raise Error(f"row {table.rows:,} (from 0) is not a word and {width:,} float32s.")
             break
-        words, values, _ = zip(*found, strict=True)
-        spool.append(np.frombuffer(b"".join(values), np.uint8))
-        table.append(b"\n".join(words), len(words))
-        meter.advance(len(data) - len(rest))
-        start += len(data) - len(rest)
-    return spool
+        ends = start + np.cumsum(np.fromiter(map(len, words), np.int64) + 4 * width)
+        spool.append((ends - 4 * width).view(np.uint8))
+        table.append(b"".join(words).replace(b"\n", b"").replace(b" ", b"\n")[:-1], len(words))
+        meter.advance(int(ends[-1]) - start)
+        start = int(ends[-1])
+    return _BinaryRows((table.rows, width), FLOAT32, file, spool)
 
 
 BACKEND = Backend(read)
