@@ -109,6 +109,7 @@ def normalizing(folder):
     nc.convert(folder / "rows.npy", folder / "unit.npy", normalize=True)
 
 
+@np.errstate(all="ignore")
 def searches(folder):
     base = np.ones((4000, 40), np.float32)
     for metric, vectors in [("cosine", base), ("hamming", base.astype(np.uint8))]:

@@ -1,7 +1,7 @@
 """Vectors as a screen's codes, with the terms that bound their distances from below.
 
-A `Frame` moves a base vector and a query to y and z: of length 1 under cosine, less a centre for
-each side, and times a power of two. In those units, the metric's `factor` times their distance is
+A `CodingFrame` moves a base vector and a query to y and z: of length 1 under cosine, less a centre
+for each side, and times a power of two. In those units, the metric's `factor` times the distance is
 
     a(y) + a(z) + constant - y.z
 
@@ -73,8 +73,8 @@ from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.jit.records import Word
 from narrowcast.jit.vector import Value
 from narrowcast.product.summation import CHUNK_WORDS
-from narrowcast.search.direct import Rows
-from narrowcast.search.frames import Frame
+from narrowcast.search.direct import VectorRows
+from narrowcast.search.frames import CodingFrame
 from narrowcast.search.metrics import PREFETCH_BYTES, Metric, in_range, spans
 from narrowcast.search.screens import STRETCH, CodeKind
 
@@ -100,8 +100,8 @@ def term(table: Pointer, place: Vector, name: str) -> Pointer:
 
 
 class RowCoding(NamedTuple):
-    rows: Rows
-    frame: Frame
+    rows: VectorRows
+    frame: CodingFrame
     padded: Word
     """The values in a row of codes."""
 

@@ -32,7 +32,7 @@ NOT_FINITE, TOO_FAR = 1, 2
 _KINDS: Any = {"f": "float", "i": "signed", "u": "unsigned"}
 
 
-class Rows(NamedTuple):
+class VectorRows(NamedTuple):
     """Vectors whose values are side by side."""
 
     first: Address
@@ -41,7 +41,7 @@ class Rows(NamedTuple):
     width: Word
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> "Rows":
+    def of(cls, array: NDArray[Any]) -> "VectorRows":
         return cls(array, array.strides[0], *array.shape)
 
     @property
@@ -70,9 +70,9 @@ class PairTypes(NamedTuple):
 class Pairs(NamedTuple):
     """Some rows of the base, and all the queries."""
 
-    base: Rows
+    base: VectorRows
     first_id: Word
-    queries: Rows
+    queries: VectorRows
     heaps: Heaps
 
     def types(self, metric: Metric) -> PairTypes:

@@ -17,7 +17,7 @@ _SAMPLE = 64
 _APART = 2
 
 
-class Frame(NamedTuple):
+class CodingFrame(NamedTuple):
     """For one side. The proof in `coding` says what each field does."""
 
     center: Address
@@ -29,9 +29,9 @@ class Frame(NamedTuple):
     """r in the proof."""
 
 
-class Frames(NamedTuple):
-    base: Frame
-    queries: Frame
+class CodingFrames(NamedTuple):
+    base: CodingFrame
+    queries: CodingFrame
     constant: float
 
 
@@ -57,11 +57,11 @@ class Cloud:
         return _APART * self.spread_around(self.middle) < self.spread_around(other.middle)
 
     @np.errstate(all="ignore")
-    def frames(self, base_center: NDArray[Any]) -> Frames:
+    def frames(self, base_center: NDArray[Any]) -> CodingFrames:
         """With these as the queries, which the unit makes about 1."""
         if self._metric is HAMMING:  # Bits are not moved.
-            still = Frame(np.zeros(round_up(len(self.middle), STRETCH)), 0, unit=1, origin=0)
-            return Frames(still, still, 0)
+            still = CodingFrame(np.zeros(round_up(len(self.middle), STRETCH)), 0, unit=1, origin=0)
+            return CodingFrames(still, still, 0)
         size = max(self.spread_around(self.middle), 2**-20 * abs(self.middle).max())
         unit = 2.0 ** -min(max(math.frexp(size)[1], -400), 400)
         centers = np.zeros((2, round_up(len(self.middle), STRETCH)))
@@ -73,8 +73,10 @@ class Cloud:
             slopes = centers - centers[::-1]
             constant = np.square(slopes[0]).sum() / 2
         origin = np.sqrt(np.square(slopes).sum(axis=1)).max() + unit * self._metric.is_angular
-        base, queries = (Frame(centers[at], slopes[at].copy(), unit, origin) for at in range(2))
-        return Frames(base, queries, float(constant))
+        base, queries = (
+            CodingFrame(centers[at], slopes[at].copy(), unit, origin) for at in range(2)
+        )
+        return CodingFrames(base, queries, float(constant))
 
 
 def _median(values: NDArray[Any]) -> Any:

@@ -59,7 +59,7 @@ class Metric:
             yield [(row + start).load(_SUMS, count).to(F64) for row in rows]
 
 
-class _Sums:
+class _DistanceSums:
     def __init__(self, count: int, zero: Vector | None = None) -> None:
         zero = constant(0, F64, _SUMS) if zero is None else zero
         self._sums = [Variable(zero) for _ in range(count)]
@@ -76,7 +76,7 @@ class SquaredL2(Metric):
     name, factor = "l2", 0.5
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
-        sums = _Sums(len(queries))
+        sums = _DistanceSums(len(queries))
         for x, *others in self._columns([row, *queries], width):
             sums.add([gap * gap for gap in (x - q for q in others)])
         return sums.totals()
@@ -86,7 +86,7 @@ class InnerProduct(Metric):
     name, is_product = "dot", True
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
-        sums = _Sums(len(queries))
+        sums = _DistanceSums(len(queries))
         for x, *others in self._columns([row, *queries], width):
             sums.add([x * q for q in others])
         return [0 - total for total in sums.totals()]
@@ -96,7 +96,7 @@ class Cosine(Metric):
     name, is_angular = "cosine", True
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
-        products, squares = _Sums(len(queries)), _Sums(1 + len(queries))
+        products, squares = _DistanceSums(len(queries)), _DistanceSums(1 + len(queries))
         for x, *others in self._columns([row, *queries], width):
             products.add([x * q for q in others])
             squares.add([each * each for each in (x, *others)])
@@ -117,7 +117,7 @@ class Hamming(Metric):
     name = "hamming"
 
     def distances(self, row: Pointer, queries: Sequence[Pointer], width: Vector) -> list[Vector]:
-        sums = _Sums(len(queries), constant(0, U64, _HAMMING_BYTES // U64.bytes))
+        sums = _DistanceSums(len(queries), constant(0, U64, _HAMMING_BYTES // U64.bytes))
         for start, count in spans(width, _HAMMING_BYTES):
             x, *others = ((each + start).load(_HAMMING_BYTES, count) for each in (row, *queries))
             sums.add([(x ^ q).view(U64).apply("ctpop") for q in others])

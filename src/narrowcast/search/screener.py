@@ -11,7 +11,7 @@ from narrowcast.jit.records import unpacker
 from narrowcast.product.microkernel import Product
 from narrowcast.product.workspace import round_up
 from narrowcast.search.direct import Pairs, offer_pair
-from narrowcast.search.frames import Frame, Frames, sample_of
+from narrowcast.search.frames import CodingFrame, CodingFrames, sample_of
 from narrowcast.search.heaps import Heaps
 from narrowcast.search.metrics import Metric
 from narrowcast.search.screening import (
@@ -43,7 +43,12 @@ class Screener:
     """The queries, coded and packed."""
 
     def __init__(
-        self, screen: Screen, metric: Metric, queries: NDArray[Any], frames: Frames, heaps: Heaps
+        self,
+        screen: Screen,
+        metric: Metric,
+        queries: NDArray[Any],
+        frames: CodingFrames,
+        heaps: Heaps,
     ) -> None:
         self.screen, self.metric, self.waiting = screen, metric, _waiting_lists(heaps)
         self.tile = screen.tile(len(queries), current_target())
@@ -64,7 +69,9 @@ class Screener:
             screen.format,
         )
 
-    def _coded(self, queries: NDArray[Any], frame: Frame) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _coded(
+        self, queries: NDArray[Any], frame: CodingFrame
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
         groups, dot = Groups.in_order(len(queries), queries.shape[1]), self.screen.dot
         coder = Coder(queries, self.metric, self.screen.query_codes, frame, groups)
         coder.code(range(groups.total))

@@ -147,7 +147,7 @@ def _as_bits(masks: list[Vector]) -> Vector:
     return joined.view(Type("unsigned", joined.lanes)).to(U64)
 
 
-class _Candidates:
+class _PassedPairs:
     """In a kernel: the pairs that have passed, for the heaps of one stripe."""
 
     def __init__(self, parameters: Pointer, stripe: Vector, stored: Type) -> None:
@@ -210,7 +210,7 @@ def screen_panel(
     """One panel of queries against one stripe of the slab. The one buffer is its count of rows."""
     heaps, slab_rows = read(Pairs, parameters).heaps, buffers.view(I64)[0]
     stripe, panel = task % heaps.stripes, task // heaps.stripes
-    candidates, first_query = _Candidates(parameters, stripe, stored), panel * tile.width
+    candidates, first_query = _PassedPairs(parameters, stripe, stored), panel * tile.width
     plan, block_rows = candidates.plan, BLOCK_TILES * tile.rows
     hits = _empty_hits(plan.columns, first_query, tile)
     for column in loop(tile.width):
@@ -237,7 +237,7 @@ def _empty_hits(columns: Columns, first_query: Vector, tile: RegisterTile) -> _H
     return _Hits(None, bias, inverses, radii, stack(F32, tile.width), *lists)
 
 
-def _take_hits(hits: _Hits, candidates: _Candidates, first: Vector, tile: RegisterTile) -> None:
+def _take_hits(hits: _Hits, candidates: _PassedPairs, first: Vector, tile: RegisterTile) -> None:
     for hit in loop(hits.total[0]):
         row, radius = (term(hits.terms, hits.rows[hit], name).load() for name in ("row", "radius"))
         left = Variable(hits.masks[hit])
@@ -259,6 +259,6 @@ def settle_query(
 ) -> Vector:
     """Measure what still waits for one heap."""
     stripes = read(Pairs, parameters).heaps.stripes
-    candidates = _Candidates(parameters, task % stripes, stored)
+    candidates = _PassedPairs(parameters, task % stripes, stored)
     candidates.settle(task // stripes, most_left=0)
     return candidates.report()

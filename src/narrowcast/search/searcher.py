@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from narrowcast.jit import current_target
 from narrowcast.jit.job import threads_for
 from narrowcast.operand.operand import Operand
-from narrowcast.search.direct import TASK_QUERIES, Pairs, Rows, offer_all
+from narrowcast.search.direct import TASK_QUERIES, Pairs, VectorRows, offer_all
 from narrowcast.search.frames import Cloud
 from narrowcast.search.heaps import Heaps
 from narrowcast.search.ledger import Ledger
@@ -73,7 +73,9 @@ class Search:
     ) -> None:
         """`advance` is told of each number of rows that are done."""
         for first, rows in windows(base, self._metric) if len(self._queries) else ():
-            pairs = Pairs(Rows.of(rows), first_id + first, Rows.of(self._queries), self._heaps)
+            pairs = Pairs(
+                VectorRows.of(rows), first_id + first, VectorRows.of(self._queries), self._heaps
+            )
             if self._screened(pairs, advance) if self._screens else self._direct(pairs, advance):
                 check_rows(self._question.queries_name, self._queries, self._metric)
                 check_rows(self._question.base_name, rows, self._metric, pairs.first_id)
@@ -93,7 +95,7 @@ class Search:
         return False
 
     def _offer_all(self, pairs: Pairs, rows: slice) -> bool:
-        base, queries = Rows.of(pairs.base.first[rows]), self._direct_queries
+        base, queries = VectorRows.of(pairs.base.first[rows]), self._direct_queries
         return offer_all(
             Pairs(base, pairs.first_id + rows.start, queries, pairs.heaps), self._metric
         )
@@ -133,10 +135,12 @@ class Search:
         return Cloud(self._queries, self._metric)
 
     @functools.cached_property
-    def _direct_queries(self) -> Rows:
+    def _direct_queries(self) -> VectorRows:
         """Widened once, and not for each row."""
         is_bits = self._metric is HAMMING
-        return Rows.of(self._queries if is_bits else self._queries.astype(np.float64, copy=False))
+        return VectorRows.of(
+            self._queries if is_bits else self._queries.astype(np.float64, copy=False)
+        )
 
 
 def _stripes(queries: int, k: int, threads: int) -> int:

@@ -21,8 +21,8 @@ from narrowcast.jit import (
 from narrowcast.jit.records import Address, Word, read
 from narrowcast.product.workspace import aligned, scratch
 from narrowcast.search.coding import TERMS, RowCoding, code_row, copy_bits, term
-from narrowcast.search.direct import Rows
-from narrowcast.search.frames import Frame
+from narrowcast.search.direct import VectorRows
+from narrowcast.search.frames import CodingFrame
 from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.screens import STRETCH, CodeKind
 
@@ -84,9 +84,9 @@ class Coder:
     """Codes rows a slab at a time, into `codes` and `terms`."""
 
     def __init__(
-        self, rows: NDArray[Any], metric: Metric, kind: CodeKind, frame: Frame, groups: Groups
+        self, rows: NDArray[Any], metric: Metric, kind: CodeKind, frame: CodingFrame, groups: Groups
     ) -> None:
-        stored, padded, room = Rows.of(rows), len(frame.center), groups.in_slab * groups.rows
+        stored, padded, room = VectorRows.of(rows), len(frame.center), groups.in_slab * groups.rows
         self.terms = np.empty(room, TERMS)
         self.codes = aligned(room * padded * kind.type.bytes).reshape(room, -1)
         self._address = _code_group.address(metric=metric, stored=stored.type, codes=kind)
