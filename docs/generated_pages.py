@@ -19,10 +19,14 @@ def on_files(files, config):
     return files
 
 
+def on_page_markdown(markdown, **_):
+    """A link to a file of the repository that is not part of the site becomes plain text."""
+    return re.sub(r"\[([^]]+)]\((\.\./[^)]*|LICENSE|CHANGELOG\.md)\)", r"\1", markdown)
+
+
 def home():
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    readme = readme.replace("](docs/", "](")
-    return re.sub(r"\[([^]]+)]\((LICENSE|CHANGELOG\.md)\)", r"\1", readme)
+    return readme.replace("](docs/", "](")
 
 
 def functions():
