@@ -230,7 +230,7 @@ NF4 = DType("nf4", "table", 4, True, codebook=_NORMAL_QUANTILES)
 
 FLOAT64, FLOAT32, FLOAT16 = DTYPES["float64"], DTYPES["float32"], DTYPES["float16"]
 BFLOAT16, E8M0, BOOL = DTYPES["bfloat16"], DTYPES["float8_e8m0fnu"], DTYPES["bool"]
-INT8, INT32, INT64 = DTYPES["int8"], DTYPES["int32"], DTYPES["int64"]
+INT8, INT16, INT32, INT64 = DTYPES["int8"], DTYPES["int16"], DTYPES["int32"], DTYPES["int64"]
 UINT8, UINT32, UINT64 = DTYPES["uint8"], DTYPES["uint32"], DTYPES["uint64"]
 
 

@@ -165,7 +165,7 @@ def quantized(shape, **options):
         ({"axis": 0}, {}, {}, "x must have one scale, but has axis=0"),
         ({}, {"axis": 1}, {}, "one for each filter, but has axis=1"),
         ({"mode": "range"}, {}, {}, "x's zero point must be an integer"),
-        ({}, {}, {"bias": [0.5, 1]}, "bias must be int32 codes"),
+        ({}, {}, {"bias": [0.5, 1]}, "bias must be integer codes"),
         ({}, {}, {"bias": [0, 2**31]}, "is 2147483648 at index 1"),
         ({}, {}, {"bias": nc.Tensor.zeros(2, "int32", scale=9)}, "must have the sums' scale"),
         ({}, {}, {"output_scale": 0}, "scale must be a finite float32 above 0"),

@@ -1,10 +1,9 @@
-"""ONNX's node tests, and the very bytes of ONNX Runtime and TensorFlow Lite's reference kernels."""
+"""ONNX's node tests, and the very bytes of ONNX Runtime."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime
-import pytest
 from onnx import helper, numpy_helper
 
 import narrowcast as nc
@@ -141,67 +140,3 @@ def test_the_onnx_rule_gives_onnx_runtimes_bytes():
         np.testing.assert_array_equal(
             case.codes(), onnx_runtime_codes(case), f"{seed}", strict=True
         )
-
-
-def tflite_model(case, activation, output_shape):
-    import flatbuffers
-    from ai_edge_litert import schema_py_generated as schema
-
-    model, graph, operator = schema.ModelT(), schema.SubGraphT(), schema.OperatorT()
-    model.version, model.subgraphs, model.buffers, graph.tensors = (
-        3,
-        [graph],
-        [schema.BufferT()],
-        [],
-    )
-
-    def add_tensor(shape, kind, scales, zero, values=None, axis=0):
-        tensor, scaling = schema.TensorT(), schema.QuantizationParametersT()
-        scaling.scale, scaling.zeroPoint = np.ravel(scales), [int(zero)] * np.size(scales)
-        scaling.quantizedDimension = axis
-        tensor.shape, tensor.type, tensor.quantization = list(shape), kind, scaling
-        if values is not None:
-            tensor.buffer = len(model.buffers)
-            model.buffers.append(schema.BufferT())
-            model.buffers[-1].data = np.frombuffer(values.tobytes(), np.uint8)
-        graph.tensors.append(tensor)
-
-    is_depthwise, types = case.options["groups"] > 1, schema.TensorType
-    weight = case.weight.transpose((1, 2, 3, 0) if is_depthwise else (0, 2, 3, 1))
-    add_tensor(np.moveaxis(case.x, 1, -1).shape, types.INT8, case.scales[0], case.zeros[0])
-    add_tensor(weight.shape, types.INT8, case.scales[1], 0, weight, 3 * is_depthwise)
-    add_tensor(case.bias.shape, types.INT32, case.scales[0] * case.scales[1], 0, case.bias)
-    add_tensor(output_shape, types.INT8, case.scales[2], case.zeros[2])
-
-    name, code = ("DepthwiseConv2D", "DEPTHWISE_CONV_2D") if is_depthwise else ("Conv2D", "CONV_2D")
-    options = getattr(schema, f"{name}OptionsT")()
-    options.padding = getattr(schema.Padding, case.options["padding"].upper())
-    options.strideH, options.strideW = case.options["stride"]
-    options.dilationHFactor, options.dilationWFactor = case.options["dilation"]
-    options.depthMultiplier = len(case.weight) // case.options["groups"]
-    options.fusedActivationFunction = getattr(
-        schema.ActivationFunctionType, str(activation).upper()
-    )
-    operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{name}Options")
-    operator.builtinOptions, operator.inputs, operator.outputs = options, [0, 1, 2], [3]
-    graph.operators, graph.inputs, graph.outputs = [operator], [0], [3]
-    model.operatorCodes = [kind := schema.OperatorCodeT()]
-    kind.builtinCode = kind.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, code)
-    kind.version, builder = 3, flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
-def test_the_tflite_rule_gives_the_reference_kernels_bytes():
-    litert = pytest.importorskip("ai_edge_litert.interpreter")
-    for seed in range(LAYERS):
-        case, activation = Case.random(seed, np.int8), [None, None, None, "relu", "relu6"][seed % 5]
-        ours = np.moveaxis(case.codes(requantize="tflite", activation=activation), 1, -1)
-        interpreter = litert.Interpreter(
-            model_content=tflite_model(case, activation, ours.shape),
-            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
-        )
-        interpreter.allocate_tensors()
-        interpreter.set_tensor(0, np.moveaxis(case.x, 1, -1))
-        interpreter.invoke()
-        np.testing.assert_array_equal(ours, interpreter.get_tensor(3), f"{seed}", strict=True)

@@ -1,4 +1,4 @@
-"""Convolution of floats, within a stated error, and of 8-bit integers, exactly.
+"""Convolution of floats, within a stated error, and of integers, exactly.
 
 `layer` checks the `options`. `floats` or `integers` then prepares a call: the `planner` picks one
 of `direct`, `depthwise`, `rowwise` and `winograd`, and `call` runs it on the `engine`.

@@ -138,7 +138,8 @@ conv_call = plan_cache(ConvCall)
 def zero_bias(plan: ConvPlan) -> NDArray[Any]:
     """Longer than the filters, since kernels read the last panel whole."""
     spare = plan.method.channels.panel_width if plan.method else 0
-    return np.zeros(plan.geometry.window.filters + spare, f"float{plan.arithmetic.dot.sums.bits}")
+    sums = (plan.method or plan.arithmetic).dot.sums
+    return np.zeros(plan.geometry.window.filters + spare, f"float{sums.bits}")
 
 
 def _run_job(job: BoxJob, source: Operand, constants: Constants, destination: Operand) -> None:

@@ -82,13 +82,15 @@ def plan_floats(options: ConvOptions, x: Form, is_reused: bool) -> ConvPlan:
     dtype = real_dtype(x) if x.scaling else x.dtype
     if not dtype.is_float and dtype.bits > 8:
         raise Error(
-            f"x must hold floats, or integers of at most 8 bits, but holds {dtype}. "
+            f"x must hold floats, integers of at most 8 bits, or int16 if the weights are "
+            f"integers, but holds {dtype}. "
             "Cast it first: to float32, or to int8 if its values fit."
         )
     if options.output_scale is not None:
         raise Error(
-            f"{option('output_scale')} needs x and weight to be integers of at most 8 bits, but "
-            f"they are {x.dtype} and {options.weight_dtype}. Quantize them, or the result."
+            f"{option('multipliers' if options.fixed_point else 'output_scale')} needs x and "
+            f"weight to be integers of at most 8 bits, or x to be int16, but they are {x.dtype} "
+            f"and {options.weight_dtype}. Quantize them, or the result."
         )
     is_double = dtype is FLOAT64 or _is_too_long_for_float32(options.window)
     result = dtype if dtype.bits >= 16 else FLOAT32

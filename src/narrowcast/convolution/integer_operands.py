@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from narrowcast.advice import option
 from narrowcast.convolution.options import ConvOptions
 from narrowcast.convolution.requantization import Integers
-from narrowcast.dtypes import INT8, INT32, DType
+from narrowcast.dtypes import INT8, INT16, INT32, DType
 from narrowcast.errors import Error
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
@@ -26,6 +26,10 @@ def is_small_integer(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits <= 8
 
 
+def has_exact_sums(x: DType, weight: DType) -> bool:
+    return (is_small_integer(x) or x is INT16) and weight.is_integer
+
+
 class IntegerFilters:
     """All that does not depend on the input's scale, which may be new in every call."""
 
@@ -34,6 +38,7 @@ class IntegerFilters:
         self.scaling, filters = weight.scaling, weight.shape[0]
         self.scales, zero_points = spread_scales(weight.scaling, filters)
         self.bias = _read_bias(bias) if bias else np.zeros(filters, np.int64)
+        self.has_narrow_bias = bias is not None and bias.dtype.bits <= 32
         self.centred = real_values(weight.scaled(None))
         """The weights' codes less their zero points."""
         if zero_points.any():
@@ -57,12 +62,17 @@ class IntegerFilters:
     def sums(self) -> Integers:
         return _sum_by_filter(self.centred)
 
-    def cannot_overflow(self, largest_input: int) -> bool:
-        """Whether every sum fits int32, if no input is farther than that from its zero point."""
-        room = (INT32.max - abs(self.bias)) // max(largest_input, 1)
+    def cannot_overflow(self, largest_input: int, bits: int, *, with_bias: bool = True) -> bool:
+        """Whether every sum fits `bits`, if no input is farther than that from its zero point."""
+        room = (2 ** (bits - 1) - 1 - abs(self.bias) * with_bias) // max(largest_input, 1)
         if (self._magnitude * math.prod(self.centred.shape[1:]) <= room).all():
             return True
         return bool((_sum_by_filter(abs(self.centred.astype(np.int16))) <= room).all())
+
+    def check_bias_fits(self, bits: int) -> None:
+        if (is_too_large := self.bias >> (bits - 1) != self.bias >> 63).any():
+            index = int(is_too_large.argmax())
+            raise Error(f"The bias must fit int{bits}, but is {self.bias[index]} at index {index}.")
 
     def check_bias_scale(self, sum_scales: NDArray[Any]) -> None:
         if self._bias_scales is None:
@@ -78,7 +88,7 @@ class IntegerFilters:
 
     def _check_bias_survived(self) -> None:
         """A bias is lost if it is quantized under weight scales that were chosen without it."""
-        if (is_clipped := abs(self.bias) >= INT32.max).any():
+        if self.has_narrow_bias and (is_clipped := abs(self.bias) >= INT32.max).any():
             raise Error(
                 f"The bias at index {is_clipped.argmax()} was clipped to int32, since its filter's "
                 f"scale is too small for it. {_BIAS_ADVICE}"
@@ -139,13 +149,12 @@ def _sum_by_filter(weights: NDArray[Any]) -> Integers:
 def _read_bias(bias: Operand) -> Integers:
     if not bias.dtype.is_integer:
         raise Error(
-            f"With integer x and weight the bias must be int32 codes, but holds {bias.dtype}. "
+            f"With integer x and weight the bias must be integer codes, but holds {bias.dtype}. "
             f"{_BIAS_ADVICE} If x and weight have no scales, cast it to int32."
         )
     codes = real_values(bias.scaled(None))
-    if (is_too_large := (codes < INT32.min) | (codes > INT32.max)).any():
-        index = int(is_too_large.argmax())
-        raise Error(f"The bias must fit int32, but is {codes[index]} at index {index}.")
+    if codes.dtype == np.uint64:
+        codes = np.minimum(codes, 2**63 - 1)  # It is refused later, and must not wrap round now.
     return codes.astype(np.int64)
 
 

@@ -3,6 +3,9 @@
 Kernels multiply the input's codes as they are, by weights from which their zero points have been
 taken. Padding is the input's zero point, so what that adds is the same for every output of a
 filter, and comes off with the bias.
+
+Sums of int16 inputs are made in int32 where the weights prove that they fit, and else in float64,
+which holds them exactly. Either way they become int64 before they meet the bias.
 """
 
 import ctypes
@@ -13,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.advice import option
 from narrowcast.convolution.call import (
     Constants,
     Convolve,
@@ -31,10 +35,17 @@ from narrowcast.convolution.integer_operands import (
 from narrowcast.convolution.options import ConvOptions
 from narrowcast.convolution.planner import Arithmetic, ConvPlan, plan_conv
 from narrowcast.convolution.reference import window_sums
-from narrowcast.convolution.requantization import Integers, Requantization
-from narrowcast.dtypes import INT32
+from narrowcast.convolution.requantization import (
+    FIXED_POINT_RULES,
+    LARGEST_INT16_SHIFT,
+    Integers,
+    Requantization,
+    sum_bits,
+    sum_dtype,
+)
+from narrowcast.dtypes import INT16
 from narrowcast.errors import Error
-from narrowcast.jit import Type, current_target
+from narrowcast.jit import F64, I32, Type, current_target
 from narrowcast.jit.dot import PAIRS, Dot
 from narrowcast.layout import unravel
 from narrowcast.operand.form import Form, Scaling
@@ -44,7 +55,7 @@ from narrowcast.tensor.calls import Argument
 from narrowcast.tensor.scales import Granularity, make_scaling
 
 # The activation is part of the requantization, so the sums themselves are not clamped.
-_NO_LIMITS = np.array([-math.inf, math.inf], np.float32)
+_NO_LIMITS = {bits: np.array([-math.inf, math.inf], f"float{bits}") for bits in (32, 64)}
 # An input's scale may be new in every call, and each scale has its own constants.
 _MOST_SCALES = 64
 
@@ -74,34 +85,48 @@ class IntegerConv:
         return convolve
 
     def requantization(self, filters: Filters, scale: Any) -> Requantization:
-        options, weights = self._options, _integers(filters)
+        options, weights, dtype = self._options, _integers(filters), self._x.form.dtype
+        weights.check_bias_fits(sum_bits(dtype))
         with np.errstate(over="ignore", under="ignore"):
             sum_scales = scale * weights.scales
         if self._x.form.scaling or weights.scaling:
             weights.check_bias_scale(sum_scales)
         if self._output is None:
-            return Requantization.of_sums(sum_scales, options.activation)
+            return Requantization.of_sums(sum_scales, options.activation, sum_bits(dtype))
         scales, zero_point = (scale, weights.scales, self._output_scale), self._output_zero_point
-        dtype = self._x.form.dtype
-        return Requantization.of(options.rule, dtype, scales, zero_point, options.activation)
+        steps = Requantization.of(options.rule, dtype, scales, zero_point, options.activation)
+        if options.fixed_point:
+            steps = steps.with_fixed_point(*np.array(options.fixed_point, np.int64))
+        if dtype is INT16 and options.rule in FIXED_POINT_RULES:
+            _check_int16_shifts(steps)
+            steps = steps._replace(is_reduced=not weights.has_narrow_bias)
+        return steps
+
+    def result_scaling(self, filters: Filters, scale: Any) -> Scaling[Operand] | None:
+        weights = _integers(filters)
+        if self._output or not (self._x.form.scaling or weights.scaling):
+            return self._output
+        with np.errstate(over="ignore", under="ignore"):
+            return self._sum_scaling(weights, scale * weights.scales)
 
     def _bind(self, filters: Filters, scale: Any, zero_point: int) -> Convolve:
-        x, weights, scaling = self._x, _integers(filters), self._output
+        x, weights, options = self._x, _integers(filters), self._options
         requantization = self.requantization(filters, scale)
-        if scaling is None and (x.form.scaling or weights.scaling):
-            scaling = self._sum_scaling(weights, requantization.factors)
-        plan = plan_integers(self._options, x.form, self._is_reused, filters, zero_point)
+        scaling = self.result_scaling(filters, scale)
+        if requantization.is_reduced:
+            options = options._replace(rule="tflite_single")
+        plan = plan_integers(options, x.form, self._is_reused, filters, zero_point)
         forms = scaling.map(lambda part: part.form) if scaling else None
         call = conv_call(plan, x.form, x.library == "torch", forms)
         if plan.method is None:
-            return call.bind(
-                x, Constants((), scaling, _reference(weights, zero_point, requantization))
-            )
+            reference = _reference(weights, zero_point, requantization, sum_bits(x.form.dtype))
+            return call.bind(x, Constants((), scaling, reference))
         if (packed := filters.derived.get(plan.packing)) is None:
             codes = np.asarray(weights.centred, _numpy_type(plan.method.dot.weights))
             packed = filters.derived[plan.packing] = plan.method.pack(codes)
         bias, offsets, padding = _offsets(plan, weights, zero_point)
-        buffers = packed, bias, _NO_LIMITS, requantization.table(offsets), padding
+        table = requantization.table(offsets, sum_dtype(x.form.dtype))
+        buffers = packed, bias, _NO_LIMITS[plan.method.dot.sums.bits], table, padding
         return call.bind(x, Constants(buffers, scaling))
 
     def _sum_scaling(
@@ -110,7 +135,8 @@ class IntegerConv:
         """One scale for the sums, or one for each channel if the weights have that."""
         window = self._options.window
         axis, rank = window.axis_order[-1], len(window.axis_order)
-        form = Form.dense(INT32, tuple(window.filters if at == axis else 1 for at in range(rank)))
+        shape = tuple(window.filters if at == axis else 1 for at in range(rank))
+        form = Form.dense(sum_dtype(self._x.form.dtype), shape)
         if (weights.scaling and weights.scaling.block[0]) or not window.filters:
             return make_scaling(form, Granularity(axis), scales)
         return make_scaling(form, Granularity(), scales[0])
@@ -121,13 +147,26 @@ def plan_integers(
 ) -> ConvPlan:
     weights = _integers(filters)
     dot = Dot.of_bytes(current_target()) if weights.fits_bytes else PAIRS
-    arithmetic = Arithmetic(x.dtype, dot, INT32)
+    if x.dtype is INT16:
+        dot = PAIRS if weights.cannot_overflow(2**15, 32, with_bias=False) else Dot.of_floats(F64)
+    arithmetic = Arithmetic(x.dtype, dot, sum_dtype(x.dtype))
     if options.output_scale is not None:
         arithmetic = Arithmetic(x.dtype, dot, x.dtype, options.rule)
     # Kernels would wrap round, so the reference takes any layer whose sums might overflow.
     farthest = max(int(x.dtype.max) - zero_point, zero_point - int(x.dtype.min))
-    algorithm = options.algorithm if weights.cannot_overflow(farthest) else "reference"
+    fits = weights.cannot_overflow(farthest, sum_bits(x.dtype))
+    algorithm = options.algorithm if fits else "reference"
     return plan_conv(options.window, x.shape, arithmetic, algorithm, is_reused)
+
+
+def _check_int16_shifts(steps: Requantization) -> None:
+    if (is_too_large := steps.shifts > LARGEST_INT16_SHIFT).any():
+        at = int(is_too_large.argmax())
+        raise Error(
+            f"For int16 results a shift may be at most {LARGEST_INT16_SHIFT}, but at index {at} "
+            f"is {steps.shifts[at]}, for the factor {steps.factors[at]:g}. Use a larger "
+            f"{option('output_scale')}, or smaller {option('shifts')}."
+        )
 
 
 def _integers(filters: Filters) -> IntegerFilters:
@@ -152,25 +191,25 @@ def _offsets(
     entry, _ = plan.arithmetic.conversions(plan.method)
     zero, bias = zero_point + entry.shift, zero_bias(plan)
     offsets = weights.bias - zero * weights.sums if zero else weights.bias
-    if not plan.method.dot.sums.is_float:
+    if plan.method.dot.sums == I32 and not plan.arithmetic.is_wide:
         bias.view(np.int32)[: len(offsets)] = offsets
-    padding = np.full(32 // entry.work.bits, zero, _numpy_type(entry.work)).view(np.int32)
+    padding = np.full(64 // entry.work.bits, zero, _numpy_type(entry.work)).view(np.int64)
     return bias, offsets, int(padding[0])
 
 
 def _reference(
-    weights: IntegerFilters, zero_point: int, requantization: Requantization
+    weights: IntegerFilters, zero_point: int, requantization: Requantization, bits: int
 ) -> Reference:
     codes = weights.centred.copy()  # `out` may be the memory that holds them.
 
     def reference(geometry: Geometry, x: NDArray[Any], first_image: int) -> NDArray[Any]:
-        centred = x.astype(np.int16) - zero_point
+        centred = x.astype(np.int32) - zero_point
         sums = window_sums(geometry, centred, codes).astype(np.int64) + weights.bias
         ordered = sums.transpose(np.argsort(geometry.window.axis_order))
-        if (is_too_large := (ordered < INT32.min) | (ordered > INT32.max)).any():
+        if (is_too_large := ordered >> (bits - 1) != ordered >> 63).any():
             image, *rest = index = unravel(int(is_too_large.argmax()), ordered.shape)
             raise Error(
-                f"An integer convolution's sums must fit int32, but the one at index "
+                f"An integer convolution's sums must fit int{bits}, but the one at index "
                 f"{(first_image + image, *rest)} is {ordered[index]}. Use a smaller bias, or "
                 "split the channels and add the results in int64."
             )

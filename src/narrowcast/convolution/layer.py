@@ -13,7 +13,7 @@ from narrowcast import dtypes
 from narrowcast.convolution.call import Convolve, Filters
 from narrowcast.convolution.floats import FloatConv, plan_floats
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.integer_operands import input_scale, is_small_integer
+from narrowcast.convolution.integer_operands import has_exact_sums, input_scale
 from narrowcast.convolution.integers import IntegerConv, plan_integers
 from narrowcast.convolution.options import ConvOptions, Limits
 from narrowcast.convolution.planner import Algorithm, ConvPlan
@@ -42,6 +42,8 @@ def conv(
     output_scale: Any = None,
     output_zero_point: Any = None,
     requantize: Rule = "onnx",
+    multipliers: Any = None,
+    shifts: Any = None,
     out: Any = None,
 ) -> Any:
     """Cross-correlate in 1, 2 or 3 dimensions, with PyTorch's shapes.
@@ -50,8 +52,9 @@ def conv(
     `padding` is a number, a number or a (before, after) pair for each axis, "valid" or "same".
     `activation` is "relu", "relu6" or a (low, high) clamp.
 
-    Integers of at most 8 bits give exact int32 sums. With `output_scale` and `output_zero_point`
-    these become a quantized `Tensor` of x's type, under the rule `requantize`.
+    Integers of at most 8 bits give exact int32 sums, and an int16 x gives int64 ones. With
+    `output_zero_point`, and `output_scale` or else `multipliers` and `shifts`, these become a
+    quantized `Tensor` of x's type, under the rule `requantize`.
 
     >>> conv([[[1.0, 2.0, 3.0]]], [[[1.0, -2.0]]], [4.0], activation="relu")
     array([[[1., 0.]]])
@@ -62,6 +65,7 @@ def conv(
     call = _prepare_once(
         x_signature, weight_signature, bias_signature, stride, padding, dilation, groups,
         channel_axis, activation, algorithm, output_scale, output_zero_point, requantize,
+        multipliers, shifts,
     )  # fmt: skip
     return call(Filters(weight, bias))(x, out)
 
@@ -91,6 +95,8 @@ class Conv:
         output_scale: Any = None,
         output_zero_point: Any = None,
         requantize: Rule = "onnx",
+        multipliers: Any = None,
+        shifts: Any = None,
     ) -> None:
         weight, bias = (
             _own_copy(weight, "weight"),
@@ -99,7 +105,7 @@ class Conv:
         options = ConvOptions.of(
             weight.operand.form, None if bias is None else bias.operand.form, stride, padding,
             dilation, groups, channel_axis, activation, algorithm, output_scale, output_zero_point,
-            requantize,
+            requantize, multipliers, shifts,
         )  # fmt: skip
         self.__setstate__((options, weight, bias))
 
@@ -125,7 +131,9 @@ class Conv:
         """The multipliers, shifts and limits that turn sums into results, for a quantized `x`."""
         source = as_operand(x)
         if not _is_exact(self._options, source.form):
-            raise Error("Only a convolution of integers of at most 8 bits is requantized.")
+            raise Error(
+                "Only a convolution of int16, or of integers of at most 8 bits, is requantized."
+            )
         argument = Argument(source.form, "narrowcast", lambda x: x.operand.addresses)
         call = IntegerConv(self._options, argument, is_reused=True)
         return call.requantization(self._filters, input_scale(source)[0])
@@ -166,7 +174,7 @@ def _prepare(
 
 
 def _is_exact(options: ConvOptions, x: Form) -> bool:
-    return is_small_integer(x.dtype) and options.weight_dtype.is_integer
+    return has_exact_sums(x.dtype, options.weight_dtype)
 
 
 def _own_copy(array: Any, name: str) -> Tensor:

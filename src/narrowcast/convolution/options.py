@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from narrowcast.advice import option
 from narrowcast.convolution.geometry import Window
 from narrowcast.convolution.planner import ALGORITHMS, Algorithm
-from narrowcast.convolution.requantization import RULES, Rule
+from narrowcast.convolution.requantization import FIXED_POINT_RULES, RULES, Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error, check_choice
 from narrowcast.operand.form import Form
@@ -26,6 +26,8 @@ class ConvOptions(NamedTuple):
     output_scale: Any
     output_zero_point: Any
     rule: Rule
+    fixed_point: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """Each filter's multiplier and shift, if they were given."""
 
     @classmethod
     def of(
@@ -42,6 +44,8 @@ class ConvOptions(NamedTuple):
         output_scale: Any,
         output_zero_point: Any,
         requantize: Any,
+        multipliers: Any = None,
+        shifts: Any = None,
     ) -> "ConvOptions":
         window = Window.of(weight.shape, stride, padding, dilation, groups, channel_axis)
         if bias and bias.shape != (window.filters,):
@@ -50,17 +54,24 @@ class ConvOptions(NamedTuple):
                 f"but has {bias.shape}."
             )
         rule = check_choice("The requantization rule", requantize, RULES)
+        limits, fixed_point = read_activation(activation), None
+        zero_point = _one_number(output_zero_point, "output_zero_point")
+        if multipliers is not None or shifts is not None:
+            fixed_point = _read_fixed_point(multipliers, shifts, rule, window.filters)
+            if output_scale is None:
+                output_scale, limits = 1.0, _limits_in_steps(activation, limits, zero_point)
         if output_scale is None and (output_zero_point is not None or rule != "onnx"):
             idle = option("output_zero_point") if rule == "onnx" else option("requantize", rule)
             raise Error(f"{idle} goes with {option('output_scale')}. Give that too.")
         return cls(
             window,
             weight.dtype,
-            read_activation(activation),
+            limits,
             check_choice("The algorithm", algorithm, ALGORITHMS),
             _one_number(output_scale, "output_scale"),
-            _one_number(output_zero_point, "output_zero_point"),
+            zero_point,
             rule,
+            fixed_point,
         )
 
 
@@ -78,6 +89,43 @@ def read_activation(activation: Any) -> Limits:
         raise Error(
             'The activation must be "relu", "relu6" or a (low, high) pair with low <= high, '
             f"but is {activation!r}."
+        )
+    return limits
+
+
+def _read_fixed_point(
+    multipliers: Any, shifts: Any, rule: Rule, filters: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if multipliers is None or shifts is None or rule not in FIXED_POINT_RULES:
+        rules = " or ".join(option("requantize", each) for each in FIXED_POINT_RULES)
+        raise Error(f"{option('multipliers')} and {option('shifts')} go together, with {rules}.")
+    return (
+        _for_each_filter(multipliers, "multipliers", filters, 0, 2**31 - 1),
+        _for_each_filter(shifts, "shifts", filters, -31, 30),
+    )
+
+
+def _for_each_filter(given: Any, name: str, filters: int, low: int, high: int) -> tuple[int, ...]:
+    values = real_values(as_operand(given, name))
+    if values.dtype.kind not in "iu" or values.shape not in ((), (1,), (filters,)):
+        raise Error(
+            f"{option(name)} takes one integer, or one for each of the {filters} filters, but got "
+            f"{values.dtype} of the shape {values.shape}."
+        )
+    numbers: list[int] = values.ravel().tolist()
+    if outside := [number for number in numbers if not low <= number <= high]:
+        raise Error(f"{option(name)} must be from {low} to {high}, but one is {outside[0]}.")
+    return tuple(numbers if len(numbers) == filters else numbers * filters)
+
+
+def _limits_in_steps(activation: Any, limits: Limits, zero_point: Any) -> Limits:
+    """A result with no scale has no real values, so a clamp is given as codes."""
+    if not isinstance(activation, str):
+        return limits[0] - float(zero_point or 0), limits[1] - float(zero_point or 0)
+    if activation != "relu":
+        raise Error(
+            f"{option('activation', activation)} needs {option('output_scale')}. Give that too, "
+            "or give the lowest and highest codes as a pair."
         )
     return limits
 

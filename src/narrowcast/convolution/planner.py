@@ -16,9 +16,9 @@ from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
 from narrowcast.convolution.winograd import algorithm as winograd
-from narrowcast.dtypes import FLOAT64, DType
+from narrowcast.dtypes import FLOAT64, INT16, DType
 from narrowcast.errors import Error
-from narrowcast.jit import F32, F64, I8, U8, get_num_threads, plan_cache
+from narrowcast.jit import F32, F64, I8, I16, I32, I64, U8, get_num_threads, plan_cache
 from narrowcast.jit.dot import Dot
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form
@@ -41,12 +41,17 @@ class Arithmetic(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return not self.dot.sums.is_float
+        return self.result.is_integer
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether exact sums become int64 when they leave the product."""
+        return self.source is INT16
 
     def conversions(self, method: ConvMethod) -> tuple[Decoding, PixelConversion]:
         entry, sums = Decoding(self.source, method.dot.inputs), method.dot.sums
         if self.is_exact:
-            return entry, Requantizing(self.result, sums, self.rule)
+            return entry, Requantizing(self.result, sums, self.rule, I64 if self.is_wide else I32)
         return entry, Encoding(self.result, sums)
 
 
@@ -89,7 +94,7 @@ def _obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> s
     """Why an algorithm cannot run a layer, if it cannot."""
     if algorithm != "winograd":
         return None
-    if arithmetic.dot.sums == F64 and arithmetic.source is not FLOAT64:
+    if arithmetic.dot.sums == F64 and arithmetic.source not in (FLOAT64, INT16):
         return f"it sums in float32, which is not exact enough for {window.terms} terms"
     if arithmetic.dot.sums != F32:
         return f"it sums in float32, which is not exact enough for {arithmetic.source}"
@@ -155,6 +160,8 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
     codes = I8 if arithmetic.source.is_signed else U8
     lanewise = Dot(codes, F32, F32) if arithmetic.is_exact else dot
     is_accurate = not arithmetic.is_exact or window.terms <= _EXACT_FLOAT32_TERMS
+    if arithmetic.is_wide:
+        lanewise, is_accurate = Dot(I16, F64, F64), True
     is_depthwise = is_accurate and Depthwise.suits(window, lanewise.sums)
     methods: list[ConvMethod] = [
         Depthwise(window, lanewise) if is_depthwise else Direct(window, dot),

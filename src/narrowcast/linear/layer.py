@@ -3,17 +3,18 @@
 import functools
 import math
 import operator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.advice import option
-from narrowcast.convolution.integer_operands import is_small_integer
+from narrowcast.convolution.integer_operands import has_exact_sums, is_small_integer
 from narrowcast.convolution.layer import Conv
 from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Requantization, Rule
-from narrowcast.dtypes import INT64
+from narrowcast.dtypes import INT16, INT64
 from narrowcast.errors import Error
 from narrowcast.linear.call import (
     Multiply,
@@ -43,8 +44,8 @@ class Linear:
     """A fully connected layer, `x @ weight.T + bias`, which keeps its own copy of the weights.
 
     `weight` is outputs x inputs, as in PyTorch, and stays packed if it is quantized. `activation`
-    is "relu", "relu6" or a (low, high) clamp. With `output_scale`, the exact sums of a layer of
-    8-bit integers are requantized, as `conv` does it.
+    is "relu", "relu6" or a (low, high) clamp. With `output_scale`, or `multipliers` and `shifts`,
+    the exact sums of 8-bit weights by an 8-bit or int16 x are requantized, as `conv` does it.
 
     >>> Linear([[1.0, 2.0], [3.0, -4.0]], [0.5, 0.5], activation="relu")([1.0, 1.0])
     array([3.5, 0. ])
@@ -59,6 +60,8 @@ class Linear:
         output_scale: Any = None,
         output_zero_point: Any = None,
         requantize: Rule = "onnx",
+        multipliers: Any = None,
+        shifts: Any = None,
     ) -> None:
         is_blocks = stays_packed(weight, summed=1)
         given = weight.blocks if is_blocks else as_operand(weight, "weight", allows_grad=True)
@@ -74,13 +77,13 @@ class Linear:
                 f"bias must have one value for each output, the shape {given.shape[:1]}, "
                 f"but has {bias.shape}."
             )
-        requantizing = {}
-        if output_scale is not None or output_zero_point is not None or requantize != "onnx":
-            requantizing = {
-                "output_scale": output_scale,
-                "output_zero_point": output_zero_point,
-                "requantize": requantize,
-            }
+        numbers = {"output_scale": output_scale, "output_zero_point": output_zero_point}
+        numbers |= {"multipliers": multipliers, "shifts": shifts}
+        requantizing = {name: each for name, each in numbers.items() if each is not None}
+        if requantizing or requantize != "onnx":
+            requantizing = deepcopy(
+                requantizing | {"requantize": requantize, "activation": activation}
+            )
         self._layer = _KeptLayer(given, bias, read_activation(activation), requantizing)
         self._find = prepared("x", "out")(self._layer.prepare)
 
@@ -144,7 +147,8 @@ class _KeptLayer:
             return functools.partial(_convolve, self.conv)
         if self._requantizing:
             raise Error(
-                f"{option('output_scale')} needs x and weight to be integers of at most 8 bits, "
+                f"{option('multipliers' if 'shifts' in self._requantizing else 'output_scale')} "
+                "needs x and weight to be integers of at most 8 bits, or x to be int16, "
                 f"but they are {x.form.dtype} and {self.form.dtype}. Quantize them."
             )
         if self._is_exact(x.form):
@@ -185,8 +189,10 @@ class _KeptLayer:
         return self._bias is None or self._bias.dtype.is_integer
 
     def _is_convolution(self, x: Form) -> bool:
-        if not (is_small_integer(x.dtype) and is_small_integer(self.form.dtype)):
+        if not (has_exact_sums(x.dtype, self.form.dtype) and is_small_integer(self.form.dtype)):
             return False
+        if x.dtype is INT16 and self._is_exact(x) and not self._requantizing:
+            return False  # The product takes any bias that fits int64.
         sides = zip(x.scaling.block, x.shape, strict=True) if x.scaling else ()
         has_one_scale = all(side is None or side >= size for side, size in sides)
         is_plain = is_exact(x, self.form) and has_one_scale and self._has_integer_bias()

@@ -35,7 +35,7 @@ class Buffers(NamedTuple):
     table: Address
     """Whatever the exit's conversion needs."""
     padding: Word
-    """Four bytes of padding, in the working type."""
+    """Eight bytes of padding, in the working type."""
 
 
 class EvenSplit(NamedTuple):

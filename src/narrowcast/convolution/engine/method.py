@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import NDArray
 
 from narrowcast.convolution.geometry import Geometry, Window
-from narrowcast.jit import I32, POINTER, Pointer, Vector, current_target, kernel, loop, target
+from narrowcast.jit import I64, POINTER, Pointer, Vector, current_target, kernel, loop, target
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word
 from narrowcast.layout import Shape
@@ -158,4 +158,4 @@ def fill(memory: Pointer, size: Vector, padding: Vector) -> None:
     """Write `size` bytes of padding, and perhaps up to a vector more."""
     vector_bytes = target().vector_bytes
     for at in loop(0, size, vector_bytes):
-        (memory + at).view(I32).store(padding.to(I32).broadcast(vector_bytes // I32.bytes))
+        (memory + at).view(I64).store(padding.broadcast(vector_bytes // I64.bytes))
