@@ -9,6 +9,8 @@ import contextlib
 import numpy as np
 
 import narrowcast as nc
+from narrowcast.comparison import Tolerance
+from narrowcast.comparison.comparing import plan_comparison
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import measure
 from narrowcast.dtypes import DTYPES, INT32
@@ -56,6 +58,8 @@ def percentile(folder):
 
 def comparisons(folder):
     nc.compare(X, nc.random(X.shape, "float16", nc.Normal(), seed=0))
+    form = as_operand(X).form
+    assert plan_comparison(form, form, X.shape, Tolerance(), form).lister
     measure(as_operand(X), pivot=1)
     measure_noise(as_operand(X), as_operand(X))
 

@@ -9,7 +9,8 @@ from narrowcast import comparison
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import Rounding
 from narrowcast.comparison import Comparison, Tolerance
-from narrowcast.comparison.comparing import plan_comparison
+from narrowcast.comparison.comparing import atol_array, plan_comparison
+from narrowcast.errors import Error
 from narrowcast.layout import ShapeLike
 from narrowcast.sampling import DistributionLike, Filler
 from narrowcast.sampling.filling import array_form
@@ -72,18 +73,21 @@ def compare(
     expected: Any,
     *,
     rtol: float | None = None,
-    atol: float | None = None,
+    atol: Any = None,
     ulps: float | None = None,
 ) -> Comparison:
     """Say how two arrays of one shape, and any two types, differ. Either may be a Dask array.
 
     An element passes when |actual - expected| <= atol + rtol * |expected|, or when the two are at
     most `ulps` apart. Given none of these, they may differ by one rounding to nearest.
+    `atol` may be an array with a limit for each element, such as `allowed_error` gives.
 
     >>> found = compare(np.uint8([10, 10]), np.uint8([9, 14]), atol=1)
     >>> found.ok, found.max_abs, found.worst_index
     (False, 4, (1,))
     """
+    if atol is not None and type(atol) is not float and _is_array(atol):
+        return _compare_within(actual, expected, rtol, atol, ulps)
     if type(actual) is not np.ndarray or type(expected) is not np.ndarray:
         if is_dask(actual) or is_dask(expected):
             from narrowcast.drivers import dask_arrays
@@ -101,13 +105,27 @@ def assert_close(
     expected: Any,
     *,
     rtol: float | None = None,
-    atol: float | None = None,
+    atol: Any = None,
     ulps: float | None = None,
+    msg: object = None,
 ) -> None:
-    """Raise `AssertionError`, with the report of `compare`, unless every element passes."""
+    """Raise `AssertionError`, with `msg` and the report of `compare`, unless all elements pass."""
     __tracebackhide__ = True  # pytest then points at the caller's line.
     if not (found := compare(actual, expected, rtol=rtol, atol=atol, ulps=ulps)):
-        raise AssertionError(str(found))
+        raise AssertionError(str(found) if msg is None else f"{msg}\n{found}")
+
+
+def _is_array(atol: Any) -> bool:
+    return type(atol) is not int and (type(atol) is list or len(getattr(atol, "shape", ())) > 0)
+
+
+def _compare_within(actual: Any, expected: Any, rtol: Any, atol: Any, ulps: Any) -> Comparison:
+    if any(map(is_dask, (actual, expected, atol))):
+        raise Error("With an array as atol, all three must be in memory. Compute the Dask arrays.")
+    tolerance = Tolerance.checked(rtol, 0, ulps)._replace(has_atol_array=True)
+    first, second = comparison.as_sides(actual, expected)
+    limits = atol_array(atol, second.shape)
+    return comparison.compare_and_explain(first, second, tolerance, atol=limits)
 
 
 @prepared()
@@ -150,7 +168,12 @@ def _prepare_compare(
     tolerance = Tolerance.checked(*limits)
     comparison.check_same_shape(actual.form.shape, expected.form.shape)
     if actual.form.scaling and expected.form.scaling:  # They may need one grid of scales first.
-        return lambda a, b: comparison.compare_operands(a.operand, b.operand, tolerance)
+        return lambda a, b: comparison.compare_and_explain(a.operand, b.operand, tolerance)
     run = plan_comparison(actual.form, expected.form, actual.form.shape, tolerance).run
     read_actual, read_expected = actual.buffers, expected.buffers
-    return lambda a, b: run((*read_actual(a), *read_expected(b)), 0)
+    if not (actual.form.scaling or expected.form.scaling):
+        return lambda a, b: run((*read_actual(a), *read_expected(b)), 0, True)
+    return lambda a, b: (
+        run((*read_actual(a), *read_expected(b)), 0)
+        or (comparison.compare_and_explain(*comparison.as_sides(a, b), tolerance))
+    )

@@ -15,7 +15,7 @@ from narrowcast.commands.pairing import Pairing, pair_files
 from narrowcast.commands.plots.error_map import plot_errors
 from narrowcast.commands.plots.figure import plotting
 from narrowcast.commands.tables import printable, table
-from narrowcast.comparison import Comparison, Tolerance, compare_operands
+from narrowcast.comparison import Comparison, Tolerance, compare_and_explain, compare_operands
 from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
 from narrowcast.errors import Error
@@ -146,7 +146,8 @@ def compare_files(
             count = DEFAULT_TOKENS if tokens is None else tokens
             divergence, notes = cost_on_text(pairing, Path(text), count, progress)
             pairing = replace(pairing, notes=[*pairing.notes, *notes])
-        work = functools.partial(_compare_chunk, tolerance)
+        explains = not is_report and not any(map(holds_model, pairing.sources))
+        work = functools.partial(_compare_chunk, tolerance, explains)
         results = driver.run("Comparing", [pair.pass_of(work) for pair in pairing.pairs.values()])
         each = (Comparison.of_nothing(tolerance) if one is None else one for one in results)
         tensors = dict(zip(pairing.pairs, each, strict=True))
@@ -159,9 +160,10 @@ def compare_files(
 
 
 def _compare_chunk(
-    tolerance: Tolerance, actual: Operand, expected: Operand, chunk: Chunk
+    tolerance: Tolerance, explains: bool, actual: Operand, expected: Operand, chunk: Chunk
 ) -> Comparison:
-    return compare_operands(actual, expected, tolerance, chunk)
+    compare = compare_and_explain if explains else compare_operands
+    return compare(actual, expected, tolerance, chunk)
 
 
 def _figures(comparison: Comparison) -> list[str]:

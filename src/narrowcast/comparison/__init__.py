@@ -5,6 +5,11 @@ The results of chunks add up, to the same bits however the tensors were cut.
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
-from narrowcast.comparison.comparing import as_sides, check_same_shape, compare_operands
+from narrowcast.comparison.comparing import (
+    as_sides,
+    check_same_shape,
+    compare_and_explain,
+    compare_operands,
+)
 from narrowcast.comparison.result import Comparison
 from narrowcast.comparison.tolerance import Tolerance

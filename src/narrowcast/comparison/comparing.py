@@ -1,5 +1,6 @@
 """Comparing two arrays, or a chunk of each."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from narrowcast.comparison import kernel
 from narrowcast.comparison.kernel import ThreadFindings
 from narrowcast.comparison.pairs import has_remainder
-from narrowcast.comparison.result import Comparison, Findings, Worst
+from narrowcast.comparison.places import MOST_LISTED, FailureLister
+from narrowcast.comparison.result import Comparison, Findings, Worst, WorstCodes
 from narrowcast.comparison.sums import Totals, sum_words, summing_walk
 from narrowcast.comparison.tolerance import Tolerance
 from narrowcast.dtypes import UINT64
@@ -19,10 +21,11 @@ from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.operand.views import share_blocks
+from narrowcast.operand.views import share_blocks, view
 from narrowcast.tensor import as_operand
-from narrowcast.tensor.inputs import is_untyped
+from narrowcast.tensor.inputs import check_broadcast, is_untyped
 from narrowcast.walk.space import Access
+from narrowcast.walk.transfer import real_values
 
 _ONE_ROUNDING = Tolerance()
 _FINDINGS_WORDS = word_count(ThreadFindings)
@@ -50,13 +53,63 @@ def compare_operands(
     return plan.run([*actual.addresses, *expected.addresses], position)
 
 
+def compare_and_explain(
+    actual: Operand,
+    expected: Operand,
+    tolerance: Tolerance,
+    chunk: Chunk | None = None,
+    atol: Operand | None = None,
+) -> Comparison:
+    """As `compare_operands`, with what a report says of failures. `atol` is from `atol_array`."""
+    check_same_shape(actual.shape, expected.shape)
+    (first, second), chunk = share_blocks([actual, expected]), chunk or Chunk.of(actual.shape)
+    plan = plan_comparison(first.form, second.form, chunk.whole, tolerance, atol and atol.form)
+    buffers = [*first.addresses, *second.addresses, *(atol.addresses if atol else ())]
+    found = plan.run(buffers, chunk.position, locates=True)
+    if found.ok or not (actual.scaling or expected.scaling):
+        return found
+    index = [at - start for at, start in zip(found.worst_index or (), chunk.origin, strict=True)]
+    codes = _code_at(actual, index), _code_at(expected, index)
+    return found.with_codes(WorstCodes(*codes, _share_scales(actual, expected)))
+
+
+def atol_array(given: Any, shape: Shape) -> Operand:
+    """A limit for each element, checked and broadcast."""
+    limits = real_values(as_operand(given, "atol", allows_grad=True))
+    check_broadcast("atol", limits.shape, shape)
+    if not (least := limits.min(initial=0)) >= 0:
+        raise Error(f"atol must hold numbers that are not negative, but holds {least}.")
+    return Operand.of(np.broadcast_to(limits, shape))
+
+
+def _code_at(side: Operand, index: Sequence[int]) -> float | None:
+    return real_values(view(side.scaled(None), index)).item() if side.scaling else None
+
+
+def _share_scales(first: Operand, second: Operand) -> bool:
+    if not (first.scaling and second.scaling) or first.dtype is not second.dtype:
+        return False
+    ours, theirs = (
+        [real_values(part) for part in s.parts] for s in (first.scaling, second.scaling)
+    )
+    is_alike = first.scaling.block == second.scaling.block and len(ours) == len(theirs)
+    return is_alike and all(map(np.array_equal, ours, theirs))
+
+
 def check_same_shape(actual: Shape, expected: Shape) -> None:
     if actual != expected:
         raise Error(f"The shapes must be equal, but actual has {actual} and expected {expected}.")
 
 
 class ComparisonPlan:
-    def __init__(self, actual: Form, expected: Form, whole: Shape, tolerance: Tolerance) -> None:
+    def __init__(
+        self,
+        actual: Form,
+        expected: Form,
+        whole: Shape,
+        tolerance: Tolerance,
+        atol: Form | None = None,
+    ) -> None:
         self._whole, self._size, self._tolerance = whole, actual.size, tolerance
         self._limits = as_words(tolerance.limits())
         codes = {"worst_actual": word_code(actual), "worst_expected": word_code(expected)}
@@ -65,23 +118,31 @@ class ComparisonPlan:
         is_long = self._are_integers and has_remainder(actual.dtype, expected.dtype)
         self._terms = kernel.terms(with_remainder=is_long)
         self._words = _FINDINGS_WORDS + sum_words(self._terms)
-        operands = {
+        self._shape = actual.shape
+        self._operands = {
             "actual": Access(actual),
             "expected": Access(expected),
+            **({"atol": Access(atol)} if atol else {}),
             # An origin that is not aligned gives the one kernel that serves them all.
             "index": Access.of_index(actual.shape, whole, origin=1),
             "limits": Access.of_record(),
-            "record": Access.of_record(self._words),
         }
+        operands = self._operands | {"record": Access.of_record(self._words)}
         self._walk = summing_walk(kernel.compare_tile, actual.shape, operands)
 
-    def run(self, buffers: Sequence[Any], position: int) -> Comparison:
+    def run(self, buffers: Sequence[Any], position: int, locates: bool = False) -> Comparison:
         records = np.zeros((self._walk.threads, self._words), np.int64)
         self._walk.run(*buffers, position, self._limits, records)
         comparison = self._read(records[0], self._size)
         for thread in range(1, len(records)):
             comparison += self._read(records[thread], 0)
+        if comparison.failures is None and locates and comparison.mismatches <= MOST_LISTED:
+            comparison.failures = self.lister.run([*buffers, position, self._limits])
         return comparison
+
+    @functools.cached_property
+    def lister(self) -> FailureLister:
+        return FailureLister(self._shape, self._operands)
 
     def _read(self, record: Any, size: int) -> Comparison:
         found = self._unpack(record)

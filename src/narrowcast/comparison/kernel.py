@@ -73,10 +73,17 @@ def terms(*, with_remainder: bool) -> Sequence[Term]:
 
 @body
 def compare_tile(
-    tile: Tile, *, actual: Port, expected: Port, index: Port, limits: Port, record: Port
+    tile: Tile,
+    *,
+    actual: Port,
+    expected: Port,
+    index: Port,
+    limits: Port,
+    record: Port,
+    atol: Port | None = None,
 ) -> None:
     found = in_place(ThreadFindings, tile.pointer(record))
-    judge = Judge(actual, expected, tile.record(Limits, limits))
+    judge = Judge(actual, expected, tile.record(Limits, limits), atol)
     may_matter, has_nonfinite = Variable(constant(1, MASK)), Variable(constant(0, MASK))
     sides = [Variable(constant(0, F64)) for _ in judge.ports]
     if can_screen(judge):

@@ -22,10 +22,12 @@ def has_remainder(*dtypes: DType) -> bool:
 
 
 class Judge:
-    """The two operands, and how far they may differ."""
+    """The two operands, and how far they may differ. `atol` has a limit for each element."""
 
-    def __init__(self, actual: Port, expected: Port, limits: Limits | None = None) -> None:
-        self.ports = actual, expected
+    def __init__(
+        self, actual: Port, expected: Port, limits: Limits | None = None, atol: Port | None = None
+    ) -> None:
+        self.ports, self.atol = (actual, expected), atol
         self.limits = limits or Limits(*(constant(0, F64) for _ in Limits._fields))
         formats = [part.dtype for port in self.ports for part in port.parts]
         is_scaled = bool(actual.scaling or expected.scaling)
@@ -62,7 +64,10 @@ class Pair:
 
         self.magnitude, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))
         self.relative_share = self.reference * judge.limits.rtol
-        allowed = self.relative_share + gap.shrunk(judge.limits.atol)
+        atol = judge.limits.atol
+        if judge.atol:
+            atol = select(span.is_live, span.real(judge.atol).to(F64), 0)
+        allowed = self.relative_share + gap.shrunk(atol)
         if gap.magnitude.tail is None:
             is_beyond = self.magnitude > allowed
         else:

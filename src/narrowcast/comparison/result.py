@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from narrowcast.comparison.kernel import ACTUAL, ERROR, EXPECTED, REMAINDER, Severity, terms
+from narrowcast.comparison.places import MOST_LISTED, Positions, describe_places
 from narrowcast.comparison.sums import EXACT, Totals, sum_words
 from narrowcast.comparison.tolerance import Tolerance
 from narrowcast.layout import Shape, spell_index, unravel
@@ -18,6 +19,17 @@ _STATISTICS = (
     *("mean_error", "rmse", "rel_l2"),
     *("snr_db", "cosine"),
 )
+# An error past this share of the expected values is a wrong result, which no tolerance should hide.
+_GROSS_SHARE = 1 / 3
+_NO_FAILURES: Positions = np.empty(0, np.int64)
+
+
+class WorstCodes(NamedTuple):
+    """The codes of the worst element, on each side that has scales."""
+
+    actual: float | None = None
+    expected: float | None = None
+    share_scales: bool = False
 
 
 class Worst(NamedTuple):
@@ -29,6 +41,7 @@ class Worst(NamedTuple):
     whole: Shape
     actual: float
     expected: float
+    codes: WorstCodes = WorstCodes()
 
 
 class Findings(NamedTuple):
@@ -65,10 +78,12 @@ class Comparison:
     so that no threshold on a statistic can miss it; `finite` has the figures for the rest.
     """
 
-    __slots__ = ("_findings", "_totals", "tolerance")
+    __slots__ = ("_findings", "_totals", "failures", "tolerance")
 
     def __init__(self, findings: Findings, totals: Totals, tolerance: Tolerance) -> None:
         self._findings, self._totals, self.tolerance = findings, totals, tolerance
+        self.failures: Positions | None = None if findings.worst.severity else _NO_FAILURES
+        """The row-major positions of the mismatches, unless they were not listed."""
 
     @classmethod
     def of_nothing(cls, tolerance: Tolerance) -> Comparison:
@@ -80,7 +95,15 @@ class Comparison:
     def __add__(self, other: Comparison) -> Comparison:
         """The comparison of two chunks together."""
         findings = self._findings.merged(other._findings)
-        return Comparison(findings, self._totals + other._totals, self.tolerance)
+        both = Comparison(findings, self._totals + other._totals, self.tolerance)
+        if both.failures is None and both.mismatches <= MOST_LISTED:
+            lists = [each for each in (self.failures, other.failures) if each is not None]
+            both.failures = np.concatenate(lists) if len(lists) == 2 else None
+        return both
+
+    def with_codes(self, codes: WorstCodes) -> Comparison:
+        self._findings = self._findings._replace(worst=self._findings.worst._replace(codes=codes))
+        return self
 
     @property
     def ok(self) -> bool:
@@ -167,7 +190,7 @@ class Comparison:
     @property
     def passing_atol(self) -> float:
         """The least `atol` that passes, beside any `rtol` and `ulps` given. It may be infinite."""
-        if self.unmatched or self.tolerance.is_default:
+        if self.unmatched or self.tolerance.is_default or self.tolerance.has_atol_array:
             return self.max_abs
         if self.ok:
             return self.tolerance.atol or 0
@@ -184,29 +207,44 @@ class Comparison:
         figures = [f"{name} {show(getattr(shown, name), name)}" for name in _STATISTICS]
         lines = [*self._worst_lines(), ", ".join(figures[:3]), ", ".join(figures[3:])]
         if self.ok:
-            return "\n  ".join([f"All {self.size:,} values pass ({self.tolerance}).", *lines])
+            return "\n  ".join([f"All {self.size:,} values pass ({self._rule}).", *lines])
         share = f"{self.mismatches / self.size * 100:.3g}%"
-        verdict = f"{self.mismatches:,} of {self.size:,} values ({share}) fail ({self.tolerance})."
-        return "\n  ".join([verdict, *lines, *self._advice()])
+        verdict = f"{self.mismatches:,} of {self.size:,} values ({share}) fail ({self._rule})."
+        whole = self._findings.worst.whole
+        places = None if self.failures is None else describe_places(self.failures, whole)
+        return "\n  ".join(filter(None, [verdict, places, *lines, self._advice()]))
+
+    @property
+    def _rule(self) -> str:
+        """Between integers, or under the same scales, the default leaves no room for a rounding."""
+        found = self._findings
+        is_exact = isinstance(found.max_abs, int) or found.worst.codes.share_scales
+        is_exact |= self.ok and not found.max_abs
+        return "exact equality" if is_exact and self.tolerance.is_default else str(self.tolerance)
 
     def _worst_lines(self) -> list[str]:
         worst, index = self._findings.worst, self.worst_index
         if index is None or not (worst.error or worst.severity):
             return []
-        place = spell_index(index)
-        lines = [f"worst at index {place}: actual {worst.actual!r}, expected {worst.expected!r}"]
+        actual, expected = (
+            repr(value) if code is None else f"code {code!r} ({value:.7g})"
+            for value, code in zip((worst.actual, worst.expected), worst.codes, strict=False)
+        )
+        lines = [f"worst at index {spell_index(index)}: actual {actual}, expected {expected}"]
         if worst.severity == Severity.UNMATCHED:
             lines.append(f"NaN or infinity is unmatched in {self.unmatched:,}. Among the rest:")
         return lines
 
-    def _advice(self) -> list[str]:
-        atol = self.passing_atol
-        if atol == math.inf:
-            return []
-        if not isinstance(atol, int):
-            # Three digits, and never fewer than are needed.
-            atol = float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(atol)))
-        return [f"It would pass with {self.tolerance._replace(atol=atol)}."]
+    def _advice(self) -> str | None:
+        if self.passing_atol == math.inf or self.tolerance.has_atol_array:
+            return None
+        worst, signal = self._findings.worst, self._totals.total(EXPECTED, EXPECTED)
+        typical = float(EXACT.sqrt(EXACT.divide(signal, self._count)))
+        if signal and worst.error > _GROSS_SHARE * max(typical, abs(worst.expected)):
+            return None
+        if worst.codes.share_scales:
+            return f"It would pass with {self.tolerance._replace(ulps=_rounded_up(self.max_ulp))}."
+        return f"It would pass with {self.tolerance._replace(atol=_rounded_up(self.passing_atol))}."
 
     @property
     def _count(self) -> int:
@@ -219,6 +257,13 @@ class Comparison:
     @property
     def _noise_share(self) -> decimal.Decimal:
         return noise_share(self._noise, self._totals.total(EXPECTED, EXPECTED))
+
+
+def _rounded_up(amount: float) -> float:
+    """To three digits, and never fewer than are needed."""
+    if isinstance(amount, int):
+        return amount
+    return float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(amount)))
 
 
 def noise_share(noise: decimal.Decimal, signal: decimal.Decimal) -> decimal.Decimal:

@@ -31,7 +31,8 @@ class Bounds(NamedTuple):
 
 
 def can_screen(judge: Judge) -> bool:
-    return judge.is_narrow and all(port.dtype.is_float and not port.scaling for port in judge.ports)
+    are_floats = all(port.dtype.is_float and not port.scaling for port in judge.ports)
+    return judge.is_narrow and are_floats and not judge.atol
 
 
 def screen(tile: Tile, judge: Judge) -> Bounds:

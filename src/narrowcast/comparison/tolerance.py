@@ -31,6 +31,8 @@ class Tolerance(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     ulps: float | None = None
+    has_atol_array: bool = False
+    """Whether an array stands in for `atol`, which is then 0."""
 
     @classmethod
     def checked(cls, rtol: Any = None, atol: Any = None, ulps: Any = None) -> "Tolerance":
@@ -49,7 +51,9 @@ class Tolerance(NamedTuple):
         return Limits(self.rtol or 0, atol, atol_tail, self.ulps or -1, math.inf)
 
     def __str__(self) -> str:
-        given = [f"{name}={value}" for name, value in self._asdict().items() if value is not None]
+        atol = "an array" if self.has_atol_array else self.atol
+        amounts = {"rtol": self.rtol, "atol": atol, "ulps": self.ulps}
+        given = [f"{name}={value}" for name, value in amounts.items() if value is not None]
         return ", ".join(given) or "one rounding to nearest"
 
 

@@ -17,7 +17,7 @@ from narrowcast.comparison import (
     Tolerance,
     as_sides,
     check_same_shape,
-    compare_operands,
+    compare_and_explain,
 )
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error
@@ -108,7 +108,7 @@ def compare(actual: Any, expected: Any, tolerance: Tolerance) -> Comparison:
 
 
 def _compare_blocks(tolerance: Tolerance, chunk: Chunk, actual: Any, expected: Any) -> Comparison:
-    return compare_operands(*as_sides(actual, expected), tolerance, chunk)
+    return compare_and_explain(*as_sides(actual, expected), tolerance, chunk)
 
 
 def _blocks(side: Any, leader: Any, chunks: list[Chunk]) -> Any:
