@@ -35,7 +35,12 @@ if TYPE_CHECKING:
     from narrowcast.commands.survey import survey as survey
     from narrowcast.commands.testcase import testcase as testcase
     from narrowcast.comparison import Comparison as Comparison
-    from narrowcast.convolution import Conv as Conv, conv as conv
+    from narrowcast.convolution import (
+        Conv as Conv,
+        ConvTranspose as ConvTranspose,
+        conv as conv,
+        conv_transpose as conv_transpose,
+    )
     from narrowcast.dtypes import DType as DType, dtype as dtype
     from narrowcast.errors import Error as Error
     from narrowcast.jit.settings import (
@@ -81,7 +86,7 @@ else:
         "commands.saving": ["save"],
         "api.quantizing": ["dequantize", "fake_quantize", "quantize"],
         "comparison": ["Comparison"],
-        "convolution": ["Conv", "conv"],
+        "convolution": ["Conv", "ConvTranspose", "conv", "conv_transpose"],
         "dtypes": ["DType", "dtype"],
         "errors": ["Error"],
         "jit.settings": ["get_num_threads", "set_num_threads"],

@@ -14,6 +14,8 @@ from tests.convolution.litert import LiteLayer
         ("conv", "int16", "int32", "tflite", 30),
         ("depthwise", "int8", "int32", "tflite", 100),
         ("depthwise", "int16", "int64", "tflite", 30),
+        ("transposed", "int8", "int32", "tflite", 30),
+        ("transposed", "int16", "int64", "tflite", 30),
         ("linear", "int8", "int32", "tflite_float", 30),
         ("linear", "int16", "int64", "tflite_float", 30),
         ("linear", "int16", "int32", "tflite_float", 30),

@@ -77,7 +77,7 @@ class ConvCall:
 
         def convolve(x: Any, out: Any) -> Any:
             if out is not None:
-                self._run_into(as_operand(x), constants, _codes_of(out, self._result, scaling))
+                self._run_into(as_operand(x), constants, codes_of(out, self._result, scaling))
                 return out
             result, address = allocate(scaling)
             if job:
@@ -158,7 +158,7 @@ def _pieces(
         yield geometry._replace(batch=len(picked)), first, inputs, outputs
 
 
-def _codes_of(out: Any, form: Form, scaling: Scaling[Operand] | None) -> Operand:
+def codes_of(out: Any, form: Form, scaling: Scaling[Operand] | None) -> Operand:
     """`out` must be a plain array, or a `Tensor` that has the result's own scales."""
     destination = as_operand(admit_output(out)[1], "out")
     destination.check_writable("out")

@@ -48,6 +48,7 @@ class FloatConv:
         is_reused: bool,
     ) -> None:
         self._plan = plan = plan_floats(options, x.form, is_reused)
+        self.result_dtype = plan.arithmetic.result
         work = FLOAT64 if plan.arithmetic.dot == _DOUBLE else FLOAT32
         self._x, self._call = x, conv_call(plan, x.form, x.library == "torch")
         self._read_weight, self._read_bias = _reader(weight, work), _reader(bias, work)

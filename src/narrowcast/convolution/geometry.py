@@ -46,7 +46,7 @@ class Window(NamedTuple):
                 "weight must have the shape (filters, channels / groups, ...), with 1 to 3 kernel "
                 f"sizes of at least 1, but has {weight_shape}."
             )
-        (group_count,) = _for_each_axis("groups", groups, 1, least=1)
+        (group_count,) = for_each_axis("groups", groups, 1, least=1)
         if weight_shape[0] % group_count:
             raise Error(f"groups must divide the {weight_shape[0]} filters, but is {group_count}.")
         return cls(
@@ -54,8 +54,8 @@ class Window(NamedTuple):
             group_channels=weight_shape[1],
             groups=group_count,
             kernel=weight_shape[2:],
-            stride=_for_each_axis("stride", stride, rank, least=1),
-            dilation=_for_each_axis("dilation", dilation, rank, least=1),
+            stride=for_each_axis("stride", stride, rank, least=1),
+            dilation=for_each_axis("dilation", dilation, rank, least=1),
             padding=_read_padding(padding, rank),
             is_channels_last=check_choice("The channel axis", channel_axis, (1, -1, rank + 1)) != 1,
         )
@@ -156,7 +156,7 @@ class Geometry(NamedTuple):
         return math.prod(self.output_shape) * self.window.terms
 
 
-def _for_each_axis(name: str, given: Any, rank: int, *, least: int) -> Shape:
+def for_each_axis(name: str, given: Any, rank: int, *, least: int) -> Shape:
     values = (given,) if type(given) is int else as_integers(name, _unwrapped(given))
     if len(values) not in (1, rank):
         each = f", or one for each of the {rank} spatial axes" if rank > 1 else ""

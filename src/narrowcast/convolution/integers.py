@@ -66,6 +66,7 @@ class IntegerConv:
     def __init__(self, options: ConvOptions, x: Argument, *, is_reused: bool) -> None:
         self._options, self._x, self._is_reused = options, x, is_reused
         self._output = output_scaling(x.form.dtype, options)
+        self.result_dtype = x.form.dtype if self._output else sum_dtype(x.form.dtype)
         (scale,), (zero_point,) = spread_scales(self._output, 1)
         self._output_scale, self._output_zero_point = float(scale), int(zero_point)
 
@@ -102,7 +103,10 @@ class IntegerConv:
             steps = steps._replace(is_reduced=not weights.has_narrow_bias)
         return steps
 
-    def result_scaling(self, filters: Filters, scale: Any) -> Scaling[Operand] | None:
+    def result_scaling(self, filters: Filters, x: Operand) -> Scaling[Operand] | None:
+        return self._output or self._scaling_under(filters, input_scale(x)[0])
+
+    def _scaling_under(self, filters: Filters, scale: Any) -> Scaling[Operand] | None:
         weights = _integers(filters)
         if self._output or not (self._x.form.scaling or weights.scaling):
             return self._output
@@ -112,7 +116,7 @@ class IntegerConv:
     def _bind(self, filters: Filters, scale: Any, zero_point: int) -> Convolve:
         x, weights, options = self._x, _integers(filters), self._options
         requantization = self.requantization(filters, scale)
-        scaling = self.result_scaling(filters, scale)
+        scaling = self._scaling_under(filters, scale)
         if requantization.is_reduced:
             options = options._replace(rule="tflite_single")
         plan = plan_integers(options, x.form, self._is_reused, filters, zero_point)

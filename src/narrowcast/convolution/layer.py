@@ -99,8 +99,8 @@ class Conv:
         shifts: Any = None,
     ) -> None:
         weight, bias = (
-            _own_copy(weight, "weight"),
-            None if bias is None else _own_copy(bias, "bias"),
+            own_copy(weight, "weight"),
+            None if bias is None else own_copy(bias, "bias"),
         )
         options = ConvOptions.of(
             weight.operand.form, None if bias is None else bias.operand.form, stride, padding,
@@ -129,14 +129,7 @@ class Conv:
 
     def requantization(self, x: Any) -> Requantization:
         """The multipliers, shifts and limits that turn sums into results, for a quantized `x`."""
-        source = as_operand(x)
-        if not _is_exact(self._options, source.form):
-            raise Error(
-                "Only a convolution of int16, or of integers of at most 8 bits, is requantized."
-            )
-        argument = Argument(source.form, "narrowcast", lambda x: x.operand.addresses)
-        call = IntegerConv(self._options, argument, is_reused=True)
-        return call.requantization(self._filters, input_scale(source)[0])
+        return requantization_of(self._options, self._filters, x)
 
     def __repr__(self) -> str:
         weight, window = self._filters.weight, self._options.window
@@ -158,14 +151,14 @@ def _prepare_once(
     x: Argument, weight: Argument, bias: Argument | None, *given: Any
 ) -> FloatConv | IntegerConv:
     options = ConvOptions.of(weight.form, bias.form if bias else None, *given)
-    return _prepare(options, x, weight, bias, is_reused=False)
+    return prepare_conv(options, x, weight, bias, is_reused=False)
 
 
 def _prepare_layer(options: ConvOptions, filters: Filters, x: Argument) -> Convolve:
-    return _prepare(options, x, is_reused=True)(filters)
+    return prepare_conv(options, x, is_reused=True)(filters)
 
 
-def _prepare(
+def prepare_conv(
     options: ConvOptions, x: Argument, *filters: Argument | None, is_reused: bool
 ) -> FloatConv | IntegerConv:
     if _is_exact(options, x.form):
@@ -173,11 +166,22 @@ def _prepare(
     return FloatConv(options, x, *filters, is_reused=is_reused)
 
 
+def requantization_of(options: ConvOptions, filters: Filters, x: Any) -> Requantization:
+    source = as_operand(x)
+    if not _is_exact(options, source.form):
+        raise Error(
+            "Only a convolution of int16, or of integers of at most 8 bits, is requantized."
+        )
+    argument = Argument(source.form, "narrowcast", lambda x: x.operand.addresses)
+    call = IntegerConv(options, argument, is_reused=True)
+    return call.requantization(filters, input_scale(source)[0])
+
+
 def _is_exact(options: ConvOptions, x: Form) -> bool:
     return has_exact_sums(x.dtype, options.weight_dtype)
 
 
-def _own_copy(array: Any, name: str) -> Tensor:
+def own_copy(array: Any, name: str) -> Tensor:
     def copied(part: Operand) -> Operand:
         return copy(part.scaled(None), Form.dense(part.dtype, part.shape))
 
