@@ -17,6 +17,7 @@ AREAS = (
     "sampling",
     "comparison",
     "convolution",
+    "transposed",
     "matmul",
     "neighbors",
     "files",
