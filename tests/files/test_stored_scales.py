@@ -61,7 +61,7 @@ def test_version_1_in_a_sidecar(tmp_path, repeats):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "format version 2.*Upgrade"),
+        ('"version":1', '"version":3', "format version 3.*Upgrade"),
         ('"w_scale"', '"gone"', "'gone' is missing"),
         ("[1,null]", "[1,3]", r"of shape \(2, 2\)"),
         ("[1,null]", "[0,null]", "a block size for each axis"),

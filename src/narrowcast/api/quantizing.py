@@ -1,5 +1,6 @@
 """`quantize`, `dequantize`, and the two in one."""
 
+import os
 from typing import Any
 
 from numpy import ndarray
@@ -27,19 +28,21 @@ def quantize(
     percentile: float | None = None,
     scale: Any = None,
     zero_point: Any = None,
-    like: Tensor | None = None,
+    like: Tensor | str | os.PathLike[str] | None = None,
     rounding: Rounding = "nearest_even",
     scale_rule: ScaleRule | None = None,
     seed: Seed = None,
     search: bool | None = None,
     importance: Any = None,
     scale_dtype: object = None,
+    center: bool = False,
 ) -> Tensor:
     """code = clamp(round(x / scale) + zero_point), in a type or by a recipe such as "mxfp4".
 
     There is one scale for the tensor, for each index of `axis`, for each `block` values along
     `axis`, or for each tile. Scales come from `scale`, from the tensor `like`, or from the data.
     `search` looks for those with the least squared error, which `importance` weights by column.
+    `center` first subtracts the mean row. `like` may be a file, of which the scales are enough.
 
     >>> q = quantize([[1.0, -4.0], [0.5, 0.25]], "int8", axis=0)
     >>> q.codes
@@ -47,7 +50,7 @@ def quantize(
            [ 127,   64]], dtype=int8)
     """
     signature, admitted = admit(x, "x", True)
-    base = like.coding if isinstance(like, Tensor) else like
+    base = None if like is None else like.coding if isinstance(like, Tensor) else _stored(like)
     result = prepare_quantize(
         signature,
         dtype,
@@ -64,10 +67,19 @@ def quantize(
         search,
         importance,
         scale_dtype,
+        center,
     )(admitted)
     if type(x) is not ndarray:
         result.gives_torch = is_from_torch(x)
     return result
+
+
+def _stored(like: Any) -> Any:
+    if not isinstance(like, str | os.PathLike):
+        return like
+    from narrowcast.commands.bases import open_bases
+
+    return open_bases(like).base_for().coding()
 
 
 def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
@@ -99,7 +111,7 @@ def fake_quantize(x: Any, dtype: object = None, **options: Any) -> Any:
     """
     codes = quantize(x, dtype, **options)
     if isinstance(x, Tensor):
-        if x.scale is not None or x.dtype.is_block:
+        if x.scale is not None or x.center is not None or x.dtype.is_block:
             raise Error("x is quantized already, so it has no plain type. Dequantize it first.")
         values = Tensor.from_codes(dequantize(codes, x.dtype), x.dtype)
         values.gives_torch = x.gives_torch

@@ -6,11 +6,12 @@ from typing import Any
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.operand.operand import Operand
-from narrowcast.search.metrics import metric_named
+from narrowcast.search.metrics import HAMMING, Metric, metric_named
 from narrowcast.search.recall import Answers, recall_of
 from narrowcast.search.searcher import Neighbors, search_part
 from narrowcast.search.vectors import Question, Side
 from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.centered_tensor import CenteredTensor
 from narrowcast.tensor.inputs import is_dask
 from narrowcast.walk.transfer import real_values
 
@@ -25,14 +26,15 @@ def neighbors(base: Any, queries: Any, k: int, *, metric: str = "l2") -> Neighbo
     >>> neighbors([[0, 0], [3, 4], [1, 1]], [[3, 3]], 2)
     Neighbors(ids=array([[1, 2]]), distances=array([[1., 8.]]))
     """
-    measure, (name, asked) = metric_named(metric), _queries(queries)
+    measure = metric_named(metric)
+    name, asked = _queries(queries, measure)
     if len(asked.shape) == 1:
         ids, distances = neighbors(base, _as_one_row(asked), k, metric=metric)
         return Neighbors(ids[0], distances[0])
     if _is_path(base):
         from narrowcast.commands.neighbors import sides, streaming
 
-        stored = sides.open_base(base)
+        stored = sides.open_base(base).under(measure)
         return streaming.search_stored(stored, Question.of(stored.side, name, asked, k, measure))
     if is_dask(base):
         from narrowcast.drivers import dask_arrays, dask_search
@@ -40,19 +42,25 @@ def neighbors(base: Any, queries: Any, k: int, *, metric: str = "l2") -> Neighbo
         dask_arrays.check_known_sizes("base", base)
         side = Side("base", base.shape, as_operand(base._meta, "base").dtype)
         return dask_search.neighbors(base, Question.of(side, name, asked, k, measure))
-    vectors = as_operand(base, "base", allows_grad=True)
+    vectors = _vectors(base, "base", measure)
     side = Side("base", vectors.shape, vectors.dtype, bool(vectors.scaling))
     return search_part(Question.of(side, name, asked, k, measure), vectors)
 
 
-def _queries(queries: Any) -> tuple[str, Operand]:
+def _vectors(given: Any, name: str, metric: Metric) -> Operand:
+    """Hamming distance is between the bits, to which no mean is added."""
+    is_bits = metric is HAMMING and isinstance(given, CenteredTensor)
+    return as_operand(given.residual if is_bits else given, name, allows_grad=True)
+
+
+def _queries(queries: Any, metric: Metric) -> tuple[str, Operand]:
     if _is_path(queries):
         from narrowcast.commands.neighbors import sides
 
-        stored = sides.open_queries(queries)
+        stored = sides.open_queries(queries).under(metric)
         return stored.side.name, stored.tensor.load()
     computed = queries.compute() if is_dask(queries) else queries
-    return "queries", as_operand(computed, "queries", allows_grad=True)
+    return "queries", _vectors(computed, "queries", metric)
 
 
 def _as_one_row(vector: Operand) -> Tensor:

@@ -8,6 +8,7 @@ import atexit
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 import warnings
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("NARROWCAST_TRACEBACK"):
             raise
-        complain(explain(error))
+        complain(_without_secrets(explain(error), words))
         return REFUSED
     return status
 
@@ -86,6 +87,14 @@ def _run(name: str, *words: str) -> int:
     for failure in getattr(record, "failures", ()):
         complain(failure)
     return 0 if getattr(record, "ok", True) or getattr(record, "is_report", False) else FAILED
+
+
+def _without_secrets(message: str, words: Sequence[str]) -> str:
+    """An address that stands where no input does may be quoted back as it was typed."""
+    for word in words:
+        if found := re.search(r"\w+://.*[@?].*", word, re.DOTALL):
+            message = message.replace(found[0], "an address")
+    return message
 
 
 def declared(name: str) -> Command:

@@ -32,7 +32,7 @@ READING = (
     Flag("rows", "A:B", "Read only rows A up to B, counted from 0."),
     Flag("salvage", "", "Keep the whole rows of a cut file."),
     Flag("header", "N", "Text: the number of lines before the data.", int),
-    Flag("columns", "A:B", "Text: read only columns A up to B."),
+    Flag("columns", "A:B", "Keep only columns A up to B of each vector, or those fields of text."),
     Flag("decimal", "MARK", "Text: the decimal mark, . or ,"),
     Flag("delimiter", "MARK", "Text: one of , ; | : tab space."),
 )

@@ -16,6 +16,7 @@ from narrowcast.files.arrays import Spec
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.output import Output
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import counted, listed
@@ -61,8 +62,8 @@ def calibrate(
     if path.suffix.lower() not in SAFETENSORS.suffixes:
         raise Error(f"{path}: importance is written as .safetensors, so name it that.")
     folder = loading.as_folder(open_source(model, ReadOptions()))
-    prose = read_text(Path(text), tokens)
-    with Output(path, overwrite=overwrite, inputs=[*folder.paths, Path(text)]) as output:
+    prose = read_text(as_path(text), tokens)
+    with Output(path, overwrite=overwrite, inputs=[*folder.paths, as_path(text)]) as output:
         windows = token_windows(folder, prose, tokens)
         network = loading.load_network(folder, folder, loading.compute_dtype(folder))
         from narrowcast.models.inference.calibration import measure_importance

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from narrowcast.advice import option
-from narrowcast.commands.opening import open_source, open_unselected
+from narrowcast.commands.opening import open_source, open_unselected, selected
 from narrowcast.commands.steps.roles import roles_of
 from narrowcast.commands.steps.rules import refuse_given
 from narrowcast.errors import Error
 from narrowcast.files.columns.table import Carried, OpenedTable, possible_vectors
 from narrowcast.files.formats import FORMATS, FileName, Format
+from narrowcast.files.io.paths import as_path, check_local
 from narrowcast.files.messages import about, counted, listed
 from narrowcast.files.read_options import ReadOptions, resolve_span
 from narrowcast.files.source import PathLike, Source, select
@@ -51,7 +52,7 @@ def opened_for(carrying: Carrying, path: PathLike, reading: ReadOptions) -> Iter
         refuse_given(f"Only {option('ids')} needs to know the ids", id_column=carrying.id_column)
     is_to_table = carrying.format is not None and carrying.format.has_columns
     if carrying.ids is not None and is_to_table:
-        yield _with_ids(path, reading, Path(carrying.ids), carrying.id_column)
+        yield _with_ids(path, reading, as_path(carrying.ids), carrying.id_column)
         return
     whole = _opened(path, reading)
     if carrying.ids is not None:
@@ -69,14 +70,14 @@ def _opened(path: PathLike, reading: ReadOptions) -> Source:
     try:
         return open_unselected(path, reading)
     except Error as error:
-        if reading.format and FileName.by_suffix(Path(path)):
+        if reading.format and FileName.by_suffix(as_path(path)):
             advice = f"{option('format')} is the input's. The output's is {option('out_format')}."
             error.args = (f"{error}\n{advice}",)
         raise
 
 
 def _selected(whole: Source, reading: ReadOptions, carrying: Carrying) -> Source:
-    source = select(whole, reading)
+    source = selected(whole, reading)
     if source.table and carrying.changes_values and carrying.format and carrying.format.has_names:
         _vectors_in(source, reading)
     return source
@@ -92,9 +93,11 @@ def _with_columns(
         carried = Carried(table, reading.names or table.names, _rows_of(table, reading))
     arrays = {name: whole.tensors[name] for name in carried.names if name in whole.tensors}
     unread = {name: why for name, why in whole.unread.items() if name in carried.names}
-    source = select(replace(whole.holding(arrays), unread=unread), reading.without("names"))
+    source = selected(replace(whole.holding(arrays), unread=unread), reading.without("names"))
     changed = (
-        _vectors_in(source, reading) if is_changed else source.picked.keys() & {source.default}
+        _vectors_in(source, reading)
+        if is_changed or reading.columns
+        else source.picked.keys() & {source.default}
     )
     # A column of codes needs its scales, and one that was text becomes numbers.
     kept = {
@@ -147,6 +150,7 @@ def _writing_ids(
 ) -> Iterator[Source]:
     from narrowcast.files.columns.ids import id_column, writing_ids
 
+    check_local(path)
     if whole.table is None:
         tables = " ".join(next(iter(row.suffixes)) for row in FORMATS if row.has_columns)
         raise Error(

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from narrowcast.advice import option
@@ -19,6 +17,7 @@ from narrowcast.comparison import Comparison, Tolerance, compare_and_explain, co
 from narrowcast.comparison.result import show
 from narrowcast.drivers.threads import Driver
 from narrowcast.errors import Error
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import counted, dimensions
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
@@ -138,13 +137,13 @@ def compare_files(
         raise Error(f"{option('text')} runs whole models, so leave out {option(min(reading))}.")
     tolerance, driver = Tolerance.checked(rtol, atol, ulps), Driver(progress)
     options = replace(ReadOptions.of(**reading), progress=progress)
-    pairing = pair_files(os.fspath(actual), os.fspath(expected), options)
+    pairing = pair_files(actual, expected, options)
     is_report = report or (text is not None and tolerance.is_default)
     with plotting(plot, size=(10, 5), overwrite=overwrite, inputs=pairing.paths) as figure:
         divergence = None
         if text is not None:
             count = DEFAULT_TOKENS if tokens is None else tokens
-            divergence, notes = cost_on_text(pairing, Path(text), count, progress)
+            divergence, notes = cost_on_text(pairing, as_path(text), count, progress)
             pairing = replace(pairing, notes=[*pairing.notes, *notes])
         explains = not is_report and not any(map(holds_model, pairing.sources))
         work = functools.partial(_compare_chunk, tolerance, explains)

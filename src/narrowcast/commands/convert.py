@@ -272,7 +272,7 @@ def _refuse_idle_options(
     if not any(step.tensor.is_real and not step.is_normalized for step in casts):
         refuse_given("No NaN is converted here", nan=conversion.nan)
     is_changed = conversion.to or conversion.changes_values or conversion.nan is not None
-    is_cut = reading.rows is not None or reading.shape is not None
+    is_cut = (reading.rows, reading.columns, reading.shape) != (None, None, None)
     is_plain = all(each.is_plain for each in source.tensors.values())
     if len(source.picked) < len(source.tensors) and is_plain and not (is_changed or is_cut):
         refuse_given(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.formats.gguf import imatrix
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.messages import about, counted, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -74,6 +75,6 @@ class ImportanceFile:
 
 def open_importance(path: PathLike) -> ImportanceFile:
     """A format without names, such as .npy, holds one vector, which serves every tensor."""
-    if Path(path).suffix.lower() in imatrix.SUFFIXES:
-        return ImportanceFile(imatrix.open_imatrix(Path(path)))
-    return ImportanceFile(open_files(Path(path), ReadOptions()))
+    if as_path(path).suffix.lower() in imatrix.SUFFIXES:
+        return ImportanceFile(imatrix.open_imatrix(as_path(path)))
+    return ImportanceFile(open_files(as_path(path), ReadOptions()))

@@ -35,6 +35,9 @@ class TensorInfo:
     has_zero_point: bool
     recipe: str | None
     normalized: bool
+    centered: bool
+    columns: tuple[int, int, int] | None
+    """The start and the stop of those that were kept, and how many there were."""
     statistics: Statistics | None
 
 
@@ -103,7 +106,9 @@ def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> Tens
         tensor.block if scaling or tensor.dtype.is_block else None,
         bool(scaling and scaling.zero_point),
         tensor.recipe,
-        tensor.is_normalized,
+        tensor.preprocessing.is_normalized,
+        bool(tensor.center),
+        None if tensor.is_plain else tensor.preprocessing.columns,
         found,
     )
 
@@ -118,7 +123,8 @@ def _row(tensor: TensorInfo) -> list[str]:
 
 
 def _scales(tensor: TensorInfo) -> str:
-    words = [tensor.recipe, "normalized" * tensor.normalized]
+    cut = tensor.columns and "columns {}:{} of {}".format(*tensor.columns)
+    words = [tensor.recipe, cut, "normalized" * tensor.normalized, "centered" * tensor.centered]
     if tensor.block is not None:
         sides = " x ".join(str(side or "all") for side in tensor.block)
         shared = f"one for each {sides}" if any(tensor.block) else "one"

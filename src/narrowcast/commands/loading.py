@@ -10,7 +10,7 @@ from narrowcast.files.messages import Loss
 from narrowcast.files.read_options import LoadKeywords, ReadOptions
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
-from narrowcast.tensor import Preprocessing, Tensor
+from narrowcast.tensor import Tensor
 from narrowcast.tensor.block_tensor import BlockTensor
 
 
@@ -69,10 +69,12 @@ class LazyArrays(Mapping[str, Any]):
 
 def _as_array(tensor: StoredTensor) -> Any:
     if tensor.dtype.is_block:
-        return BlockTensor(tensor.codes.load(), Preprocessing(tensor.is_normalized))
+        return BlockTensor(tensor.codes.load(), tensor.preprocessing)
+    if tensor.center:
+        return _as_array(tensor.residual).with_center(tensor.center_values)
     operand = tensor.load()
     if tensor.scaling or tensor.dtype.is_packed:
-        return Tensor(operand, Preprocessing(tensor.is_normalized))
+        return Tensor(operand, tensor.preprocessing)
     return operand.to_numpy().view(tensor.dtype.numpy)
 
 

@@ -1,11 +1,11 @@
 """The way in for every command: open the files, let a scheme claim tensors, and select."""
 
 import dataclasses
-from pathlib import Path
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.formats import GGUF, PYTORCH, SAFETENSORS
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -30,13 +30,23 @@ def open_source(
         from narrowcast.models.gguf.translation import as_folder
 
         source = as_folder(source)
-    return select(source, options)
+    return selected(source, options)
+
+
+def selected(whole: Source, options: ReadOptions) -> Source:
+    """`select`, and then the option `columns`, which must know what each array is for."""
+    source = select(whole, options)
+    if options.columns is None or source.has_cut_columns:
+        return source
+    from narrowcast.commands.columns import in_columns
+
+    return in_columns(source, options.columns, options)
 
 
 def open_unselected(
     path: PathLike, options: ReadOptions, *, allows_unknown_scheme: bool = False
 ) -> Source:
-    path = Path(path)
+    path = as_path(path)
     source = open_model(path, options) if is_model(path) else open_files(path, options)
     if source.format in (SAFETENSORS, PYTORCH):
         with about(path):

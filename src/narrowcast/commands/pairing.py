@@ -12,11 +12,12 @@ from narrowcast.drivers.threads import Pass, Result
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED
 from narrowcast.files.formats import FileName
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadOptions, matches
 from narrowcast.files.reader import shared_among
-from narrowcast.files.source import Source
+from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.models.folders import is_model
@@ -30,7 +31,8 @@ class TensorPair(NamedTuple):
     expected: StoredTensor
 
     def pass_of(self, work: Callable[[Operand, Operand, Chunk], Result]) -> Pass[Result]:
-        bits, block = (side.read_bits for side in self), self.actual.block or self.expected.block
+        bits = (width for side in self for width in (side.read_bits, side.dtype.bits))
+        block = self.actual.block or self.expected.block
         chunks = Chunks.of(self.actual.shape, *bits, block=block)
         seek_points = min((side.codes.seek_points for side in self), key=len)
         return Pass(functools.partial(self._read_for, work), chunks, seek_points)
@@ -58,9 +60,10 @@ class Pairing:
         return [path for source in self.sources for path in source.paths]
 
 
-def pair_files(actual: str, expected: str, options: ReadOptions) -> Pairing:
+def pair_files(first_path: PathLike, second_path: PathLike, options: ReadOptions) -> Pairing:
     """Open both. Where one has no names, the other must hold one tensor, or have a usual one."""
-    sources = _open_both([actual, expected], options)
+    paths = as_path(first_path), as_path(second_path)
+    sources, (actual, expected) = _open_both(paths, options), map(str, paths)
     if all(source.format.has_names or len(source.tensors) > 1 for source in sources):
         first, second = (source.picked for source in sources)
         if not (first or second):
@@ -97,15 +100,15 @@ def _is_dump_of_codes(pair: TensorPair) -> bool:
     return is_code and bool(pair.actual.scaling) != bool(pair.expected.scaling)
 
 
-def _open_both(paths: Sequence[str], options: ReadOptions) -> list[Source]:
+def _open_both(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
     """`--from` is for a file that names no type, if there is one. A pattern may match in either."""
-    names = [FileName.by_suffix(Path(path)) for path in paths]
+    names = [FileName.by_suffix(path) for path in paths]
     is_typed = [name is None or bool(name.dtype) or not name.format.takes_type for name in names]
     own = [
         each.without("dtype") if typed and not all(is_typed) else each
         for each, typed in zip(shared_among(paths, options), is_typed, strict=True)
     ]
-    opener = functools.partial(open_source, like_folder=any(is_model(Path(at)) for at in paths))
+    opener = functools.partial(open_source, like_folder=any(map(is_model, paths)))
     patterns = {*options.include, *options.exclude}
     if not patterns:
         return list(map(opener, paths, own))
@@ -134,7 +137,7 @@ def _in_one_shape(pair: TensorPair, sources: Sequence[Source]) -> TensorPair:
     for own, other in ((0, 1), (1, 0)):
         tensor, wanted = sides[own], sides[other].codes
         is_flat = sources[own].format.is_table and tensor.shape == wanted.matrix
-        if is_flat and not tensor.scaling:
+        if is_flat and len(tensor.parts) == 1:
             codes = tensor.codes.seen_as(wanted.shape, tensor.dtype)
             sides[own] = dataclasses.replace(tensor, codes=codes)
     return TensorPair(*sides)

@@ -7,6 +7,7 @@ from typing import Any, Unpack, get_args
 from narrowcast.advice import command, option
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
+from narrowcast.commands.bases import Bases, open_bases
 from narrowcast.commands.carrying import Carrying, opened_for
 from narrowcast.commands.model_folders import is_whole_model, names_folder, with_true_markers
 from narrowcast.commands.opening import open_source
@@ -18,17 +19,20 @@ from narrowcast.commands.steps.step import Step, copies_of
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, work_dtype
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.column_slices import with_columns
 from narrowcast.files.derived import RealArray
 from narrowcast.files.formats import GGUF, FileName
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.io.progress import Progress
-from narrowcast.files.messages import about, listed
+from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.models.folders import Model, is_model
 from narrowcast.models.presets import PRESETS, preset_named
 from narrowcast.quantization import RECIPES, Mode, QuantizeOptions, ScaleRule, plan_quantizer
-from narrowcast.tensor import Coding, Preprocessing, Tensor
+from narrowcast.quantization.centering import check_centerable
+from narrowcast.tensor import Coding, Tensor
 from narrowcast.tensor.scales import BlockLike
 
 
@@ -51,6 +55,7 @@ def quantize_file(
     importance: Any = None,
     scale_dtype: object = None,
     normalize: bool = False,
+    center: bool = False,
     metric: Metric | None = None,
     allow_underflow: bool = False,
     allow_clipping: bool = False,
@@ -65,7 +70,7 @@ def quantize_file(
     """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
 
     A model folder becomes a folder that loaders run, if `to` is a scheme such as "w4a16".
-    `like` is a base's file or `Tensor`, whose scales and `normalize` are repeated.
+    `like` is a base's file or `Tensor`, whose scales, `columns`, `normalize` and mean are repeated.
     `importance` is a file with a vector for each tensor, or one vector for all.
     """
     options = QuantizeOptions(
@@ -82,6 +87,7 @@ def quantize_file(
         search=search,
         importance=importance,
         scale_dtype=scale_dtype,
+        center=center,
     )
     quantization = Quantization(options, normalize, metric, allow_underflow, allow_clipping)
     selection = read_options(reading, target, progress)
@@ -89,12 +95,13 @@ def quantize_file(
         from narrowcast.commands.quantize_model import quantize_model
 
         refuse_given(f"{preset.name} finds its own scales", like=like is not None)
+        refuse_given("No loader would add a mean back", center=center)
         refuse_given("A model is no table", ids=ids, id_column=id_column, out_format=out_format)
         with running(overwrite, cluster, progress) as run:
             model = open_source(source, selection)
             return quantize_model(model, target, preset, quantization, selection, run)
-    if is_model(Path(source)) and not out_format and names_folder(target):
-        raise _needs_scheme(source)
+    if is_model(as_path(source)) and not out_format and names_folder(target):
+        raise _needs_scheme(as_path(source))
     carrying = Carrying(Path(target), out_format, ids, id_column, overwrite)
     file = carrying.file
     quantization = _for_file(quantization, file, has_base=like is not None)
@@ -158,8 +165,8 @@ def _plan(
         raise _needs_scheme(source.path)
     if not file.format.has_names:
         source = source.narrowed()
-    bases = like if like is None or isinstance(like, Tensor) else open_source(like, ReadOptions())
-    if isinstance(bases, Source):
+    bases = like if like is None or isinstance(like, Tensor) else open_bases(like)
+    if isinstance(bases, Bases):
         source = source.also_reading(*bases.paths)
     made: dict[str, QuantizeStep] = {}
     source, each_own = with_importance(source, _taken(source, reading), quantization)
@@ -169,6 +176,8 @@ def _plan(
             own = own if bases is None else _like(own, bases, name)
             made[name] = _step(subject, tensor, own)
     is_normalized = any(step.is_normalized for step in made.values())
+    if any(step.tensor.shape[-1:] != source.picked[name].shape[-1:] for name, step in made.items()):
+        reading = dataclasses.replace(reading, columns=slice(None))  # They were cut like the base.
     source = roles.without_stale_truth(source, reading, is_normalized)
     _share_scales(made)
     if not any(step.is_given and step.spec.scaling for step in made.values()):
@@ -190,6 +199,7 @@ def _plan_mix(
         "A mix for llama.cpp finds its own scales, for the weights as they are",
         like=like,
         normalize=quantization.normalize,
+        center=options.center,
         allow_clipping=quantization.allow_clipping,
     )
     has_importance = options.importance is not None
@@ -225,10 +235,14 @@ def _taken(source: Source, reading: ReadOptions) -> list[str]:
 
 def _step(subject: str, tensor: StoredTensor, quantization: Quantization) -> QuantizeStep:
     if base := quantization.options.like:
-        tensor = _as_rows_of(base, tensor)
-    real = work_dtype(tensor.real_dtype) if quantization.normalize else tensor.real_dtype
+        tensor = _as_rows_of(base, _cut_like(base, tensor))
+    is_centered = quantization.options.centers()
+    is_widened = quantization.normalize or is_centered
+    real = work_dtype(tensor.real_dtype) if is_widened else tensor.real_dtype
     quantizer = plan_quantizer(quantization.options, tensor.shape, real, is_counted=True)
     codes = quantizer.recipe.codes
+    if is_centered and not base:
+        check_centerable(tensor.shape, codes)
     if codes is BINARY:
         refuse_given(
             "Binary codes are signs, searched by Hamming distance",
@@ -241,7 +255,9 @@ def _step(subject: str, tensor: StoredTensor, quantization: Quantization) -> Qua
             f"To store them in {codes} as they are, use {command('convert')}."
         )
     flags = quantization.normalize, quantization.allow_underflow
-    step = QuantizeStep(subject, tensor, *flags, quantization, quantizer)
+    step = QuantizeStep(
+        subject, tensor, *flags, quantization, quantizer, center=base.center if base else None
+    )
     step.check_searchable()
     return step
 
@@ -257,19 +273,17 @@ def _share_scales(steps: dict[str, QuantizeStep]) -> None:
             steps[other] = dataclasses.replace(step, base_name=name)
 
 
-def _like(quantization: Quantization, bases: Source | Tensor, name: str) -> Quantization:
+def _like(quantization: Quantization, bases: Bases | Tensor, name: str) -> Quantization:
     """The options that repeat what was done to a base."""
     metric = quantization.metric
     if isinstance(bases, Tensor):
         coding, recipe = bases.coding, None
     else:
-        base = _base_in(bases, name)
-        scaling = base.scaling.map(lambda part: part.load()) if base.scaling else None
-        coding = Coding(base.dtype, base.shape, scaling, Preprocessing(base.is_normalized))
-        recipe = base.recipe
-        if not base.is_normalized:
+        base = bases.base_for(name)
+        coding, recipe = base.coding(), base.recipe
+        if not coding.preprocessing.is_normalized:
             refuse_given(f"{bases.path} was not normalized", normalize=quantization.normalize)
-        if not bases.format.has_room_for_scales:  # Its scales were checked when it was written.
+        if bases.is_for_index:
             metric = metric or "none"
     return quantization._replace(
         options=quantization.options._replace(like=coding),
@@ -279,21 +293,24 @@ def _like(quantization: Quantization, bases: Source | Tensor, name: str) -> Quan
     )
 
 
-def _base_in(bases: Source, name: str) -> StoredTensor:
-    scaled = {key: each for key, each in bases.tensors.items() if each.recipe or not each.is_plain}
-    key = roles.base_of(scaled) or (name if len(scaled) != 1 else next(iter(scaled)))
-    if key not in scaled:
-        found = f"scales for {listed(scaled)}, but none for {name!r}" if scaled else "no scales"
+def _cut_like(base: Coding, tensor: StoredTensor) -> StoredTensor:
+    own, wanted = tensor.preprocessing.columns, base.preprocessing.columns
+    if own and wanted and own[2] == wanted[2] and own != wanted:
         raise Error(
-            f"{option('like')} must be a file that {command('quantize')} wrote, "
-            f"but {bases.path} has {found}."
+            f"its columns {own[0]}:{own[1]} are not the base's, {wanted[0]}:{wanted[1]}. "
+            f"Leave out {option('columns')}."
         )
-    return scaled[key]
+    columns = base.preprocessing.columns_of(tensor.shape)
+    return with_columns(tensor, columns) if columns else tensor
 
 
 def _as_rows_of(base: Coding, tensor: StoredTensor) -> StoredTensor:
     """One vector of the base's width is one row, and not a column of numbers."""
     if len(base.shape) != 2 or tensor.shape != base.shape[1:]:
         return tensor
-    values = RealArray(tensor.shape, tensor.real_dtype, tensor) if tensor.scaling else tensor.codes
+    values = (
+        RealArray(tensor.shape, tensor.real_dtype, tensor)
+        if len(tensor.parts) > 1
+        else tensor.codes
+    )
     return StoredTensor(values.seen_as((1, *tensor.shape), values.dtype))

@@ -1,12 +1,12 @@
 """`recall_files`: how many of the true neighbours a search found."""
 
 import contextlib
-from pathlib import Path
 
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.roles import BASES, DISTANCES, NEIGHBORS
 from narrowcast.errors import Error
 from narrowcast.files.formats import DISKANN, GROUND_TRUTH, TEXT, FileName
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import PathLike
@@ -22,7 +22,8 @@ def recall_files(found: PathLike, truth: PathLike, *, k: int | None = None) -> R
 
 def read_answers(path: PathLike) -> Answers:
     """A file's ids, with their distances and the size of their base if it has those."""
-    format = None if Path(path).is_dir() else FileName.of(Path(path)).format
+    path = as_path(path)
+    format = None if path.is_dir() else FileName.of(path).format
     if format is DISKANN:
         tensors = _diskann_arrays(path)
     else:

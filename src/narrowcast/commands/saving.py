@@ -22,6 +22,7 @@ from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.files.writer import output_name
 from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.centered_tensor import CenteredTensor
 
 
 def save(
@@ -71,11 +72,14 @@ def save(
 
 
 def _stored(name: str, array: Any) -> StoredTensor:
-    if isinstance(array, Tensor) and array.dtype.is_block:
+    if isinstance(array, CenteredTensor):
+        center = in_memory(as_operand(array.coding.center)).codes
+        tensor = dataclasses.replace(in_memory(array.residual.operand), center=center)
+    elif isinstance(array, Tensor) and array.dtype.is_block:
         tensor = StoredTensor(
             in_memory(as_operand(array.codes)).codes.seen_as(array.shape, array.dtype)
         )
     else:
         tensor = in_memory(as_operand(array, f"The array {name!r}"))
-    is_normalized = isinstance(array, Tensor) and array.preprocessing.is_normalized
-    return dataclasses.replace(tensor, is_normalized=True) if is_normalized else tensor
+    is_tensor = isinstance(array, Tensor)
+    return dataclasses.replace(tensor, preprocessing=array.preprocessing) if is_tensor else tensor

@@ -21,6 +21,7 @@ from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.io.paths import check_local
 from narrowcast.files.messages import dimensions
 from narrowcast.layout import Shape, ShapeLike
 from narrowcast.tensor import Tensor
@@ -81,6 +82,7 @@ def testcase(
     }
     if element.is_integer:
         about["requantize"] = rule
+    check_local(folder)
     arrays, path = _arrays(sample), Path(folder, name + suffix)
     path.parent.mkdir(parents=True, exist_ok=True)
     save(path, arrays, overwrite=overwrite, metadata=about)

@@ -7,6 +7,7 @@ from typing import Any
 
 from narrowcast.errors import Error
 from narrowcast.files.columns.table import are_integers
+from narrowcast.files.io.paths import input_at
 from narrowcast.files.messages import about, listed
 from narrowcast.files.strict_json import parse_object
 
@@ -34,7 +35,7 @@ def saved_dataset(folder: Path) -> list[Path] | None:
 
 def _listed_in(path: Path, key: str, inner_key: str = "") -> list[str]:
     with about(path):
-        found = parse_object("it", path.read_bytes()).get(key)
+        found = parse_object("it", input_at(path).stream().read()).get(key)
         entries = found if isinstance(found, list) else []
         names = [each.get(inner_key) if isinstance(each, dict) else each for each in entries]
         if not names or not all(

@@ -18,11 +18,12 @@ from narrowcast.files.formats import (
     FileName,
     Format,
 )
-from narrowcast.files.io.input import Input, InputFile, Unpacked
+from narrowcast.files.io.input import Input, Unpacked
+from narrowcast.files.io.paths import as_path, input_at
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.sidecar import Sidecar
+from narrowcast.files.sidecar import Sidecar, doubts_about_scales
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 
@@ -74,11 +75,11 @@ def shared_among(paths: Sequence[PathLike], options: ReadOptions) -> list[ReadOp
     all keep it, and so it is refused.
     """
     if options.format and len(paths) > 1:  # It is for those whose own suffix says nothing.
-        named = [FileName.by_suffix(Path(path)) for path in paths]
+        named = [FileName.by_suffix(as_path(path)) for path in paths]
         own = [options.without("format") if name and not all(named) else options for name in named]
     else:
         own = [options] * len(paths)
-    taken = [_options_taken(Path(path), each) for path, each in zip(paths, own, strict=True)]
+    taken = [_options_taken(as_path(path), each) for path, each in zip(paths, own, strict=True)]
     used = {name for names in taken for name in names}
     return [each.without(*used - names) for each, names in zip(own, taken, strict=True)]
 
@@ -92,7 +93,7 @@ def _options_taken(path: Path, options: ReadOptions) -> set[str]:
 
 def open_input(path: Path, options: ReadOptions) -> tuple[Input, FileName]:
     """A file's bytes, unpacked if it is gzipped, and its format."""
-    plain = InputFile(path)
+    plain = input_at(path)
     name = FileName.of(path, options.format)
     file = _gunzipped(plain, name.format, options) if name.is_gzipped else plain
     file.format = options.format
@@ -114,6 +115,8 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
             source = _with_own_scales(name.format.read(file, options), options)
     if isinstance(file, Unpacked) and file.was_cut and not source.notes:
         source = source.noting(Loss(f"{path} is cut short: kept what could be unpacked."))
+    if not (sidecar or name.format.has_room_for_scales):
+        source = source.noting(*doubts_about_scales(path, source.tensors))
     metadata = {key: text for key, text in source.metadata.items() if key != stored_scales.KEY}
     return dataclasses.replace(source, metadata=metadata)
 
@@ -160,16 +163,19 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
     is_checked_first = not options.salvage and not file.is_lazy
     if is_checked_first:
         sidecar.check_fresh(file)
-    stored = stored_scales.in_bytes(first.codes) if first.codes.dtype is BINARY else first.codes
+    stored = first.in_bytes if first.codes.dtype is BINARY else first.codes
     # We wrote this file, so its first line is a row even if it counts 0, 1, 2.
     told = dataclasses.replace(
-        options, dtype=stored.dtype, shape=stored.shape, rows=None, header=options.header or 0
+        options.without("rows", "columns"),
+        dtype=stored.dtype,
+        shape=stored.shape,
+        header=options.header or 0,
     )
     source = format.read(file, told)
     tensors: dict[str, StoredTensor] = dict(source.tensors)
     names = {name: name for name in sidecar.records} if format.has_names else {UNNAMED: first_name}
     is_cut = any(
-        tensors[name].codes.nbytes < sidecar.records[recorded].codes.nbytes
+        tensors[name].codes.nbytes < sidecar.records[recorded].in_bytes.nbytes
         for name, recorded in names.items()
         if name in tensors
     )
@@ -180,7 +186,7 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
     return source.holding(tensors).also_reading(sidecar.path)
 
 
-def _gunzipped(file: InputFile, format: Format, options: ReadOptions) -> Unpacked:
+def _gunzipped(file: Input, format: Format, options: ReadOptions) -> Unpacked:
     import gzip
 
     meter = Meter(options.progress, "Unpacking", file.size)

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast.advice import option
-from narrowcast.dtypes import FLOAT64, UINT64, work_dtype
+from narrowcast.dtypes import FLOAT64, UINT8, UINT64, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files import dataset_folders, sidecar
+from narrowcast.files.arrays import Spec
 from narrowcast.files.columns.table import JoinedTable, possible_vectors
 from narrowcast.files.derived import CastArray, JoinedArray, RealArray
 from narrowcast.files.formats import TEXT, FileName
+from narrowcast.files.io.paths import as_path, as_remote
 from narrowcast.files.messages import Loss, counted, listed
+from narrowcast.files.padded_bits import PaddedBits, padded
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
@@ -29,7 +32,8 @@ _NUMBERED = re.compile(
 
 def are_many(path: Path) -> bool:
     """Whether `path` is a folder or a pattern."""
-    return path.is_dir() or (any(mark in str(path) for mark in "*?[") and not path.exists())
+    is_pattern = any(mark in part for part in path.parts for mark in "*?[")
+    return path.is_dir() or (is_pattern and not path.exists())
 
 
 def find(path: Path, format: str | None = None) -> tuple[list[Path], list[str]]:
@@ -165,7 +169,8 @@ def _merge(shards: Sequence[Source]) -> dict[str, StoredTensor]:
 
 
 def _matching(pattern: Path) -> list[Path]:
-    found = [Path(name) for name in glob.glob(str(pattern))]  # noqa: PTH207
+    remote = as_remote(pattern)
+    found = map(as_path, remote.matches() if remote else glob.glob(str(pattern)))  # noqa: PTH207
     paths = [path for path in found if not path.is_dir() and _is_shard(path)]
     if not paths:
         raise Error(f"{pattern}: no file matches this pattern.")
@@ -241,6 +246,12 @@ def _join_rows(tensors: Sequence[StoredTensor], shards: Sequence[Source]) -> Sto
         real = work_dtype(*(tensor.real_dtype for tensor in tensors))
         pieces = [RealArray(tensor.shape, real, tensor) for tensor in tensors]
         first = StoredTensor(pieces[0])
+    elif len(stored := [each.stored for each in pieces if isinstance(each, PaddedBits)]) == len(
+        pieces
+    ):
+        bits = Spec((sum(piece.shape[0] for piece in pieces), *first.shape[1:]), first.dtype)
+        joined = JoinedArray(padded(bits).shape, UINT8, tuple(stored))
+        return dataclasses.replace(first, codes=PaddedBits(bits.shape, bits.dtype, joined))
     elif first.codes.matrix[1] * first.dtype.bits % 8:
         raise Error(f"rows can be joined only if each is whole bytes, but these are {first}.")
     shape = (sum(piece.shape[0] for piece in pieces), *first.shape[1:])
@@ -254,6 +265,8 @@ def _kind_of_row(tensor: StoredTensor) -> object:
 def _scales_of(tensor: StoredTensor) -> object:
     """A key by which to compare two tensors' scales, or None if the scales vary by row."""
     if tensor.block and tensor.block[0]:
+        return None
+    if tensor.center and len(tensor.center.shape) == len(tensor.shape):
         return None
     parts = [(str(part), part.load().to_numpy().tobytes()) for part in tensor.parts[1:]]
     return tensor.block, parts

@@ -15,11 +15,15 @@ from narrowcast.errors import Error
 from narrowcast.files import stored_scales
 from narrowcast.files.arrays import Spec, StoredArray
 from narrowcast.files.formats import SAFETENSORS
-from narrowcast.files.io.input import Input, InputFile
-from narrowcast.files.messages import about
+from narrowcast.files.io.input import Input, LocalInput
+from narrowcast.files.io.parallel import MAX_THREADS, ordered_map
+from narrowcast.files.io.paths import as_remote, input_at
+from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.operand.chunk import Chunk
 
 SUFFIX = ".scales.safetensors"
 FINGERPRINT = "fingerprint"
@@ -34,10 +38,27 @@ def fingerprint(file: Input) -> str:
 
     digest = hashlib.sha256(file.size.to_bytes(8, "little"))
     last = max(file.size - _SAMPLE_BYTES, 0)
-    peek = functools.cache(file.peek)  # A small file's samples are all the same.
-    for number in range(_SAMPLES):
-        digest.update(peek(number * last // (_SAMPLES - 1), _SAMPLE_BYTES))
+    peek = functools.cache(lambda at: file.peek(at, _SAMPLE_BYTES))  # A small file's are all one.
+    offsets = (number * last // (_SAMPLES - 1) for number in range(_SAMPLES))
+    is_local = isinstance(file, LocalInput)
+    for sample in map(peek, offsets) if is_local else ordered_map(peek, offsets, MAX_THREADS):
+        digest.update(sample)
     return digest.hexdigest()
+
+
+def doubts_about_scales(data: Path, tensors: Mapping[str, StoredTensor]) -> list[str]:
+    """An address that is signed for one file cannot show whether its codes have scales."""
+    remote = as_remote(data)
+    if remote is None or all(each.dtype.bits > 8 for each in tensors.values()):
+        return []
+    if (scales := remote.with_name(data.name + SUFFIX)).absence is not PermissionError:
+        return []
+    return [Loss(f"Access to {scales} is denied. If that file exists, these are raw codes.")]
+
+
+class _AbsentCodes(StoredArray):
+    def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        raise Error("these scales can be checked only against their codes. Name that file instead.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,10 @@ class Sidecar:
     @classmethod
     def beside(cls, data: Path) -> "Sidecar | None":
         """The file's own, if it has one. It may lie beside a link or beside what that leads to."""
+        if as_remote(data):
+            names = dict.fromkeys((data.name, data.name.removesuffix(".gz")))
+            beside = (data.with_name(name + SUFFIX) for name in names)
+            return next((cls.at(path) for path in beside if path.exists()), None)
         places = (
             data,
             str(data).removesuffix(".gz"),
@@ -57,13 +82,25 @@ class Sidecar:
         )
         for name in dict.fromkeys(f"{place}{SUFFIX}" for place in places):
             if os.path.lexists(name):
-                with about(path := Path(name)):
-                    contents = SAFETENSORS.read(InputFile(path), ReadOptions())
-                    records, whole = stored_scales.from_metadata(contents.metadata)
-                    if not records:
-                        raise Error("it describes no tensor, so narrowcast did not write it.")
-                return cls(path, records, contents.arrays, whole.get(FINGERPRINT))
+                return cls.at(Path(name))
         return None
+
+    @classmethod
+    def at(cls, path: Path) -> "Sidecar":
+        with about(path):
+            contents = SAFETENSORS.read(input_at(path), ReadOptions())
+            records, whole = stored_scales.from_metadata(contents.metadata)
+            if not records:
+                raise Error("it describes no tensor, so narrowcast did not write it.")
+        return cls(path, records, contents.arrays, whole.get(FINGERPRINT))
+
+    def without_codes(self) -> dict[str, StoredTensor]:
+        """The tensors, for a caller that wants only their scales."""
+        stored = {name: record.in_bytes for name, record in self.records.items()}
+        return {
+            name: self.attach(name, _AbsentCodes(spec.shape, spec.dtype))
+            for name, spec in stored.items()
+        }
 
     def is_fresh(self, file: Input) -> bool:
         return self.fingerprint == fingerprint(file)
@@ -80,7 +117,7 @@ class Sidecar:
         record = self.records[name]
         with about(self.path):
             rows = codes.matrix[0]
-            if not record.codes.shape or rows >= record.codes.shape[0]:
+            if not record.codes.shape or codes.nbytes >= record.in_bytes.nbytes:
                 return record.attach(codes, self.arrays)
             # Some rows were salvaged. Attach the scales as to all of them, and then crop.
             whole = Spec((record.codes.shape[0], *codes.shape[1:]), codes.dtype)

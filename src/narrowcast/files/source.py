@@ -19,6 +19,7 @@ from narrowcast.files.messages import Loss, about, dimensions, listed
 from narrowcast.files.read_options import ReadOptions, matches, resolve_span
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
+from narrowcast.tensor.coding import NO_PREPROCESSING
 
 PathLike = str | os.PathLike[str]
 
@@ -42,6 +43,8 @@ class Source:
     """The tensor that is meant when one is wanted and none is named."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """The arrays that cannot be read, each with why, in words that follow its name."""
+    has_cut_columns: bool = False
+    """Whether the format has applied the option `columns`, as text does to its fields."""
     table: OpenedTable | None = None
     """Every column and every row, if it is a table. No option narrows this."""
     carried: Carried | None = None
@@ -187,9 +190,12 @@ def _shaped(tensor: StoredTensor, options: ReadOptions, *, is_cut: bool) -> Stor
     if options.shape is not None and not (is_cut and _has_fewer_rows(tensor.shape, options.shape)):
         shape = fitted_shape(options.shape, tensor.codes.size)
         codes = tensor.codes.seen_as(shape, tensor.dtype)
-        if codes.size != tensor.codes.size or (tensor.scaling and shape != tensor.shape):
+        if codes.size != tensor.codes.size or (
+            (tensor.scaling or tensor.center) and shape != tensor.shape
+        ):
             raise Error(f"the shape {dimensions(options.shape)} does not fit {tensor}.")
-        tensor = dataclasses.replace(tensor, codes=codes)
+        done = tensor.preprocessing if shape == tensor.shape else NO_PREPROCESSING
+        tensor = dataclasses.replace(tensor, codes=codes, preprocessing=done)
     if options.rows is not None:
         if not tensor.shape:
             raise Error(f"a scalar has no rows. Pick other arrays with {option('name')}.")

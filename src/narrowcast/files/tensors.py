@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from narrowcast.advice import option
-from narrowcast.dtypes import BINARY, FLOAT32, DType
+from narrowcast.dtypes import BINARY, FLOAT32, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec, StoredArray
 from narrowcast.files.io.scratch import Scratch
@@ -17,6 +22,8 @@ from narrowcast.operand.chunking import Chunks, scales_under
 from narrowcast.operand.form import Block, Form, Scaling, blocks_under
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
+from narrowcast.tensor.centered_tensor import add_center
+from narrowcast.tensor.coding import NO_PREPROCESSING, Coding, Preprocessing
 from narrowcast.walk.block_decoding import decoded
 from narrowcast.walk.transfer import real_dtype
 
@@ -29,12 +36,13 @@ class TensorSpec:
     scaling: Scaling[Spec] | None = None
     recipe: str | None = None
     """How the scales were chosen: a mode or a named recipe. Decoding never needs it."""
-    is_normalized: bool = False
+    preprocessing: Preprocessing = NO_PREPROCESSING
+    center: Spec | None = None
 
     @property
     def nbytes(self) -> int:
         parts = self.scaling.parts if self.scaling else []
-        return sum(part.nbytes for part in (self.codes, *parts))
+        return sum(part.nbytes for part in (self.codes, *parts, self.center) if part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +50,9 @@ class StoredTensor:
     codes: StoredArray
     scaling: Scaling[StoredArray] | None = None
     recipe: str | None = None
-    is_normalized: bool = False
+    preprocessing: Preprocessing = NO_PREPROCESSING
+    center: StoredArray | None = None
+    """The mean row, which was subtracted before coding. `read` and `load` add it back."""
     originals: Mapping[str, StoredArray] = field(default_factory=dict)
     """The arrays, by their own names, in which another program's checkpoint keeps this tensor."""
 
@@ -62,7 +72,7 @@ class StoredTensor:
     @property
     def is_real(self) -> bool:
         """Whether it holds real numbers, as opposed to ids, counts or a mask."""
-        return self.dtype.is_float or self.dtype.is_block or self.scaling is not None
+        return self.dtype.is_float or self.dtype.is_block or bool(self.scaling or self.center)
 
     @property
     def is_worth_quantizing(self) -> bool:
@@ -76,16 +86,37 @@ class StoredTensor:
     @property
     def read_bits(self) -> int:
         """The width of a value as `read` gives it."""
-        return FLOAT32.bits if self.dtype.is_block else self.dtype.bits
+        return self.real_dtype.bits if self.dtype.is_block or self.center else self.dtype.bits
 
     @property
     def parts(self) -> list[StoredArray]:
-        return [self.codes, *(self.scaling.parts if self.scaling else ())]
+        scales = self.scaling.parts if self.scaling else ()
+        return [self.codes, *scales, *filter(None, [self.center])]
 
     @property
     def spec(self) -> TensorSpec:
         scaling = self.scaling.map(_spec_of) if self.scaling else None
-        return TensorSpec(_spec_of(self.codes), scaling, self.recipe, self.is_normalized)
+        center = self.center and _spec_of(self.center)
+        return TensorSpec(_spec_of(self.codes), scaling, self.recipe, self.preprocessing, center)
+
+    @functools.cached_property
+    def center_values(self) -> NDArray[Any] | None:
+        if self.center is None:
+            return None
+        values = np.array(self.center.load().to_numpy(), self.real_dtype.numpy)
+        if not np.isfinite(values).all():
+            raise Error("its stored mean holds NaN or infinity. Fetch or make the file again.")
+        return values
+
+    @property
+    def residual(self) -> StoredTensor:
+        """The codes and scales without the mean."""
+        return dataclasses.replace(self, center=None) if self.center else self
+
+    def coding(self) -> Coding:
+        """What `like` takes from it. No code is read."""
+        scaling = self.scaling.map(lambda part: part.load()) if self.scaling else None
+        return Coding(self.dtype, self.shape, scaling, self.preprocessing, self.center_values)
 
     @property
     def stored_bytes(self) -> int:
@@ -96,18 +127,23 @@ class StoredTensor:
     def real_dtype(self) -> DType:
         """The narrowest of NumPy's own types that holds the real values."""
         forms = self.scaling.map(lambda part: Form(part.dtype, (), ())) if self.scaling else None
-        return real_dtype(Form(self.dtype, (), (), scaling=forms))
+        real = real_dtype(Form(self.dtype, (), (), scaling=forms))
+        return work_dtype(real, self.center.dtype) if self.center else real
 
     def chunks(self, *other_bits: int, whole_rows: bool = False) -> Chunks:
         """Chunks that suit both this tensor and results whose values have `other_bits`."""
-        bits = (self.read_bits, *other_bits)
+        bits = (self.read_bits, self.dtype.bits, *other_bits)
         return Chunks.of(self.shape, *bits, block=self.block, whole_rows=whole_rows)
 
     def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
         """A chunk's codes under their scales. It must start on a byte, but may split blocks.
 
-        A block type comes as float32.
+        A block type or centred codes come as floats.
         """
+        if (center := self.center_values) is not None:
+            own = np.broadcast_to(center, self.shape)[chunk.slices]
+            room = scratch.operand(self.real_dtype, chunk.shape)
+            return add_center(self.residual.read(chunk, scratch), own, room)
         if self.dtype.is_block:
             return self._read_blocks(chunk, scratch)
         codes, block = self.codes.read(chunk, scratch), self.block
@@ -129,6 +165,8 @@ class StoredTensor:
 
     def load(self) -> Operand:
         """As `read`, for the whole tensor."""
+        if (center := self.center_values) is not None:
+            return add_center(self.residual.load(), center)
         scaling = self.scaling.map(lambda part: part.load()) if self.scaling else None
         return decoded(self.codes.load()).scaled(scaling)
 
@@ -144,8 +182,10 @@ class StoredTensor:
         if scaling and side:
             blocks = blocks_under(rows, side)
             scaling = scaling.map(lambda part: part.cropped(blocks) if part.shape else part)
-        codes = self.codes.cropped(rows)
-        return dataclasses.replace(self, codes=codes, scaling=scaling, originals={})
+        codes, center = self.codes.cropped(rows), self.center
+        if center and len(center.shape) == len(self.shape) and center.shape[0] > 1:
+            center = center.cropped(rows)
+        return dataclasses.replace(self, codes=codes, scaling=scaling, center=center, originals={})
 
     def __str__(self) -> str:
         return f"{self.codes}{' with scales' if self.scaling else ''}"

@@ -16,10 +16,12 @@ from narrowcast.files.formats import DISKANN, GROUND_TRUTH, SAFETENSORS, FileNam
 from narrowcast.files.io.drafts import Draft, Slot
 from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
+from narrowcast.files.io.paths import check_local
 from narrowcast.files.io.progress import Meter, Progress
 from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import about, listed
 from narrowcast.files.metadata import all_as_text
+from narrowcast.files.padded_bits import PaddedSlot, padded
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.operand.chunk import Chunk
@@ -30,10 +32,12 @@ from narrowcast.operand.form import Scaling
 class TensorSlot:
     codes: Slot
     scaling: Scaling[Slot] | None = None
+    center: Slot | None = None
 
     @property
     def parts(self) -> list[Slot]:
-        return [self.codes, *(self.scaling.parts if self.scaling else ())]
+        scales = self.scaling.parts if self.scaling else ()
+        return [self.codes, *scales, *filter(None, [self.center])]
 
 
 @contextlib.contextmanager
@@ -78,6 +82,7 @@ def writing(
 
 
 def output_name(path: Path, format: str | None = None, keyword: str | None = None) -> FileName:
+    check_local(path)
     name = FileName.of(path, format, keyword)
     if name.is_gzipped:
         raise Error(f"{path}: narrowcast reads gzipped files but writes none. Leave .gz out.")
@@ -107,7 +112,12 @@ def gather_slots(
         )
         scaling = Scaling(spec.scaling.block, **parts) if spec.scaling else None
         # The file may know packed codes only as bytes.
-        gathered[name] = TensorSlot(dataclasses.replace(slots[name], spec=spec.codes), scaling)
+        codes, record = dataclasses.replace(slots[name], spec=spec.codes), records.get(name)
+        if record and record.is_padded:
+            stored = dataclasses.replace(codes, spec=padded(spec.codes))
+            codes = PaddedSlot(codes.draft, codes.offset, spec.codes, stored)
+        center = slots[record.center] if record and record.center else None
+        gathered[name] = TensorSlot(codes, scaling, center)
     return gathered
 
 
@@ -127,10 +137,6 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
             )
         if spec.dtype.is_block and not format.has_room_for_scales:
             raise Error(f"the {format.title} format cannot hold {spec.dtype}. Write .safetensors.")
-        if spec.dtype is BINARY and not format.has_room_for_scales and sum(spec.shape[-1:]) % 8:
-            raise Error(
-                f"binary rows are whole bytes here, but this is {spec}. Write .safetensors."
-            )
         lacks_table = spec.dtype.codebook and not format.has_room_for_scales
         if lacks_table or not format.holds(UINT8 if spec.dtype is BINARY else spec.dtype):
             raise Error(f"the {format.title} format cannot name {spec.dtype}. Write .safetensors.")

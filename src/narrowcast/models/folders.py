@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from narrowcast.errors import Error
-from narrowcast.files.io.input import InputFile
+from narrowcast.files.io.paths import input_at
 from narrowcast.files.messages import about, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files
@@ -117,7 +117,7 @@ def open_model(folder: Path, options: ReadOptions) -> Model:
 
 def read_json(path: Path, *, only_with: bytes = b"") -> dict[str, Any]:
     """A file that does not hold the bytes `only_with` counts as empty."""
-    file = InputFile(path)
+    file = input_at(path)
     with about(path):
         if file.size > MAX_JSON_BYTES:
             raise Error(f"it may have at most {MAX_JSON_BYTES:,} bytes, but has {file.size:,}.")

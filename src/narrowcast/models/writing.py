@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,8 +12,8 @@ from narrowcast.files import stored_scales
 from narrowcast.files.arrays import Spec
 from narrowcast.files.formats import PYTORCH, SAFETENSORS
 from narrowcast.files.io.drafts import Slot
-from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.output import Output
+from narrowcast.files.io.paths import input_at
 from narrowcast.files.messages import listed
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot, gather_slots
@@ -24,6 +23,7 @@ from narrowcast.models.folders import INDEX_SUFFIX, Model
 Specs = Mapping[str, TensorSpec]
 
 # What git, the hub's client and macOS keep about the old files would be untrue of the new ones.
+_COPY_BYTES = 16 << 20
 _NOT_COPIED = (".git", ".cache")
 _MACOS_PREFIX = "._"
 _OTHER_WEIGHTS = frozenset(
@@ -87,7 +87,8 @@ class NewFolder:
             copies = {name: output.draft(name) for name in others}
             output.check_replaceable()
             for name, draft in copies.items():
-                shutil.copyfile(InputFile(model.path / name).path, draft.path)
+                with draft.path.open("wb") as copy:
+                    shutil.copyfileobj(input_at(model.path / name).stream(), copy, _COPY_BYTES)
             yield slots
 
     def nbytes(self, specs: Specs) -> int:
@@ -118,13 +119,16 @@ class NewFolder:
     def _other_files(self) -> tuple[list[str], list[str]]:
         """The files to copy as they are, and the files and folders to leave behind."""
         model, names, skipped = self.model, set[str](), set[str]()
-        for parent, folders, files in os.walk(model.path):
-            here = Path(parent).relative_to(model.path)
-            left = {n for n in folders if n in _NOT_COPIED or Path(parent, n).is_symlink()}
-            folders[:] = set(folders) - left
-            left |= {name for name in files if name.startswith(_MACOS_PREFIX)}
-            skipped |= {(here / name).as_posix() for name in left}
-            names |= {(here / name).as_posix() for name in files}
+        folders = [(model.path, "")]
+        for folder, prefix in folders:
+            for path in folder.iterdir():
+                name = prefix + path.name
+                if not path.is_dir():
+                    (skipped if path.name.startswith(_MACOS_PREFIX) else names).add(name)
+                elif path.name in _NOT_COPIED or path.is_symlink():
+                    skipped.add(name)
+                else:
+                    folders.append((path, f"{name}/"))
         # An index beside the one file of its name is stale, and would mislead other loaders.
         stale = {name.removesuffix(".safetensors") + INDEX_SUFFIX for name in model.shards}
         names -= {model.index_name, *model.weight_files, *self.documents}

@@ -11,6 +11,7 @@ from narrowcast.dtypes import FLOAT16, FLOAT64, work_dtype
 from narrowcast.errors import Error
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
+from narrowcast.operand.views import view
 from narrowcast.quantization.block_extremes import find_extremes, to_extremes
 from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
@@ -18,8 +19,8 @@ from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.tensor import Coding, Tensor, as_operand
 from narrowcast.tensor.block_tensor import BlockTensor
 from narrowcast.tensor.calls import Argument, prepared, single_use
-from narrowcast.tensor.coding import row_shape
-from narrowcast.walk.transfer import copy, real_dtype
+from narrowcast.tensor.coding import NO_PREPROCESSING, row_shape
+from narrowcast.walk.transfer import real_dtype
 
 Quantize = Callable[[Any], Tensor]
 
@@ -29,9 +30,8 @@ def prepare_quantize(x: Argument, *given: Any) -> Quantize:
     """`given` are the fields of `QuantizeOptions`."""
     options, source = QuantizeOptions(*given), real_dtype(x.form)
     like = options.like if isinstance(options.like, Coding) else None
-    if like and like.preprocessing.is_normalized:
-        quantizer = plan_quantizer(options, x.form.shape, work_dtype(source))
-        call = _after_normalizing(quantizer, Form.dense(work_dtype(source), x.form.shape), like)
+    if options.centers() or (like and any(like.preprocessing)):
+        quantizer, call = _after_preprocessing(options, like, x.form)
     else:
         quantizer = plan_quantizer(options, x.form.shape, source)
         call = _in_blocks(quantizer) if quantizer.recipe.codes.is_block else _directly(quantizer, x)
@@ -75,16 +75,37 @@ def _directly(quantizer: Quantizer, x: Argument) -> Quantize:
     return under_known_scales if known else under_new_scales
 
 
-def _after_normalizing(quantizer: Quantizer, form: Form, like: Coding) -> Quantize:
-    row = row_shape(like.shape)
+def _after_preprocessing(
+    options: QuantizeOptions, like: Coding | None, given: Form
+) -> tuple[Quantizer, Quantize]:
+    """Cut, normalize and centre, in that order, as a file's rows are."""
+    from narrowcast.quantization import centering
+    from narrowcast.tensor.centered_tensor import CenteredTensor
+
+    done = like.preprocessing if like else NO_PREPROCESSING
+    picks = list(map(range, given.shape))
+    if columns := done.columns_of(given.shape):
+        picks[-1] = columns
+    form = Form.dense(work_dtype(real_dtype(given)), tuple(map(len, picks)))
+    quantizer = plan_quantizer(options, form.shape, form.dtype)
+    if like is None:
+        centering.check_centerable(form.shape, quantizer.recipe.codes)
+    row = row_shape(like.shape if like else form.shape)
     rows = Form.dense(form.dtype, (math.prod(form.shape[: -len(row)]), math.prod(row)))
 
     def quantize(x: Any) -> Tensor:
-        values = copy(as_operand(x, allows_grad=True), form)
-        normalize_rows(values._replace(form=rows), values._replace(form=rows))
-        return Tensor(quantizer(values), like.preprocessing)
+        values, room = view(as_operand(x, allows_grad=True), picks), Operand.empty(form)
+        floats = centering.as_floats(values, room)
+        if done.is_normalized:
+            normalize_rows(Operand.of(floats)._replace(form=rows), room._replace(form=rows))
+            floats = room.to_numpy()
+        center = like.center if like else centering.RowSums.of(floats).mean(len(floats), form.dtype)
+        if center is None:
+            return Tensor(quantizer(Operand.of(floats)), done)
+        residual = quantizer(centering.subtract_center(floats, center, room))
+        return CenteredTensor(Tensor(residual, done), center)
 
-    return quantize
+    return quantizer, quantize
 
 
 def _refusing_underflow(call: Quantize, name: str, is_chosen: bool) -> Quantize:
@@ -92,8 +113,8 @@ def _refusing_underflow(call: Quantize, name: str, is_chosen: bool) -> Quantize:
 
     def quantize(x: Any) -> Tensor:
         result = call(x)
-        assert result.operand.scaling is not None
-        scale = result.operand.scaling.scale
+        assert result.coding.scaling is not None
+        scale = result.coding.scaling.scale
         bits = scale.to_numpy().view(f"u{scale.dtype.itemsize}")
         # An 8-bit scale goes down to code 0, and a wider one to its least subnormal.
         is_faint = not bits.any() if scale.dtype.bits == 8 else (bits == 1).any()

@@ -54,6 +54,7 @@ class QuantizeOptions(NamedTuple):
     importance: Any = None
     """A weight for each index of the last axis."""
     scale_dtype: object = None
+    center: bool = False
 
     def searches(self, by_default: bool) -> bool:
         if not isinstance(self.search, bool | np.bool_ | None):
@@ -63,6 +64,16 @@ class QuantizeOptions(NamedTuple):
         if not self.search:
             self.refuse(f"{option('search', False)} switches the search off", "importance")
         return bool(self.search)
+
+    def centers(self) -> bool:
+        """Whether a mean is subtracted: that of `like`, or else the tensor's own."""
+        if not isinstance(self.center, bool | np.bool_):
+            raise Error(f"{option('center')} must be True or False, but is {self.center!r:.80}.")
+        if not isinstance(self.like, Coding):
+            return bool(self.center)
+        if self.center and self.like.center is None:
+            raise Error(f"The base was not centred, so leave out {option('center')}.")
+        return self.like.center is not None
 
     def refuse(self, reason: str, *names: str) -> None:
         if given := [option(name) for name in names if getattr(self, name) is not None]:
@@ -74,7 +85,7 @@ def plan_quantizer(
 ) -> Quantizer:
     """Plan for a tensor of `shape` whose real values are of the type `source`.
 
-    The caller repeats any preprocessing that `like` had, and describes the result of that here.
+    The caller centres, and repeats any preprocessing that `like` had. `shape` is the result's.
     """
     key, scaling = noise_key(options.rounding, options.seed), None
     named = RECIPES.get(str(options.dtype).strip().lower())
@@ -285,14 +296,16 @@ def _like(
         )
     # The last axes must be the base's: its width, and any others that its scales vary along.
     shared = max((len(block) - axis for axis, side in enumerate(block) if side), default=0)
-    if like.preprocessing.is_normalized:
+    if like.center is not None and like.center.ndim > len(row_shape(like.shape)):
+        raise Error("The center of the base varies by row, so it says nothing about other rows.")
+    if like.preprocessing.is_normalized or like.center is not None:
         shared = len(row_shape(like.shape))
     elif len(like.shape) > 1:
         shared = max(shared, 1)
     if shared and shape[-shared:] != like.shape[-shared:]:
-        raise Error(
-            f"The base has the shape {like.shape}, so its scales do not fit the shape {shape}."
-        )
+        cut = like.preprocessing.columns
+        own = f"{like.shape}, cut from {cut[2]:,} columns" if cut else like.shape
+        raise Error(f"The base has the shape {own}, so its scales do not fit the shape {shape}.")
     return like.dtype, like.scaling and _for_other_rows(like.scaling, shape, shared)
 
 

@@ -48,7 +48,7 @@ from narrowcast.tensor.scales import (
     public_shape,
     whole_zero_point_type,
 )
-from narrowcast.walk.transfer import check_transfer, copy, real_values, transfer
+from narrowcast.walk.transfer import check_transfer, copy, real_dtype, real_values, transfer
 from narrowcast.walk.transfer_kernel import Rules
 
 Part = TypeVar("Part")
@@ -201,6 +201,46 @@ class Tensor(HasOperand):
     def codes(self) -> Any:
         """One code an element: a view, or a read-only copy if the codes are packed."""
         return self._handed_out(self._code_array())
+
+    @property
+    def center(self) -> Any:
+        """The mean row that was subtracted before coding, and is added to real values, or None."""
+        return None
+
+    def with_center(self, center: Any) -> Tensor:
+        """The same codes and scales, whose real values are these plus `center`. It is read-only."""
+        from narrowcast.tensor.centered_tensor import CenteredTensor
+
+        if type(self) is not Tensor or not (self.operand.scaling or self.dtype is BINARY):
+            raise Error(f"Only binary or scaled codes can take a center, and only one: {self!r}.")
+        given = as_operand(center, "center")
+        check_broadcast("center", given.shape, self.shape)
+        real = dtypes.work_dtype(real_dtype(given.form), real_dtype(self.operand.form))
+        row = np.array(real_values(given), real.numpy, ndmin=1)
+        if not self.shape or not np.isfinite(row).all():
+            raise Error("center must be finite, and the tensor must have at least one axis.")
+        return self._derived(CenteredTensor(Tensor(self.operand, self.preprocessing), row))
+
+    @property
+    def packed(self) -> Any:
+        """A copy of the codes as uint8, with the last axis packed and padded to whole bytes.
+
+        >>> Tensor.from_codes([[1, 0, 1], [0, 0, 1]], "binary").packed.tolist()
+        [[160], [32]]
+        """
+        return self._handed_out(self._packed_rows())
+
+    def _packed_rows(self) -> NDArray[np.uint8]:
+        *rows, width = self.shape or (1,)
+        shape = (*rows, self.dtype.nbytes(width))
+        if self.dtype.is_block or self.dtype.nbits(width) % 8 == 0 or not rows:
+            return np.frombuffer(bytearray(self.tobytes()), np.uint8).reshape(shape)
+        # Eight codes of any width are whole bytes.
+        wider = Form.dense(self.dtype, (*rows, width + -width % 8), packs=True)
+        memory = np.zeros((*rows, self.dtype.nbytes(wider.shape[-1])), np.uint8)
+        place = view(Operand.of(memory)._replace(form=wider), list(map(range, self.shape)))
+        transfer(self.operand.scaled(None), place)
+        return np.ascontiguousarray(memory[..., : shape[-1]])
 
     def _code_array(self) -> NDArray[Any]:
         codes = self.operand.scaled(None)

@@ -24,7 +24,7 @@ from narrowcast.files.read_options import ReadKeywords, ReadOptions
 from narrowcast.files.source import PathLike
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import writing
-from narrowcast.search.metrics import metric_named
+from narrowcast.search.metrics import Metric, metric_named
 from narrowcast.search.vectors import Question
 
 
@@ -80,7 +80,7 @@ def neighbors_file(
     measure, (queries, path) = metric_named(metric), _queries_and_output(queries, target, holdout)
     options = read_options(reading, path, progress)
     with running(overwrite, cluster, progress) as run, contextlib.ExitStack() as stack:
-        stored, asked = _open(base, queries, options, holdout, seed, query_name)
+        stored, asked = _open(base, queries, options, measure, holdout, seed, query_name)
         coordinates = stored.side.coordinates(measure)
         question = Question.of(stored.side, asked.name, asked.tensor.load(), k, measure)
         files = outputs.plan_files(
@@ -128,16 +128,18 @@ def _open(
     base: PathLike,
     queries: PathLike | None,
     options: ReadOptions,
+    metric: Metric,
     holdout: int | None,
     seed: int | None,
     query_name: str | None,
 ) -> tuple[sides.StoredVectors, sides.StoredVectors]:
     if queries is not None:
         refuse_given(f"nothing is drawn without {option('holdout')}", seed=seed)
-        return sides.open_both(base, queries, options, query_name)
+        stored, asked = sides.open_both(base, queries, options, query_name)
+        return stored.under(metric), asked.under(metric)
     assert holdout is not None
     refuse_given("the queries are drawn from the base", query_name=query_name)
-    return splitting.split(sides.open_base(base, options), holdout, seed or 0)
+    return splitting.split(sides.open_base(base, options).under(metric), holdout, seed or 0)
 
 
 def _opened(

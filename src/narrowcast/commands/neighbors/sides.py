@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from narrowcast.commands.opening import open_source
@@ -10,11 +9,13 @@ from narrowcast.commands.steps.roles import BASES, QUERIES
 from narrowcast.files.arrays import StoredArray
 from narrowcast.files.derived import RealArray
 from narrowcast.files.formats import FileName
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions, resolve_span
 from narrowcast.files.reader import shared_among
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
+from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.vectors import Side
 
 _PLAIN = ReadOptions()
@@ -30,11 +31,15 @@ class StoredVectors(NamedTuple):
     def side(self) -> Side:
         return Side(self.name, self.tensor.shape, self.tensor.dtype, bool(self.tensor.scaling))
 
+    def under(self, metric: Metric) -> "StoredVectors":
+        """Hamming distance is between the bits, to which no mean is added."""
+        return self._replace(tensor=self.tensor.residual) if metric is HAMMING else self
+
     @property
     def array(self) -> StoredArray:
         """The values, or the bits of binary codes, with no scales to go with them."""
         tensor = self.tensor
-        if tensor.dtype.is_block or tensor.scaling:
+        if tensor.dtype.is_block or len(tensor.parts) > 1:
             return RealArray(tensor.shape, tensor.real_dtype, tensor)
         return tensor.codes
 
@@ -68,19 +73,19 @@ def open_both(
 
 
 def _lacks_type(path: PathLike) -> bool:
-    name = FileName.by_suffix(Path(path))
+    name = FileName.by_suffix(as_path(path))
     return name is None or (name.format.takes_type and name.dtype is None)
 
 
 def _open(path: PathLike, options: ReadOptions, usual_names: Sequence[str]) -> StoredVectors:
     # Other arrays of the file may be too short for the rows. Of a lone one, the rest can go unread.
-    file = FileName.by_suffix(Path(path))
+    file = FileName.by_suffix(as_path(path))
     crops_later = file is None or file.format.has_names
     source = open_source(path, options.without("rows") if crops_later else options)
     usual = next((name for name in usual_names if name in source.picked), None)
     one = source.holding({usual: source.picked[usual]}) if usual else source.narrowed()
     ((name, tensor),) = one.tensors.items()
-    if len(tensor.shape) != 2 and tensor.shape and not tensor.scaling:
+    if len(tensor.shape) != 2 and tensor.shape and len(tensor.parts) == 1:
         # Images are searched flat, and a lone vector is one row.
         matrix = tensor.codes.matrix if len(tensor.shape) > 2 else (1, tensor.codes.size)
         tensor = StoredTensor(tensor.codes.seen_as(matrix, tensor.dtype))

@@ -9,6 +9,7 @@ from typing import Any
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.io.output import Output
+from narrowcast.files.io.paths import check_local
 from narrowcast.files.messages import import_extra
 
 # Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
@@ -45,6 +46,7 @@ def plotting(
             raise Error(f"{option('overwrite')} has nothing to replace without {option('plot')}.")
         yield None
         return
+    check_local(path)
     path = Path(path)
     if path.suffix.lower() not in _SUFFIXES:
         raise Error(f"{option('plot')} writes {', '.join(_SUFFIXES)}, but is {path}.")

@@ -34,7 +34,8 @@ class CastStep(ValueStep):
 
     @property
     def action(self) -> Action:
-        return "dequantized" if self.tensor.block or self.tensor.scaling else "converted"
+        tensor = self.tensor
+        return "dequantized" if tensor.block or tensor.scaling or tensor.center else "converted"
 
     @functools.cached_property
     def spec(self) -> TensorSpec:
@@ -46,7 +47,7 @@ class CastStep(ValueStep):
 
     @property
     def may_overflow(self) -> bool:
-        is_held = self.cast.dtype.holds(self.tensor.dtype) and not self.tensor.scaling
+        is_held = self.cast.dtype.holds(self.tensor.dtype) and len(self.tensor.parts) == 1
         return self.is_computed or self.is_normalized or not is_held
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class LayerStep(QuantizeStep):
     def next_pass(self) -> Pass[Measure] | None:
         return None if self.largest else super().next_pass()
 
-    def after(self, measured: Measure) -> QuantizeStep:
+    def after(self, measured: Any) -> QuantizeStep:
         has_global_scale = self.spec.scaling and self.spec.scaling.global_scale
         return replace(self, largest=measured) if has_global_scale else super().after(measured)
 

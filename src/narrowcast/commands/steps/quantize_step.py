@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from narrowcast.advice import option
 from narrowcast.codec.tally import Tally
 from narrowcast.commands.steps import rules
@@ -15,7 +18,7 @@ from narrowcast.commands.steps.step import Outcome, Step, ValueStep, copy_pass
 from narrowcast.commands.steps.summary import Action
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.drivers.threads import Driver, Pass
-from narrowcast.dtypes import BINARY, FLOAT32
+from narrowcast.dtypes import BINARY, FLOAT32, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
 from narrowcast.files.derived import MemoryArray
@@ -25,12 +28,13 @@ from narrowcast.files.source import AnySource
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.chunking import scales_under
+from narrowcast.operand.chunking import Chunks, scales_under
 from narrowcast.operand.form import Block, Form
 from narrowcast.operand.operand import Operand
-from narrowcast.quantization import QuantizeOptions, Quantizer, plan_quantizer
+from narrowcast.quantization import QuantizeOptions, Quantizer, centering, plan_quantizer
 from narrowcast.quantization.quantizer import Measure
-from narrowcast.tensor import Coding
+from narrowcast.tensor import Coding, Preprocessing
+from narrowcast.tensor.centered_tensor import add_center
 from narrowcast.walk.block_decoding import decoded
 from narrowcast.walk.transfer import transfer
 
@@ -75,6 +79,8 @@ class QuantizeStep(ValueStep):
     """Whether other steps take its scales, which must then be found before any is written."""
     base_name: str | None = None
     """The step whose scales this one takes."""
+    center: NDArray[Any] | None = None
+    """The mean row to subtract, once it is known."""
 
     @property
     def action(self) -> Action:
@@ -90,7 +96,27 @@ class QuantizeStep(ValueStep):
         recipe = (
             None if form.dtype.is_block else self.quantization.recipe or self.quantizer.recipe.name
         )
-        return TensorSpec(Spec(form.shape, form.dtype), parts, recipe, self.is_normalized)
+        center = Spec(form.shape[1:], self._work) if self.is_centered else None
+        if self.center is not None:
+            center = Spec(self.center.shape, Operand.of(self.center).dtype)
+        return TensorSpec(Spec(form.shape, form.dtype), parts, recipe, self._preprocessing, center)
+
+    @property
+    def is_centered(self) -> bool:
+        return self.quantization.options.centers()
+
+    @property
+    def _preprocessing(self) -> Preprocessing:
+        if like := self.quantization.options.like:
+            return like.preprocessing._replace(is_normalized=self.is_normalized)
+        # Cutting a query would not make it like rows that were also normalized by an earlier run.
+        earlier = self.tensor.preprocessing
+        is_repeatable = self.is_normalized or not earlier.is_normalized
+        return Preprocessing(self.is_normalized, earlier.columns if is_repeatable else None)
+
+    @property
+    def _work(self) -> DType:
+        return work_dtype(self.tensor.real_dtype)
 
     @property
     def is_given(self) -> bool:
@@ -101,16 +127,25 @@ class QuantizeStep(ValueStep):
     @property
     def has_scales_for_any_rows(self) -> bool:
         """Whether it has yet to find scales that would serve other rows too."""
-        return self._block[:1] == (None,) and not self.is_given and self.tensor.codes.size > 0
+        is_shared = self._block[:1] == (None,) or (self.is_centered and not self._block)
+        return is_shared and not self.is_given and self.tensor.codes.size > 0
 
-    def next_pass(self) -> Pass[Measure] | None:
+    def next_pass(self) -> Pass[Any] | None:
         if self.base_name or not self.tensor.codes.size:
             return None
+        if self.is_centered and self.center is None:
+            shape, bits = self.tensor.shape, (self.tensor.read_bits, self._work.bits)
+            group = (centering.rows_a_group(shape), *(None for _ in shape[1:]))
+            chunks = Chunks.of(shape, *bits, self.tensor.dtype.bits, block=group, whole_rows=True)
+            return Pass(self._sum_rows, chunks, self.tensor.codes.seek_points)
         if not self.quantizer.needs_pass(not self.is_base and self._has_whole_blocks):
             return None
         return self.pass_of(self._measure, self._bits, block=self.quantizer.grain)
 
-    def after(self, measured: Measure) -> QuantizeStep:
+    def after(self, measured: Measure | centering.RowSums) -> QuantizeStep:
+        if isinstance(measured, centering.RowSums):
+            with about(self.subject):
+                return replace(self, center=measured.mean(self.tensor.shape[0], self._work))
         return replace(self, quantizer=self.quantizer.after(measured))
 
     def among(self, prepared: Mapping[str, Step]) -> QuantizeStep:
@@ -122,7 +157,8 @@ class QuantizeStep(ValueStep):
         coding = Coding(self.spec.codes.dtype, base.tensor.shape, base.quantizer.scaling)
         like = QuantizeOptions(like=coding, rounding=options.rounding, seed=options.seed)
         quantizer = plan_quantizer(like, self.tensor.shape, self.tensor.real_dtype, is_counted=True)
-        return replace(self, quantizer=quantizer)
+        center = None if base.center is None else base.center.astype(self._work.numpy)
+        return replace(self, quantizer=quantizer, center=center)
 
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
         scaling = self.quantizer.scaling
@@ -138,6 +174,8 @@ class QuantizeStep(ValueStep):
             known = list(zip(scaling.parts, slot.scaling.parts, strict=True))
         elif slot.scaling and self.quantizer.global_scale:
             known = [(self.quantizer.global_scale, slot.scaling.global_scale)]
+        if self.center is not None:
+            known.append((Operand.of(self.center), slot.center))
         for part, place in known:
             passes.append(copy_pass(MemoryArray(part.shape, part.dtype, part), place))
         return passes
@@ -148,9 +186,15 @@ class QuantizeStep(ValueStep):
         if metric == "none" or not self.spec.scaling:
             return
         count = self.spec.scaling.scale.size
-        if reason := rules.why_unsearchable(count, rules.is_shifted(zero_point), metric):
+        is_shifted, is_centered = rules.is_shifted(zero_point), self.is_centered
+        if reason := rules.why_unsearchable(count, is_shifted, metric, is_centered=is_centered):
             way_out = "Use one scale, or write .safetensors"
-            if count <= 1:
+            if count <= 1 and is_centered:
+                way_out = (
+                    f"Give {option('metric', 'l2')}. With {option('normalize', True)}, "
+                    "L2 finds the same neighbours as cosine"
+                )
+            elif count <= 1:
                 way_out = f"Use symmetric codes of a signed type, or give {option('metric', 'l2')}"
             raise Error(
                 f"its codes would {reason}.\n{way_out}. "
@@ -210,21 +254,48 @@ class QuantizeStep(ValueStep):
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 
+    def _sum_rows(self, chunk: Chunk, scratch: Scratch) -> centering.RowSums:
+        values, _ = self.read(chunk, scratch)
+        with about(self.subject):
+            rows = centering.as_floats(values, scratch.operand(self._work, chunk.shape))
+            return centering.RowSums.of(rows, chunk.origin[0])
+
+    def _center_under(self, chunk: Chunk) -> NDArray[Any]:
+        assert self.center is not None
+        return np.broadcast_to(self.center, chunk.whole)[chunk.slices]
+
+    def _centered(self, values: Operand, chunk: Chunk, scratch: Scratch) -> Operand:
+        if self.center is None:
+            return values
+        room = scratch.operand(self._work, chunk.shape)
+        rows = centering.as_floats(values, room)
+        return centering.subtract_center(rows, self._center_under(chunk), room)
+
+    def _decoded(self, codes: Operand, chunk: Chunk, scratch: Scratch) -> Operand:
+        if self.center is not None:
+            return add_center(
+                codes, self._center_under(chunk), scratch.operand(self._work, chunk.shape)
+            )
+        return decoded(
+            codes, scratch.operand(FLOAT32, chunk.shape) if codes.dtype.is_block else None
+        )
+
     def _measure(self, chunk: Chunk, scratch: Scratch) -> Measure:
         source, _ = self.read(chunk, scratch)
         with about(self.subject):
-            return self.quantizer.measure(source, chunk)
+            return self.quantizer.measure(self._centered(source, chunk, scratch), chunk)
 
     def _encode(self, slot: TensorSlot, chunk: Chunk, scratch: Scratch) -> Outcome:
         source, outcome = self.read(chunk, scratch)
         with about(self.subject), slot.codes.filling(chunk, scratch) as codes:
             destination = self.quantizer.attach(codes, chunk)
-            tally = self.quantizer.encode(source, destination, chunk)
+            tally = self.quantizer.encode(
+                self._centered(source, chunk, scratch), destination, chunk
+            )
             # Signs alone have no scale, so their distance from the values would mean nothing.
             noise = None
             if codes.dtype is not BINARY:
-                room = scratch.operand(FLOAT32, chunk.shape) if codes.dtype.is_block else None
-                noise = measure_noise(decoded(destination, room), source)
+                noise = measure_noise(self._decoded(destination, chunk, scratch), source)
         if destination.scaling and slot.scaling and not self.quantizer.scaling:
             for part, place in zip(destination.scaling.parts, slot.scaling.parts, strict=True):
                 if part is not destination.scaling.global_scale:

@@ -161,7 +161,8 @@ def without_stale_truth(
     metric = source.metadata.get("distance", "")
     is_angular, is_computed = metric in ("angular", "cosine"), bias is not None or scale is not None
     is_order_kept = not changed or (
-        (is_angular or not normalize)
+        reading.columns is None
+        and (is_angular or not normalize)
         and (bias is None or (metric == "euclidean" and not np.ndim(bias)))
         and (scale is None or (not np.ndim(scale) and scale != 0))
         and (changed == vectors or not is_computed)

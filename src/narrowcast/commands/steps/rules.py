@@ -15,13 +15,17 @@ def is_most(count: int, total: int) -> bool:
     return 2 * count > total
 
 
-def why_unsearchable(scale_count: int, has_zero_point: bool, metric: str | None) -> str | None:
+def why_unsearchable(
+    scale_count: int, has_zero_point: bool, metric: str | None, *, is_centered: bool = False
+) -> str | None:
     """Why a search index, which reads codes and no scales, would find the wrong neighbors.
 
     A `metric` of None stands for any.
     """
     if scale_count > 1:
         return f"have {scale_count:,} scales, which a search index never reads"
+    if is_centered and metric != "l2":
+        return "have their mean taken out, so an index can search them only by L2 distance"
     if has_zero_point and metric != "l2":
         return "have a zero point, so an index can search them only by L2 distance"
     return None

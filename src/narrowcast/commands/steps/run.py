@@ -14,6 +14,7 @@ from narrowcast.commands.steps.step import Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.formats import FileName
+from narrowcast.files.io.paths import check_local
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
@@ -125,6 +126,7 @@ def read_options(
     given: ReadKeywords, destination: PathLike, progress: Progress | None, wants_codes: bool = False
 ) -> ReadOptions:
     """Text and compressed input is unpacked beside the output, since /tmp may be small."""
+    check_local(destination)
     folder = Path(os.path.realpath(destination)).parent
     return replace(
         ReadOptions.of(**given),
@@ -139,7 +141,7 @@ def _search_note(tensor: StoredTensor) -> str | None:
         return None
     count, point = tensor.scaling.scale.size, tensor.scaling.zero_point
     is_shifted = count == 1 and rules.is_shifted(point.load() if point else None)
-    reason = rules.why_unsearchable(count, is_shifted, None)
+    reason = rules.why_unsearchable(count, is_shifted, None, is_centered=bool(tensor.center))
     return reason and f"The codes {reason}."
 
 

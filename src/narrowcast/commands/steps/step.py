@@ -184,7 +184,7 @@ class ValueStep(Step):
     ) -> Pass[Result]:
         """A pass that makes values of `bits`, under scales for each `block`, and fills `slot`."""
         tensor = self.tensor
-        widths = (tensor.read_bits, *bits, 32 if self.is_normalized else 8)
+        widths = (tensor.read_bits, tensor.dtype.bits, *bits, 32 if self.is_normalized else 8)
         chunks = Chunks.of(
             tensor.shape, *widths, block=block or tensor.block, whole_rows=self.is_normalized
         )

@@ -102,7 +102,7 @@ def _with_columns(title: str, module: str, *suffixes: str, is_text: bool = False
 
 
 # The reading options that act on some formats only.
-FORMAT_OPTIONS = ("salvage", "header", "columns", "decimal", "delimiter")
+FORMAT_OPTIONS = ("salvage", "header", "decimal", "delimiter")
 IDX_TYPES = {8: "uint8", 9: "int8", 11: "int16", 12: "int32", 13: "float32", 14: "float64"}
 # The two arrays that a DiskANN file can hold together.
 GROUND_TRUTH = ("neighbors", "distances")

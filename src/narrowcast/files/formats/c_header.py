@@ -86,6 +86,7 @@ def _declaration(
     spec = record.codes if record else array
     is_native = spec.dtype.in_numpy and spec.dtype.name != "float16"
     form = "" if is_native else ", packed" if spec.dtype.is_packed else ", as bit patterns"
+    form += ", each row padded to whole bytes" if record and record.is_padded else ""
     yield f"\n/* {spec}{form} */\n"
     if record and record.block is not None:
         yield f"/* real = {_formula(record)}, with a scale for each block (0: the whole axis) */\n"
@@ -105,7 +106,8 @@ def _declaration(
 
 def _formula(record: stored_scales.Record) -> str:
     code = "(code - zero_point)" if "zero_point" in record.parts else "code"
-    return f"{code} * {'(scale * global_scale)' if 'global_scale' in record.parts else 'scale'}"
+    scale = "(scale * global_scale)" if "global_scale" in record.parts else "scale"
+    return f"{code} * {scale}{' + center' if record.center else ''}"
 
 
 def _sizes(name: str, sizes: list[int]) -> str:

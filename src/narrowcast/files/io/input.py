@@ -75,7 +75,10 @@ class Input(abc.ABC):
 
     def map_part(self, offset: int, count: int) -> Bytes:
         """Like `map`, but the bytes leave memory as soon as no array refers to them."""
-        return np.frombuffer(self.peek(offset, count), np.uint8)
+        out = np.empty(count, np.uint8)
+        self.read_into(offset, out)
+        out.flags.writeable = False
+        return out
 
     def stream(self, on_read: Callable[[int], None] = lambda count: None) -> io.BufferedReader:
         """A file object with a position of its own, for one reader."""

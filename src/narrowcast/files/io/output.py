@@ -14,6 +14,7 @@ from narrowcast.errors import Error
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import InputFile
 from narrowcast.files.io.partial import PartialFolder
+from narrowcast.files.io.paths import as_remote, check_local
 from narrowcast.files.io.signals import SignalGate
 from narrowcast.files.io.system import sync
 from narrowcast.files.messages import listed
@@ -37,9 +38,10 @@ class Output:
         inputs: Iterable[Path] = (),
         is_folder: bool = False,
     ) -> None:
+        check_local(destination)
         self._given, self.destination = destination, _real(destination)
         self._overwrite, self._is_folder = overwrite, is_folder
-        self._inputs = tuple(inputs)
+        self._inputs = tuple(path for path in inputs if not as_remote(path))
         self._drafts: dict[str, Draft] = {}
         self._retired: list[str] = []
         self._check_place()

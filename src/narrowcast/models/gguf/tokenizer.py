@@ -1,6 +1,7 @@
 """A model folder's tokenizer and chat templates, as llama.cpp's metadata."""
 
 import enum
+import io
 import json
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast.errors import Error
+from narrowcast.files.io.paths import input_at
 from narrowcast.models.config import Config
 from narrowcast.models.folders import read_json
 from narrowcast.models.gguf.architectures import refusal
@@ -158,10 +160,15 @@ def _chat_templates(folder: Path, settings: Config) -> dict[str, Any]:
         files["default"] = folder / "chat_template.jinja"
     given = (_optional(folder / "chat_template.json") | dict(settings)).get("chat_template") or []
     listed = [{"name": "default", "template": given}] if isinstance(given, str) else given
-    templates = {name: path.read_text("utf-8-sig") for name, path in files.items()} or {
+    templates = {name: _text_in(path) for name, path in files.items()} or {
         each["name"]: each["template"] for each in listed
     }
     key, default = "tokenizer.chat_template", templates.pop("default", None)
     named = {re.sub("[^A-Za-z0-9]", "_", name): text for name, text in templates.items()}
     found = {key: default, f"{key}s": list(named)} | {f"{key}.{n}": t for n, t in named.items()}
     return {key: value for key, value in found.items() if value}
+
+
+def _text_in(path: Path) -> str:
+    with io.TextIOWrapper(input_at(path).stream(), "utf-8-sig") as file:
+        return file.read()

@@ -7,6 +7,7 @@ from typing import Any
 from narrowcast.dtypes import BFLOAT16, FLOAT32, DType
 from narrowcast.errors import Error
 from narrowcast.files.derived import RealArray
+from narrowcast.files.io.paths import check_local
 from narrowcast.files.messages import import_extra, listed
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
@@ -25,6 +26,7 @@ _BUILT_IN = {"attn_implementation": "eager", "experts_implementation": "eager"}
 def as_folder(source: Source) -> Model:
     if not isinstance(source, Model) or not source.config:
         raise Error(f"{source.path} must be a model folder, with a {CONFIG} and a tokenizer.")
+    check_local(source.path, "A model that transformers runs")
     return source
 
 

@@ -1,10 +1,12 @@
 """A text file as windows of tokens, each of which a model reads on its own."""
 
+import io
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
+from narrowcast.files.io.paths import as_remote, input_at
 from narrowcast.models.folders import Model
 from narrowcast.models.inference.loading import quiet_transformers
 
@@ -19,7 +21,7 @@ def read_text(path: Path, tokens: int) -> str:
     if type(tokens) is not int or not 2 <= tokens < 2**31:
         raise Error(f"{option('tokens')} must be a whole number from 2 to 2^31, but is {tokens!r}.")
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with _opened(path) as file:
             text = file.read(tokens * _MOST_CHARACTERS_PER_TOKEN)
     except UnicodeDecodeError:
         text = "\0"
@@ -54,3 +56,9 @@ def _load_tokenizer(folder: Model) -> Any:
         return library.AutoTokenizer.from_pretrained(
             folder.path, trust_remote_code=False, local_files_only=True
         )
+
+
+def _opened(path: Path) -> TextIO:
+    if as_remote(path):
+        return io.TextIOWrapper(input_at(path).stream(), "utf-8-sig")
+    return path.open(encoding="utf-8-sig")

@@ -13,7 +13,8 @@ from narrowcast.files.arrays import DenseArray
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.formats.gguf.header import MAGIC
 from narrowcast.files.formats.gguf.reading import MAX_TENSORS, read
-from narrowcast.files.io.input import Input, InputFile
+from narrowcast.files.io.input import Input
+from narrowcast.files.io.paths import input_at
 from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
@@ -24,7 +25,7 @@ _LONGEST_NAME = 1024
 
 
 def open_imatrix(path: Path) -> Source:
-    file = InputFile(path)
+    file = input_at(path)
     file.format = "gguf"
     with about(path):
         if file.peek(0, len(MAGIC)) == MAGIC:

@@ -45,15 +45,15 @@ def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapp
 
 
 def _without_idle_records(metadata: Metadata) -> Metadata:
-    """ggml's types hold their own scales, so only normalized rows need our line of metadata."""
+    """ggml's types hold their own scales, so only cut or normalized rows need our metadata."""
     records, _ = stored_scales.from_metadata(metadata)
     for name, record in records.items():
-        if record.parts:
+        if record.parts or record.center:
             raise Error(
                 f"{name!r} has scales beside its codes, which no reader of GGUF would apply. "
                 "Quantize to one of ggml's types, such as q8_0, or write .safetensors."
             )
-    if any(record.is_normalized for record in records.values()):
+    if any(any(record.preprocessing) for record in records.values()):
         return metadata
     return {key: value for key, value in metadata.items() if key != stored_scales.KEY}
 

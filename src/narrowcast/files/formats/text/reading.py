@@ -1,6 +1,7 @@
 """Text is parsed once, on all cores, into a spool that is then read like any binary file."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,14 +30,19 @@ from narrowcast.files.io.scratch import Bytes
 from narrowcast.files.messages import Loss, counted
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
+from narrowcast.files.tensors import StoredTensor
+from narrowcast.tensor.coding import NO_PREPROCESSING
 
 PIECE_BYTES = 2 << 20
 
 
 def read(file: Input, options: ReadOptions) -> Source:
-    if not options.columns and b"[" in file.peek(0, SAMPLE_BYTES):
+    if b"[" in file.peek(0, SAMPLE_BYTES):
         from narrowcast.files.formats.text.lists import find_layout, read_lists
 
+        if options.columns:  # They count the file's fields if those are numbers, or else a list's.
+            with contextlib.suppress(Error):
+                return _read_matrix(file, options)
         if layout := find_layout(file, options):
             return read_lists(file, layout, options)
     try:
@@ -60,7 +66,12 @@ def _read_matrix(file: Input, options: ReadOptions) -> Source:
     if options.dtype and options.dtype is not wide.dtype:
         reason = f"{file.path}: its type is given as {options.dtype}"
         array = CastArray(wide.shape, options.dtype, wide, reason, is_exact=not is_float)
-    return Source.of(file, {UNNAMED: array}, [*notes, *more])
+    is_cut = options.columns is not None and len(dialect.columns) < dialect.fields
+    done = (
+        NO_PREPROCESSING.then_cut(dialect.columns, dialect.fields) if is_cut else NO_PREPROCESSING
+    )
+    source = Source.of(file, {UNNAMED: StoredTensor(array, preprocessing=done)}, [*notes, *more])
+    return dataclasses.replace(source, has_cut_columns=options.columns is not None)
 
 
 def _spool(file: Input, parser: PieceParser, options: ReadOptions) -> tuple[DenseArray, list[str]]:
