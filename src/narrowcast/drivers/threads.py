@@ -5,6 +5,7 @@ writing overlap; `cluster` overrides one method to use other machines.
 """
 
 import contextlib
+import heapq
 import operator
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -38,6 +39,8 @@ class Pass(Generic[Result]):
     seek_points: Sequence[int] = EVERYWHERE
     """The positions in the input at which it is cheap to start reading, and so a task."""
     writes: Sequence[Path] = ()
+    is_copy: bool = False
+    """Whether it mostly waits for the disk."""
 
 
 class Task(NamedTuple):
@@ -60,11 +63,7 @@ class Driver:
         merge: Callable[[Result, Result], Result] = operator.add,
     ) -> list[Result | None]:
         """Each pass's results, merged in the order of its chunks. None if it has no chunks."""
-        tasks = (
-            Task(number, numbers)
-            for number, each in enumerate(passes)
-            for numbers in _divide(each, self.chunks_a_task)
-        )
+        tasks = _tasks(passes, self.chunks_a_task)
         meter = Meter(self.progress, label, sum(each.chunks.size for each in passes))
         merged: dict[int, Result] = {}
         with contextlib.closing(self._results(passes, tasks, merge, meter.advance)) as results:
@@ -116,6 +115,21 @@ def work_through(
         merged = result if number == chunk_numbers.start else merge(merged, result)
         on_chunk(chunk.size)
     return merged  # type: ignore[no-any-return]
+
+
+def _tasks(passes: Sequence[Pass[Result]], least: int) -> Iterator[Task]:
+    """Copies are spread evenly among the other work, to keep both the disk and the cores busy."""
+
+    def with_progress(is_copy: bool) -> Iterator[tuple[float, Task]]:
+        own = {number: each for number, each in enumerate(passes) if each.is_copy == is_copy}
+        done, total = 0, sum(len(each.chunks) for each in own.values())
+        for number, each in own.items():
+            for numbers in _divide(each, least):
+                yield done / total, Task(number, numbers)
+                done += len(numbers)
+
+    merged = heapq.merge(with_progress(False), with_progress(True), key=operator.itemgetter(0))
+    return (task for _, task in merged)
 
 
 def _divide(each: Pass[Result], least: int) -> Iterator[range]:

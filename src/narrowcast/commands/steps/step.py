@@ -15,7 +15,7 @@ from narrowcast.commands.steps.summary import Action
 from narrowcast.drivers.threads import Driver, Pass, Result
 from narrowcast.dtypes import work_dtype
 from narrowcast.errors import Error
-from narrowcast.files.arrays import StoredArray
+from narrowcast.files.arrays import EVERYWHERE, StoredArray
 from narrowcast.files.io.drafts import Slot
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import about
@@ -113,7 +113,13 @@ class Copy(Step):
 
 def copy_pass(array: StoredArray, slot: Slot) -> Pass[Outcome]:
     work = functools.partial(_copy_chunk, array, slot)
-    return Pass(work, array.chunks(), array.seek_points, [slot.draft.path])
+    return Pass(
+        work,
+        array.chunks(),
+        array.seek_points,
+        [slot.draft.path],
+        is_copy=array.seek_points == EVERYWHERE,
+    )
 
 
 def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
