@@ -37,6 +37,7 @@ def trials_for(codes: DType, scaling: Scaling[DType], size: int, *, is_weighted:
         # There are so few scales that all in reach can be tried.
         reach = range(-7, 12) if is_weighted else range(-2, 8)
         return Trials(neighbours=tuple(reach) if scaling.scale.has_zero else (-2, -1, 1))
+    rounds: tuple[Rows, ...]
     is_whole = codes.is_integer and not (scaling.zero_point and scaling.zero_point.is_float)
     if is_whole and codes.bits == 4 and size == USUAL_GROUP and not is_weighted:
         margins = [-0.2, 0.6, 1.6]
