@@ -93,6 +93,7 @@ def _refuse_idle_options(preset: Preset, quantization: Quantization, reading: Re
         allow_clipping=quantization.allow_clipping,
         name=reading.names or None,
         rows=reading.rows,
+        columns=reading.columns,
         shape=reading.shape,
     )
 

@@ -36,7 +36,7 @@ class Fit(NamedTuple):
     """The weighted squared error, less the weighted sum of squares, which no fit changes."""
 
 
-class Sums(NamedTuple):
+class FitSums(NamedTuple):
     """Weighted sums over a block, once its values are rounded to levels."""
 
     level: Vector
@@ -101,7 +101,7 @@ class BlockFitter:
             for first, *rest in zip(*running, strict=True)
         ]
 
-    def sums(self, inverse: Vector, shift: Vector | None = None) -> Sums:
+    def sums(self, inverse: Vector, shift: Vector | None = None) -> FitSums:
         """The sums for the levels nearest to `value * inverse + shift`."""
 
         def terms(value: Vector, weigh: Callable[[Vector], Vector]) -> Sequence[Vector]:
@@ -110,9 +110,9 @@ class BlockFitter:
             weighted = weigh(level)
             return weighted, weighted * level, weighted * value
 
-        return Sums(*self.total(terms, 3))
+        return FitSums(*self.total(terms, 3))
 
-    def error(self, sums: Sums, scale: Vector, offset: Vector | None = None) -> Vector:
+    def error(self, sums: FitSums, scale: Vector, offset: Vector | None = None) -> Vector:
         """The error, as `Fit` has it, of the summed levels under any scale and offset."""
         error = scale * (scale * sums.level_squared - 2 * sums.level_times_value)
         if offset is None:
@@ -168,7 +168,7 @@ class BlockFitter:
         scale, offset = best.kept
         return Fit(scale, offset, best.error)
 
-    def solve(self, sums: Sums, max_offset: float | None = None) -> Fit:
+    def solve(self, sums: FitSums, max_offset: float | None = None) -> Fit:
         """The best scale and offset for these levels. The error is NaN if all are one level."""
         level, squared, product = sums
         determinant = self.total_weight * squared - level * level

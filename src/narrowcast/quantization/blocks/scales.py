@@ -15,7 +15,7 @@ from narrowcast.jit import F32, I32, Pointer, Variable, Vector, constant, loop, 
 from narrowcast.jit.arithmetic import clamp, copy_sign, nearest
 from narrowcast.quantization.blocks.candidates import candidates_for
 from narrowcast.quantization.blocks.units import UnitFitter
-from narrowcast.quantization.fitting import Best, BlockFitter, Fit, Sums, reciprocal
+from narrowcast.quantization.fitting import Best, BlockFitter, Fit, FitSums, reciprocal
 from narrowcast.quantization.levels import IntegerLevels, Levels, TableLevels
 
 
@@ -165,7 +165,7 @@ class BlockScales:
                 best.offer(fitter.error(sums, scale, offset), sub_scale, sub_offset, *sums)
             sub_scale, sub_offset, *kept = best.kept
             self.sub_scales[sub_block], self.sub_offsets[sub_block] = sub_scale, sub_offset
-            units.add(fitter, Sums(*kept), sub_scale, sub_offset)
+            units.add(fitter, FitSums(*kept), sub_scale, sub_offset)
         best = Best(zero, self.scale, self.offset)
         scale, offset = map(_half, units.solve())
         best.offer(units.added_error(scale, offset), scale, offset)

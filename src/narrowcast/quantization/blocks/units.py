@@ -5,7 +5,7 @@ put such a value on a level, but a slight change of the units can.
 """
 
 from narrowcast.jit import Variable, Vector
-from narrowcast.quantization.fitting import BlockFitter, Sums, reciprocal
+from narrowcast.quantization.fitting import BlockFitter, FitSums, reciprocal
 
 # With one dominant column the two equations are nearly the same. This keeps their solution small.
 _DAMPING = 1 + 2.0**-10
@@ -18,7 +18,9 @@ class UnitFitter:
         self._scale, self._offset = scale, offset
         self._terms = [Variable(zero) for _ in range(5)]
 
-    def add(self, fitter: BlockFitter, sums: Sums, sub_scale: Vector, sub_offset: Vector) -> None:
+    def add(
+        self, fitter: BlockFitter, sums: FitSums, sub_scale: Vector, sub_offset: Vector
+    ) -> None:
         """Count one sub-block, whose levels have these `sums`."""
         scale, offset = self._scale * sub_scale, self._offset * sub_offset
         terms = (
