@@ -18,6 +18,7 @@ AREAS = (
     "comparison",
     "convolution",
     "transposed",
+    "compiled_models",
     "matmul",
     "neighbors",
     "files",

@@ -15,9 +15,11 @@ from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import measure
 from narrowcast.dtypes import DTYPES, INT32
 from narrowcast.files.derived import MemoryArray
+from narrowcast.jit.pool import team_member
 from narrowcast.models.schemes.packing import UnpackedRows
 from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.tensor import as_operand
+from narrowcast.torch_backend.digests import digest
 from narrowcast.walk.transfer import check_transfer
 from narrowcast.walk.transfer_kernel import Rules
 
@@ -125,7 +127,13 @@ def searches(folder):
         nc.neighbors(vectors, vectors[:1], 1, metric=metric)
 
 
+def compiled_models(folder):
+    digest(X.ctypes.data, X.size)
+    team_member.address()
+
+
 EXERCISES = (
+    compiled_models,
     searches,
     casts,
     refusal,

@@ -16,6 +16,7 @@ from narrowcast.convolution.geometry import Geometry
 from narrowcast.convolution.planner import ConvPlan, is_native, plan_job
 from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
+from narrowcast.layout import Shape
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute, view
@@ -25,8 +26,8 @@ from narrowcast.tensor.calls import Argument, admit_output
 from narrowcast.tensor.outputs import check_output, result_allocator
 from narrowcast.walk.transfer import copy, real_values, transfer
 
-Convolve = Callable[[Any, Any], Any]
-"""Takes an admitted x, and `out` or None."""
+Convolve = Callable[..., Any]
+"""Takes an admitted x, and `out` or None. Without `out` it may take `Buffers.residual` too."""
 Reference = Callable[[Geometry, NDArray[Any], int], NDArray[Any]]
 """From some images and the first one's number, their unrounded results. Channels are last."""
 
@@ -54,16 +55,22 @@ class Filters:
 
 
 class ConvCall:
-    """It knows no weight's value, so layers share it. `scaling` is the result's."""
+    """It knows no weight's value, so layers share it. `scaling` is the result's, and so is the
+    `order` of the axes in memory, which is x's by default."""
 
     def __init__(
-        self, plan: ConvPlan, x: Form, gives_torch: bool, scaling: Scaling[Form] | None = None
+        self,
+        plan: ConvPlan,
+        x: Form,
+        gives_torch: bool,
+        scaling: Scaling[Form] | None = None,
+        order: Shape | None = None,
     ) -> None:
         self._plan = plan
         # Integers are summed as codes, and floats as real values.
         self._source = x._replace(scaling=None) if plan.arithmetic.is_exact else x
         self._result = Form.dense(
-            plan.arithmetic.result, plan.output_shape, x.order, packs=scaling is not None
+            plan.arithmetic.result, plan.output_shape, order or x.order, packs=scaling is not None
         )
         # If vectors spanned two cache lines, a depthwise layer would take half as long again.
         self._allocate = result_allocator(
@@ -75,14 +82,15 @@ class ConvCall:
         job, allocate, read = self._job, self._allocate, argument.buffers
         buffers, scaling, _ = constants
 
-        def convolve(x: Any, out: Any) -> Any:
+        def convolve(x: Any, out: Any, residual: Any = 0) -> Any:
             if out is not None:
                 self._run_into(as_operand(x), constants, codes_of(out, self._result, scaling))
                 return out
             result, address = allocate(scaling)
             if job:
-                job.run(read(x)[0], address, scratch(job.scratch_bytes), *buffers)
+                job.run(read(x)[0], address, residual, scratch(job.scratch_bytes), *buffers)
             else:
+                assert not residual
                 self._run_in_pieces(
                     as_operand(x), constants, Operand(self._result, address, result)
                 )
@@ -143,7 +151,7 @@ def zero_bias(plan: ConvPlan) -> NDArray[Any]:
 
 
 def _run_job(job: BoxJob, source: Operand, constants: Constants, destination: Operand) -> None:
-    job.run(source.address, destination.address, scratch(job.scratch_bytes), *constants.buffers)
+    job.run(source.address, destination.address, 0, scratch(job.scratch_bytes), *constants.buffers)
 
 
 def _pieces(

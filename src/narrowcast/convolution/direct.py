@@ -65,11 +65,12 @@ class Windows(NamedTuple):
         )
         column = group * self.group_output_bytes
         output = OutputRows(box.output + column, box.scratch + self.output_offsets)
-        return operands, BiasedRows(output, box.bias + column, box.limits)
+        return operands, BiasedRows(output, box.bias + column, box.limits, box.residual)
 
 
 class Direct(ConvMethod):
     algorithm: Literal["direct", "im2col"] = "direct"
+    adds_residual = True
 
     def __init__(self, window: Window, dot: Dot) -> None:
         super().__init__(window, dot)

@@ -26,6 +26,7 @@ from narrowcast.dtypes import FLOAT32, FLOAT64, DType
 from narrowcast.errors import Error
 from narrowcast.jit import F32, F64
 from narrowcast.jit.dot import Dot
+from narrowcast.layout import Shape
 from narrowcast.operand.form import Form
 from narrowcast.product.summation import CHUNK_WORDS
 from narrowcast.tensor import as_operand
@@ -46,11 +47,12 @@ class FloatConv:
         bias: Argument | None = None,
         *,
         is_reused: bool,
+        order: Shape | None = None,
     ) -> None:
         self._plan = plan = plan_floats(options, x.form, is_reused)
         self.result_dtype = plan.arithmetic.result
         work = FLOAT64 if plan.arithmetic.dot == _DOUBLE else FLOAT32
-        self._x, self._call = x, conv_call(plan, x.form, x.library == "torch")
+        self._x, self._call = x, conv_call(plan, x.form, x.library == "torch", None, order)
         self._read_weight, self._read_bias = _reader(weight, work), _reader(bias, work)
         self._activation, self._no_bias = options.activation, zero_bias(plan)
         with np.errstate(over="ignore"):
@@ -93,13 +95,13 @@ def plan_floats(options: ConvOptions, x: Form, is_reused: bool) -> ConvPlan:
             f"weight to be integers of at most 8 bits, or x to be int16, but they are {x.dtype} "
             f"and {options.weight_dtype}. Quantize them, or the result."
         )
-    is_double = dtype is FLOAT64 or _is_too_long_for_float32(options.window)
+    is_double = dtype is FLOAT64 or is_too_long_for_float32(options.window)
     result = dtype if dtype.bits >= 16 else FLOAT32
     arithmetic = Arithmetic(dtype, _DOUBLE if is_double else _SINGLE, result)
     return plan_conv(options.window, x.shape, arithmetic, options.algorithm, is_reused)
 
 
-def _is_too_long_for_float32(window: Window) -> bool:
+def is_too_long_for_float32(window: Window) -> bool:
     """At worst a sum is rounded once for each term of a chunk, for each chunk, and a few more."""
     roundings = CHUNK_WORDS + window.terms / CHUNK_WORDS + 4
     return roundings * FLOAT32.eps / 2 > tolerance(window)

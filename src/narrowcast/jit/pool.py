@@ -5,6 +5,9 @@ which keeps the same data in the same core's cache from call to call, and then t
 others. The caller is thread 0 and waits only for tasks already taken, so a worker that is slow
 to wake delays nothing. Workers start on demand, spin for a while after a job, and then sleep.
 They never touch the interpreter.
+
+Between another library's parallel calls, its OpenMP threads spin on the cores that our workers
+need. So a caller may borrow that team (openmp.py), which then works from a second set of slots.
 """
 
 import enum
@@ -36,6 +39,10 @@ class Shared(enum.IntEnum):
     BUSY = 0
     SLOTS_READY = 1
     WORKER = 2
+    BORROWERS = 3
+    TEAM_MEMBER = 4
+    START_TEAM = 5
+    MEMBER_NUMBER = 6
     UNFINISHED = _SLOT_WORDS
     STATUS = _SLOT_WORDS + 1
     FUNCTIONS = 2 * _SLOT_WORDS
@@ -62,7 +69,8 @@ class JobWord(enum.IntEnum):
     PARAMETERS = 4
 
 
-STATE_WORDS = Shared.SLOTS + MAX_THREADS * _SLOT_WORDS
+_POOL_WORDS = Shared.SLOTS + MAX_THREADS * _SLOT_WORDS
+STATE_WORDS = 2 * _POOL_WORDS
 
 # What native code calls of Python's stable ABI. The addresses lie at `Shared.FUNCTIONS`.
 PYTHON_FUNCTIONS = (
@@ -96,9 +104,11 @@ def reserve(pool: Pointer, threads: Vector) -> Vector:
     return is_reserved.value
 
 
-def share(pool: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector) -> Vector:
+def share(state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector) -> Vector:
     """Run tasks `start` to `stop` on the reserved pool, free it, and return their status."""
     threads, count = job[JobWord.THREADS], stop - start
+    is_borrowed = state[Shared.BORROWERS] != 0
+    pool = (state + _POOL_WORDS).where(is_borrowed, state)
     pool[Shared.UNFINISHED], pool[Shared.STATUS] = count, 0
     for thread in loop(threads):
         slot = _slot(pool, thread)
@@ -108,11 +118,17 @@ def share(pool: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Ve
         slot.set_pointer(_SlotWord.BUFFERS, buffers)
         (slot + _SlotWord.CLAIM).atomic("xchg", threads << _THREADS_SHIFT | (end - begin))
         _wake(pool, slot)
+    with when(is_borrowed):
+        # 0 asks for the team's usual size. With a smaller one, OpenMP would end the other threads.
+        usual = constant(0, I32)
+        state.pointer(Shared.START_TEAM).call(
+            state.pointer(Shared.TEAM_MEMBER), state, usual, usual
+        )
     _work(pool, constant(0, I64), threads)
     unfinished = pool + Shared.UNFINISHED
     _wait_while(pool, _slot(pool, 0), CALLER_SPINS, lambda: unfinished.atomic_load() != 0)
     status = pool[Shared.STATUS]
-    (pool + Shared.BUSY).atomic("xchg", 0)
+    (state + Shared.BUSY).atomic("xchg", 0)
     return status
 
 
@@ -125,6 +141,15 @@ def worker(own_slot: Pointer) -> None:
     with default_float_mode(), loop_while(lambda: thread > 0):
         _wait_while(pool, slot, WORKER_SPINS, lambda: (claim.atomic_load() & _TASKS_LEFT) == 0)
         _work(pool, thread, claim.atomic_load() >> _THREADS_SHIFT)
+
+
+@kernel(POINTER)
+def team_member(given: Pointer) -> None:
+    state = given.view(I64)
+    pool, thread = state + _POOL_WORDS, state.pointer(Shared.MEMBER_NUMBER).call().to(I32).to(I64)
+    threads = (_slot(pool, 0) + _SlotWord.CLAIM).atomic_load() >> _THREADS_SHIFT
+    with default_float_mode():
+        _work(pool, thread, threads)
 
 
 def _slot(pool: Pointer, thread: Value) -> Pointer:

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from narrowcast.jit import I64, Pointer, Vector, maximum, minimum, when
-from narrowcast.jit.records import Address, read
+from narrowcast.jit import I64, Pointer, Variable, Vector, maximum, minimum, when
+from narrowcast.jit.records import Address, Word, read
 from narrowcast.product.tiles import RegisterTile, Sums
 
 
@@ -34,12 +34,18 @@ class OutputRows(NamedTuple):
     offsets: Address
     """In bytes, for each row. A row has room for whole panels."""
 
-    def store(self, finished: FinishedTile) -> None:
+    def places(self, finished: FinishedTile) -> list[tuple[Pointer, list[Variable]]]:
+        """Where each row of the tile goes, and its sums."""
         tile, sums, first_row, last_row, column = finished
         first, offsets = self.first + column * tile.dot.sums.bytes, self.offsets.view(I64)
-        rows = [offsets[minimum(first_row + each, last_row)] for each in range(len(sums))]
-        for row, row_sums in zip(rows, sums, strict=True):
-            tile.store_row(first + row, row_sums)
+        return [
+            (first + offsets[minimum(first_row + each, last_row)], row_sums)
+            for each, row_sums in enumerate(sums)
+        ]
+
+    def store(self, finished: FinishedTile) -> None:
+        for place, row_sums in self.places(finished):
+            finished.tile.store_row(place, row_sums)
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,13 @@ class BiasedRows(NamedTuple):
     bias: Address
     limits: Address
     """The low and high ends of the clamp. Integer sums are not clamped."""
+    residual: Word
+    """The distance in bytes from an output to the float that is added to it, or 0 for none."""
 
 
 @dataclass(frozen=True)
 class BiasAndClamp:
-    """Writes `clamp(sums + bias)`. Its arguments are `BiasedRows`."""
+    """Writes `clamp(sums + bias + residual)`. Its arguments are `BiasedRows`."""
 
     def bias(self, arguments: Pointer) -> Pointer | None:
         bias: Pointer = read(BiasedRows, arguments).bias
@@ -71,6 +79,9 @@ class BiasAndClamp:
     def finish(self, arguments: Pointer, finished: FinishedTile) -> None:
         output, type = read(BiasedRows, arguments), finished.tile.dot.sums
         if type.is_float:
+            with when(output.residual != 0):
+                for place, row_sums in output.rows.places(finished):
+                    finished.tile.add_row(place + output.residual, row_sums)
             clamp_sums(finished.sums, output.limits.view(type))
         output.rows.store(finished)
 

@@ -29,6 +29,7 @@ class BoxJob(Job):
             sum_bytes=method.dot.sums.bytes,
             entry=_mover_plan(staging, frame.largest, areas, is_exit=False),
             exit=_mover_plan(staging, frame.largest, areas, is_exit=True),
+            adds_residual=method.adds_residual and not staging.has_sums,
             kernel=program.kernel,
             settings=as_words(program.settings),
             method_offset=areas.add(program.scratch_bytes),

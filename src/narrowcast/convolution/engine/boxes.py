@@ -1,11 +1,13 @@
 """The one task kernel: find a box, stage its input, call the method, and move its sums out."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from narrowcast.convolution.engine.method import AXES, Box, fill
 from narrowcast.convolution.engine.pixels import PixelRun
 from narrowcast.jit import (
+    F32,
     I64,
     POINTER,
     Pointer,
@@ -16,10 +18,13 @@ from narrowcast.jit import (
     minimum,
     repeat,
     select,
+    stack,
+    target,
     when,
 )
 from narrowcast.jit.arithmetic import clamp
 from narrowcast.jit.records import Address, Word, read, write
+from narrowcast.product.epilogues import activate
 from narrowcast.product.offsets import grid, offset
 
 
@@ -28,6 +33,9 @@ class Buffers(NamedTuple):
 
     source: Address
     destination: Address
+    residual: Word
+    """The address of what is added before the activation, or 0. It lies as the destination does,
+    and both must then be channels-last float32, as the sums must."""
     scratch: Address
     weights: Address
     bias: Address
@@ -84,6 +92,8 @@ class BoxPlan(NamedTuple):
     sum_bytes: Word
     entry: MoverPlan
     exit: MoverPlan
+    adds_residual: Word
+    """Whether the method can, while its sums are in registers."""
     kernel: Address
     settings: Address
     method_offset: Word
@@ -106,12 +116,15 @@ def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -
     scratch = buffers.scratch + thread * plan.thread_bytes
     inputs = _enter(plan, buffers, scratch, groups, shares)
     outputs = _outputs(plan, buffers, scratch, groups, panels, shares)
+    residual = select(buffers.residual != 0, buffers.residual - buffers.destination.address(), 0)
+    is_added_later = (residual != 0) & (plan.adds_residual == 0)
     box = Box(
         input=inputs.corner,
         output=outputs.scratch.where(plan.exit.is_staged != 0, outputs.memory),
         weights=buffers.weights,
         bias=buffers.bias + outputs.first_channel * plan.sum_bytes,
-        limits=buffers.limits,
+        limits=_no_limits().where(is_added_later, buffers.limits),
+        residual=select(is_added_later, 0, residual),
         padding=buffers.padding,
         scratch=scratch + plan.method_offset,
         counts=tuple(share.length for share in shares),
@@ -125,6 +138,8 @@ def run_box(parameters: Pointer, given: Pointer, task: Vector, thread: Vector) -
     plan.kernel.call(plan.settings, write(box))
     with when(plan.exit.is_staged != 0):
         _move_out(plan, outputs, box)
+    with when(is_added_later):
+        _add_residual(plan, outputs, box, residual, buffers.limits.view(F32))
 
 
 class _Inputs(NamedTuple):
@@ -246,3 +261,23 @@ def _move_out(plan: BoxPlan, corner: PixelRun, box: Box) -> None:
         memory = corner.memory + offset(index, [axis.destination_step for axis in (*outer, height)])
         scratch = corner.scratch + offset(index, [axis.output_step for axis in (*outer, height)])
         plan.exit.mover.call(write(corner._replace(memory=memory, scratch=scratch, pixels=columns)))
+
+
+def _no_limits() -> Pointer:
+    limits = stack(F32, 2)
+    limits.store(constant([-math.inf, math.inf], F32))
+    return limits
+
+
+def _add_residual(
+    plan: BoxPlan, corner: PixelRun, box: Box, distance: Vector, limits: Pointer
+) -> None:
+    """And then clamp, while the box's output is still in the cache."""
+    lanes, low, high = target().vector_bytes // F32.bytes, limits[0], limits[1]
+    for index in grid(box.counts):
+        pixel = corner.memory + offset(index, [axis.destination_step for axis in plan.axes])
+        for channel in repeat(0, corner.channels, lanes):
+            sums, residual = (each.view(F32) + channel for each in (pixel, pixel + distance))
+            count = minimum(corner.channels - channel, lanes)
+            total = sums.load(lanes, count) + residual.load(lanes, count)
+            sums.store(activate(total, low, high), count)

@@ -103,6 +103,8 @@ class Box(NamedTuple):
     bias: Address
     limits: Address
     """The activation's low and high ends."""
+    residual: Word
+    """The distance in bytes from an output to what is added before the activation, or 0."""
     padding: Word
     scratch: Address
     counts: Quad
@@ -128,6 +130,8 @@ class ConvMethod(abc.ABC):
     """Whether a box may hold several groups."""
     writes_in_place = True
     """False if its kernel may write past a box's edge, to the end of a tile."""
+    adds_residual = False
+    """Whether its kernel heeds `Box.residual`. If not, the engine adds it afterwards."""
 
     def __init__(self, window: Window, dot: Dot) -> None:
         self.window, self.dot, self.cpu = window, dot, current_target()

@@ -77,6 +77,7 @@ def tile_choices(window: Window) -> list[TilePair]:
 class Winograd(ConvMethod):
     algorithm = "winograd"
     takes_many_groups = False
+    adds_residual = True
     is_guarded = True
     """Switched off only to measure what the guard costs."""
 

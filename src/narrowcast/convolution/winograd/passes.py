@@ -54,11 +54,12 @@ class Plane(NamedTuple):
 
 
 class OutputEpilogue(NamedTuple):
-    """What the output's last pass does besides: keep some columns, add the bias, and clamp."""
+    """What the output's last pass does besides: keep some columns, add to them, and clamp."""
 
     columns: Word
     bias: Address
     limits: Address
+    residual: Word
 
 
 class _PassArguments(NamedTuple):
@@ -136,7 +137,10 @@ def _pass(
                 bias = (epilogue.bias + at).view(F32).load(lanes)
                 for column, (place, result) in enumerate(zip(places, results, strict=True)):
                     with when(epilogue.columns > column, likely=True):
-                        place.store(activate(result + bias, *limits))
+                        total = Variable(result + bias)
+                        with when(epilogue.residual != 0):
+                            total.value += (place + (epilogue.residual >> 2)).load(lanes)
+                        place.store(activate(total.value, *limits))
                 continue
             for place, result in zip(places, results, strict=True):
                 place.store(result)

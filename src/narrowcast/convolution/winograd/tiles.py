@@ -159,7 +159,7 @@ def _transform_outputs(settings: Tiles, box: Box, tiles: list[Vector], between: 
         destination = Plane(box.output + offset(corner, steps), *_dilated(settings, steps))
         for start, size in blocks(box.panels * settings.panel_width_bytes):
             ends = source.moved(start), destination.moved(start)
-            epilogue = write(OutputEpilogue(columns, box.bias + start, box.limits))
+            epilogue = write(OutputEpilogue(columns, box.bias + start, box.limits, box.residual))
             settings.outward.run(*ends, rows, size, between, epilogue)
         sums.value += settings.sums_step
 
