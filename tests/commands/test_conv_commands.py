@@ -226,7 +226,7 @@ def test_the_functions_take_python_values_and_return_the_commands_reports(run, f
     assert str(result) == "Wrote y.npy: 2 x 4 x 2 x 3 float32."
     timed = nc.bench(LAYER, dtype="int8", rounds=1)
     assert timed.ok
-    assert [row["algorithm"] for row in timed.to_json()] == ["im2col", "direct"]
+    assert [row["algorithm"] for row in timed.to_json()] == ["im2col", "direct", "winograd"]
     with pytest.raises(nc.Error, match="dtype='int8'"):
         nc.testcase("c", LAYER, requantize="tflite")
 

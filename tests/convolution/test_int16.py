@@ -126,7 +126,7 @@ FIXED = {"multipliers": 2**30, "shifts": 0, "requantize": "tflite"}
         (FIXED | {"activation": "relu6"}, "needs output_scale"),
         ({"bias": [0, 2**47]}, "bias must fit int48"),
         ({"bias": [0, 2**47 - 1]}, "sums must fit int48"),
-        ({"algorithm": "winograd"}, "not exact enough for int16"),
+        ({"algorithm": "winograd"}, "at most 8 bits, but x holds int16"),
     ],
 )
 def test_what_cannot_be_exact_is_refused(options, message):

@@ -173,7 +173,7 @@ def quantized(shape, **options):
         ({}, {}, {"output_scale": 1, "output_zero_point": 0.5}, "must be an integer"),
         ({}, {}, {"requantize": "floor"}, "one of onnx, tflite, tflite_single"),
         ({}, {}, {"requantize": "tflite"}, "goes with output_scale"),
-        ({}, {}, {"algorithm": "winograd"}, "not exact enough for int8"),
+        ({}, {}, {"algorithm": "winograd", "dilation": 2}, "for integers it takes kernels 2 to 5"),
     ],
 )
 def test_what_cannot_be_exact_is_refused(x, weight, options, message):

@@ -215,7 +215,7 @@ def test_the_plan_follows_the_shape_and_the_type():
     assert (str(plan), plan.output_shape) == ("winograd, F(4x4, 3x3)", (1, 64, 56, 56))
     assert plan.geometry.multiplies == 64 * 64 * 9 * 56 * 56
     assert layer.plan((1, 64, 1, 1)).algorithm == "direct"
-    assert layer.plan((1, 64, 56, 56), "int8").algorithms == ("im2col", "direct", "reference")
+    assert layer.plan((1, 64, 56, 56), "int16").algorithms == ("im2col", "direct", "reference")
 
 
 @pytest.mark.parametrize(("algorithm", "groups"), [("winograd", 1), ("direct", 1), ("direct", 32)])

@@ -79,6 +79,7 @@ def integer_convolutions(folder):
     for weight in (np.ones((16, 16, 1, 1), np.int8), np.full((16, 16, 1, 1), 200, np.uint8)):
         nc.conv(CODES, weight, channel_axis=-1, output_scale=1, requantize="tflite")
     nc.conv(CODES, np.ones((16, 1, 3, 3), np.int8), groups=16, channel_axis=-1, output_scale=1)
+    nc.conv(CODES, np.ones((16, 16, 3, 3), np.int8), channel_axis=-1, algorithm="winograd")
     for rule in ("tflite", "tflite_float"):
         weight = np.ones((16, 1, 3, 3), np.int8)
         options = {"groups": 16, "channel_axis": -1, "output_scale": 1, "requantize": rule}

@@ -156,6 +156,8 @@ def plan_integers(
     arithmetic = Arithmetic(x.dtype, dot, sum_dtype(x.dtype))
     if options.output_scale is not None:
         arithmetic = Arithmetic(x.dtype, dot, x.dtype, options.rule)
+    if weights.fits_bytes:
+        arithmetic = arithmetic._replace(largest_weight=128)
     # Kernels would wrap round, so the reference takes any layer whose sums might overflow.
     farthest = max(int(x.dtype.max) - zero_point, zero_point - int(x.dtype.min))
     fits = weights.cannot_overflow(farthest, sum_bits(x.dtype))

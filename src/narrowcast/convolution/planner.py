@@ -15,7 +15,10 @@ from narrowcast.convolution.engine.staging import CallerArray, Staging
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
-from narrowcast.convolution.winograd import algorithm as winograd
+from narrowcast.convolution.winograd import (
+    algorithm as winograd,
+    integer_algorithm as integer_winograd,
+)
 from narrowcast.dtypes import FLOAT64, INT16, DType
 from narrowcast.errors import Error
 from narrowcast.jit import F32, F64, I8, I16, I32, I64, U8, get_num_threads, plan_cache
@@ -38,6 +41,8 @@ class Arithmetic(NamedTuple):
     dot: Dot
     result: DType
     rule: Rule | None = None
+    largest_weight: int = 255
+    """In exact sums, a bound on how far a weight is from its zero point."""
 
     @property
     def is_exact(self) -> bool:
@@ -94,7 +99,9 @@ def _obstacle(algorithm: Algorithm, window: Window, arithmetic: Arithmetic) -> s
     """Why an algorithm cannot run a layer, if it cannot."""
     if algorithm != "winograd":
         return None
-    if arithmetic.dot.sums == F64 and arithmetic.source not in (FLOAT64, INT16):
+    if arithmetic.is_exact:
+        return integer_winograd.obstacle(window, arithmetic.source, arithmetic.largest_weight)
+    if arithmetic.dot.sums == F64 and arithmetic.source is not FLOAT64:
         return f"it sums in float32, which is not exact enough for {window.terms} terms"
     if arithmetic.dot.sums != F32:
         return f"it sums in float32, which is not exact enough for {arithmetic.source}"
@@ -169,9 +176,14 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
     ]
     if Rowwise.suits(window) and is_accurate:
         methods.append(Rowwise(window, Dot.of_floats(lanewise.sums)))
-    if not _obstacle("winograd", window, arithmetic):
-        methods += [winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)]
-    return methods
+    if _obstacle("winograd", window, arithmetic):
+        return methods
+    if arithmetic.is_exact:
+        tiles = integer_winograd.exact_tiles(window, arithmetic.largest_weight)
+        return methods + [integer_winograd.IntegerWinograd(window, pair, tiles) for pair in tiles]
+    return methods + [
+        winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)
+    ]
 
 
 @plan_cache

@@ -43,7 +43,7 @@ TilePair = tuple[Transform, Transform]
 
 def obstacle(window: Window) -> str | None:
     """Why Winograd cannot run a layer, if it cannot."""
-    axes = [(taps, stride) for taps, stride in _tiled_axes(window) if taps > 1]
+    axes = [(taps, stride) for taps, stride in tiled_axes(window) if taps > 1]
     depth, *gaps = _dilations(window)[1:]
     is_strided = any(stride > 1 for _, stride in axes)
     if depth > 1 or math.prod(gaps) > (1 if is_strided else _MOST_PHASES):
@@ -61,7 +61,7 @@ def obstacle(window: Window) -> str | None:
 
 def tile_choices(window: Window) -> list[TilePair]:
     """The largest tile that is accurate enough, and the smallest, whose weights are fewer."""
-    axes = _tiled_axes(window)
+    axes = tiled_axes(window)
     is_flat = any(taps == 1 for taps, _ in axes)
 
     def along(taps: int, stride: int, most: int) -> Transform:
@@ -86,13 +86,13 @@ class Winograd(ConvMethod):
         self._direct, self._transforms = Direct(window, dot), transforms
         self.channels = channels = self._direct.channels
         self._outputs = (1, 1, *(each.outputs for each in transforms))
-        self._taps, self._gaps = _on_all_axes(window.kernel), _dilations(window)
+        self._taps, self._gaps = on_all_axes(window.kernel), _dilations(window)
         self.tile = tuple(map(operator.mul, self._outputs, self._gaps))
         self._positions = math.prod(each.products for each in transforms)
         self._words = self._taps[1] * channels.inputs
         panels, areas = channels.groups * channels.panels, Areas()
         panel_bytes = self._words * channels.panel_width * F32.bytes
-        position_bytes = _staggered(panels * panel_bytes)
+        position_bytes = staggered(panels * panel_bytes)
         areas.add(self._direct.packed_bytes)
         self._packed = WeightPlaces(
             areas.add(self._positions * position_bytes),
@@ -160,7 +160,7 @@ class Winograd(ConvMethod):
         return work.pixels // math.prod(self._outputs)
 
     def _slab_shape(self, work: Work) -> Shape:
-        strides, reach = _on_all_axes(self.window.stride), _on_all_axes(self.window.reach)
+        strides, reach = on_all_axes(self.window.stride), on_all_axes(self.window.reach)
         axes = zip(work.counts, strides, reach, strict=True)
         return tuple([(count - 1) * stride + inputs for count, stride, inputs in axes])
 
@@ -190,7 +190,7 @@ class Winograd(ConvMethod):
         work, channels, tile = frame.largest, self.channels, self._direct.register_tile
         steps = dense_strides(self._transformed_shape(work))[:-1]
         starts = [depth * steps[1] for depth in range(self._taps[1])]
-        plane_bytes = _staggered(max(self._plane_sizes(work)))
+        plane_bytes = staggered(max(self._plane_sizes(work)))
         slab = self._slab_shape(work)
         magnitude_bytes = math.prod(slab) * F32.bytes + self.cpu.vector_bytes
         tiles = self._tiles(work)
@@ -220,20 +220,20 @@ class Winograd(ConvMethod):
         )
 
 
-def _on_all_axes(sizes: Shape) -> Shape:
+def on_all_axes(sizes: Shape) -> Shape:
     return *[1] * (AXES - len(sizes)), *sizes
 
 
-def _tiled_axes(window: Window) -> list[tuple[int, int]]:
+def tiled_axes(window: Window) -> list[tuple[int, int]]:
     """The taps and the stride along the height, and along the width."""
-    return list(zip(_on_all_axes(window.kernel), _on_all_axes(window.stride), strict=True))[2:]
+    return list(zip(on_all_axes(window.kernel), on_all_axes(window.stride), strict=True))[2:]
 
 
 def _dilations(window: Window) -> Shape:
     pairs = zip(window.dilation, window.kernel, strict=True)
-    return _on_all_axes(tuple(gap if taps > 1 else 1 for gap, taps in pairs))
+    return on_all_axes(tuple(gap if taps > 1 else 1 for gap, taps in pairs))
 
 
-def _staggered(size: int) -> int:
+def staggered(size: int) -> int:
     """An odd number of cache lines, so that a tile's positions fall into different sets."""
     return (-(-size // CACHE_LINE) | 1) * CACHE_LINE

@@ -10,7 +10,7 @@ A strided filter is the sum of one unstrided filter for each phase of the input.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -56,12 +56,20 @@ class Matrices(NamedTuple):
     """A row for each output, a column for each product."""
 
 
+def _accurate_points(products: int) -> list[Fraction]:
+    points = [sign * Fraction(point) for point in _POSITIVE_POINTS[products] for sign in (1, -1)]
+    return points + [Fraction(0)] * (products - 1 - len(points))
+
+
 @functools.cache
-def matrices(transform: Transform) -> Matrices:
+def matrices(
+    transform: Transform, finite_points: Callable[[int], list[Fraction]] = _accurate_points
+) -> Matrices:
+    """`finite_points` takes a number of products, and gives one point fewer."""
     outputs, taps, stride = transform
     whole = Matrices([], [], [[] for _ in range(outputs)])
     for phase in range(min(stride, taps)):
-        part = _unstrided(outputs, len(range(phase, taps, stride)))
+        part = _unstrided(outputs, len(range(phase, taps, stride)), finite_points)
         whole.input.extend(_spread(row, phase, stride, transform.inputs) for row in part.input)
         whole.filter.extend(_spread(row, phase, stride, taps) for row in part.filter)
         for row, columns in zip(whole.output, part.output, strict=True):
@@ -69,13 +77,11 @@ def matrices(transform: Transform) -> Matrices:
     return whole
 
 
-def _unstrided(outputs: int, taps: int) -> Matrices:
+def _unstrided(outputs: int, taps: int, finite_points: Callable[[int], list[Fraction]]) -> Matrices:
     if taps == 1:
         identity = [_spread([Fraction(1)], place, 1, outputs) for place in range(outputs)]
         return Matrices(identity, [[Fraction(1)]] * outputs, identity)
-    products = outputs + taps - 1
-    points = [sign * Fraction(point) for point in _POSITIVE_POINTS[products] for sign in (1, -1)]
-    points += [Fraction(0)] * (products - 1 - len(points))
+    points = finite_points(outputs + taps - 1)
     inputs, filters = [], []
     for point in points:
         others = [other for other in points if other != point]
