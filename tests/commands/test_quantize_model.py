@@ -63,6 +63,13 @@ def test_experts_are_quantized_and_routers_are_not(tmp_path, scheme):
     assert "Left the routers unquantized: 'model.layers.0.mlp.gate'" in str(summary)
 
 
+def test_experts_that_would_load_with_wrong_values_are_refused(tmp_path):
+    model = saved_model(tmp_path / "m", "qwen2_moe", **EXPERTS, shared_expert_intermediate_size=128)
+    with pytest.raises(nc.Error, match="without their global scales"):
+        nc.quantize_file(model, tmp_path / "out", "nvfp4a16")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_router_that_the_loader_renames_is_still_listed(tmp_path):
     check_in_transformers(saved_model(tmp_path / "m", "phimoe", num_local_experts=2), "w8a16")
 

@@ -31,7 +31,7 @@ from narrowcast.models.presets import Preset
 from narrowcast.models.writing import NewFolder
 from narrowcast.quantization import QuantizeOptions, plan_quantizer
 
-# transformers 5.27 refuses experts in the other schemes, or drops their global scales.
+# transformers 5.27 refuses experts in the other schemes.
 _EXPERTS_IN_TRANSFORMERS = ("fp8_dynamic", "w8a16", "w4a16", "mxfp4a16")
 
 
@@ -180,7 +180,7 @@ def _notes(preset: Preset, taken: Collection[str], left: Mapping[str, str]) -> l
     notes += preset.caveats
     if preset.name not in _EXPERTS_IN_TRANSFORMERS and any(map(layers.EXPERTS.match, taken)):
         notes.append(
-            f"Run this with vLLM: transformers 5.27 misreads experts in {preset.name}. "
+            f"Run this with vLLM: transformers 5.27 cannot load experts in {preset.name}. "
             f"It reads them in {', '.join(_EXPERTS_IN_TRANSFORMERS)}."
         )
     excluded = kinds.get(selection.EXCLUDED, [])

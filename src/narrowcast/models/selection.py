@@ -60,6 +60,11 @@ def select_layers(model: Model, reading: ReadOptions) -> tuple[list[str], dict[s
 
 def check_shapes(preset: Preset, shapes: Mapping[str, Shape]) -> None:
     """Loaders take no partial group. vLLM stacks the tiles of fused layers, so those are whole."""
+    if preset.codes == "nvfp4" and any(map(layers.EXPERTS.match, shapes)):
+        raise Error(
+            f"transformers 5.27 would load experts in {preset.name} without their global scales, "
+            f"and give wrong results. Give {option('to', 'mxfp4a16')} or {option('to', 'w4a16')}."
+        )
     if not (group := preset.group):
         return
     sides = [(name, "inputs", shape[1]) for name, shape in shapes.items()]
