@@ -101,6 +101,15 @@ def test_a_quantized_layer_follows_the_float_one():
     assert layer.requantization(qx).multipliers.shape == (3,)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_wide_planar_results_equal_channels_last_ones(dtype):
+    rng = np.random.default_rng(4)
+    x, weight = (rng.integers(-5, 6, n).astype(dtype) for n in [(2, 5, 3, 37), (5, 21, 3, 4)])
+    options = {"multipliers": 2**30, "shifts": np.arange(21) % 3 - 2, "requantize": "tflite"}
+    layer = nc.ConvTranspose(weight, stride=(2, 3), **options if dtype == "int8" else {})
+    np.testing.assert_array_equal(layer(x), layer(channels_last(x)))
+
+
 def test_a_nan_touches_only_the_outputs_that_it_reaches():
     x, weight = np.ones((1, 16, 8, 8), np.float32), np.ones((16, 3, 3, 4), np.float32)
     x[0, 3, 4, 5] = np.nan

@@ -72,6 +72,7 @@ def float_convolutions(folder):
     for algorithm in ("im2col", "direct"):
         nc.conv(IMAGE, weight, algorithm=algorithm)
     nc.conv(IMAGE, weight[:, :1], groups=16, stride=2, algorithm="direct")
+    nc.conv_transpose(IMAGE, weight[..., :2, :2], stride=2)
     nc.conv(np.ones((1, 1, 200, 256), np.float32), weight[:1, :1])
 
 

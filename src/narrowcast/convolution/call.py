@@ -117,7 +117,9 @@ class ConvCall:
             )
             for form in (self._source, destination)
         ]
-        if self._plan.method is None or not all(map(is_native, forms)):
+        if self._plan.method is None or not (
+            is_native(forms[0]) and is_native(forms[1], is_written=True)
+        ):
             return None
         return plan_job(self._plan, *forms)
 
@@ -132,7 +134,7 @@ class ConvCall:
             if not is_native(inputs.form):
                 inputs = copy(inputs, Form.dense(plan.arithmetic.source, inputs.shape))
             results = outputs
-            if not is_native(outputs.form):
+            if not is_native(outputs.form, is_written=True):
                 results = Operand.empty(Form.dense(outputs.dtype, outputs.shape))
             job = plan_job(plan._replace(geometry=piece), inputs.form, results.form)
             _run_job(job, inputs, constants, results)

@@ -32,6 +32,8 @@ ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
 
 # A sum of this many products of 9-bit integers is exact in float32.
 _EXACT_FLOAT32_TERMS = 2**24 // 255**2
+# Planar results may have their pixels this far apart. Each distance compiles a mover of its own.
+_WIDEST_SPACING = 8
 
 
 class Arithmetic(NamedTuple):
@@ -154,10 +156,13 @@ def plan_job(plan: ConvPlan, source: Form, destination: Form) -> BoxJob:
     return BoxJob(_schedule(plan.geometry, plan.arithmetic, plan.method, source, destination))
 
 
-def is_native(form: Form) -> bool:
+def is_native(form: Form, *, is_written: bool = False) -> bool:
     """Whether the engine can read or write it where it lies. The channels are its last axis."""
     is_plain = not (form.is_packed or form.is_swapped or form.scaling)
-    return is_plain and (_is_contiguous(form, -1) or _is_contiguous(form, -2))
+    is_spaced = (
+        is_written and 0 < form.strides[-2] <= _WIDEST_SPACING * form.width < form.strides[-1]
+    )
+    return is_plain and (_is_contiguous(form, -1) or _is_contiguous(form, -2) or is_spaced)
 
 
 @plan_cache
@@ -206,7 +211,7 @@ def _staged(form: Form, conversion: PixelConversion) -> CallerArray:
     is_planar = not _is_contiguous(form, -1)
     if form.shape[-1] == 1:
         channel_step = form.dtype.itemsize
-    if is_planar:
+    if is_planar and form.shape[-2] == 1:
         steps[-1] = form.dtype.itemsize  # A row of one pixel may have any stride.
     unused = [0] * (AXES - 1 - len(steps))
     return CallerArray((image_step, *unused, *steps), channel_step, is_planar, conversion)

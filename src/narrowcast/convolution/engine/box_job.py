@@ -4,9 +4,9 @@ import math
 
 from narrowcast.convolution.engine.boxes import AxisPlan, BoxPlan, EvenSplit, MoverPlan, run_box
 from narrowcast.convolution.engine.method import AXES, Frame, Work
-from narrowcast.convolution.engine.pixels import STEP, move_pixels, move_planes
+from narrowcast.convolution.engine.pixels import STEP, move_pixels, move_planes, scatter_planes
 from narrowcast.convolution.engine.schedule import Schedule
-from narrowcast.convolution.engine.staging import Staging
+from narrowcast.convolution.engine.staging import CallerArray, Staging
 from narrowcast.jit import Job, get_num_threads
 from narrowcast.jit.records import as_words
 from narrowcast.product.costs import CYCLES_A_NANOSECOND
@@ -61,6 +61,14 @@ def _axis_plan(schedule: Schedule, frame: Frame, number: int) -> AxisPlan:
     )
 
 
+def _mover(array: CallerArray, is_exit: bool) -> int:
+    conversion, pixel_step = array.conversion, array.steps[-1]
+    if is_exit and array.is_planar and pixel_step != conversion.dtype.itemsize:
+        return scatter_planes.address(conversion=conversion, pixel_step=pixel_step)
+    mover = move_planes if array.is_planar else move_pixels
+    return mover.address(conversion=conversion, is_exit=is_exit)
+
+
 def _mover_plan(staging: Staging, work: Work, areas: Areas, *, is_exit: bool) -> MoverPlan:
     window, channels = staging.method.window, staging.method.channels
     if is_exit:
@@ -68,12 +76,11 @@ def _mover_plan(staging: Staging, work: Work, areas: Areas, *, is_exit: bool) ->
     else:
         array, is_staged, shape = staging.source, staging.has_slab, staging.slab_shape(work)
     spare = STEP * (shape[-1] + staging.method.dot.sums.bytes)
-    mover = move_planes if array.is_planar else move_pixels
     # Whether the input is staged may change with its size, which is to compile nothing.
     is_needed = is_staged or not is_exit
     return MoverPlan(
         is_staged=is_staged,
-        mover=mover.address(conversion=array.conversion, is_exit=is_exit) if is_needed else 0,
+        mover=_mover(array, is_exit) if is_needed else 0,
         scratch_offset=areas.add(math.prod(shape) + spare if is_staged else 0),
         channels=window.filters if is_exit else window.channels,
         group_channels=channels.outputs if is_exit else channels.inputs,

@@ -25,6 +25,7 @@ from narrowcast.jit import (
     minimum,
     repeat,
     select,
+    stack,
     target,
     when,
 )
@@ -167,6 +168,27 @@ def move_planes(given: Pointer, *, conversion: PixelConversion, is_exit: bool) -
                     rows = [convert((plane + pixel).load(side, count), channel) for plane in planes]
                     for place, row in zip(places, transpose(rows), strict=True):
                         place.store(row)
+
+
+@kernel(POINTER, as_written=True)
+def scatter_planes(given: Pointer, *, conversion: PixelConversion, pixel_step: int) -> None:
+    """Sums go out to planes with gaps between the pixels, as a transposed layer's phases do."""
+    run, stored, work = read(PixelRun, given), code_type(conversion.dtype), conversion.work
+    convert, codes = conversion.converter(run.table), stack(stored, STEP * STEP)
+    for channel in repeat(0, run.channels, STEP):
+        for pixel in repeat(0, run.pixels, STEP):
+            count = minimum(run.pixels - pixel, STEP)
+            for each in repeat(0, count):
+                sums = (run.scratch + (pixel + each) * run.scratch_step).view(work) + channel
+                (codes + each * STEP).store(convert(sums.load(STEP), run.first_channel + channel))
+            for lane in repeat(0, minimum(run.channels - channel, STEP)):
+                row = run.memory + ((channel + lane) * run.memory_step + pixel * pixel_step)
+                with when(count == STEP):
+                    for at in range(STEP):
+                        (row + at * pixel_step).view(stored).store(codes[at * STEP + lane])
+                with when(count < STEP):
+                    for each in repeat(0, count):
+                        (row + each * pixel_step).view(stored).store(codes[each * STEP + lane])
 
 
 def _whole_or_short(size: Vector, lanes: int) -> Iterator[Vector | None]:
