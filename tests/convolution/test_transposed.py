@@ -147,6 +147,7 @@ def test_a_long_stride_costs_no_more_than_its_outputs():
         ((1, 2, 0), {}, "at least one pixel"),
         ((1, 2, 5), {"padding": 3}, "cuts them all off"),
         ((1, 2, 5), {"stride": 2, "output_padding": 2}, "less than the stride"),
+        ((1, 2, 5), {"stride": 2, "algorithm": "winograd"}, "one of this layer's phases"),
         ((1, 2, 5), {"groups": 3}, "divide the 2 channels"),
         ((1, 2, 5), {"bias": [1.0, 2.0]}, r"the shape \(3,\)"),
     ],

@@ -45,6 +45,8 @@ def quantize_layer(
         raise Error(f"input_scale must be a finite float32 above 0, but is {input_scale}.")
     if (codes := dtype(bias_dtype)) not in (INT32, INT64):
         raise Error(f"{option('bias_dtype')} must be int32 or int64, but is {codes}.")
+    if axis not in (0, 1):
+        raise Error(f"{option('axis')} must be 0, or 1 for a transposed layer, but is {axis!r}.")
     alone = quantize(Tensor(as_operand(weight, "weight", allows_grad=True)), "int8", axis=axis)
     by_filter = np.moveaxis(alone.codes, axis, 0)
     biases = real_values(as_operand(bias, "bias", allows_grad=True)).astype(np.float64)

@@ -4,6 +4,7 @@ import math
 import operator
 from typing import Any
 
+from narrowcast.advice import option
 from narrowcast.convolution.call import Convolve, codes_of
 from narrowcast.convolution.floats import FloatConv
 from narrowcast.convolution.integers import IntegerConv
@@ -11,6 +12,8 @@ from narrowcast.convolution.layer import prepare_conv
 from narrowcast.convolution.options import ConvOptions
 from narrowcast.convolution.phases import Phase, Ranges, Transposition
 from narrowcast.convolution.transposed_filters import TransposedFilters
+from narrowcast.convolution.winograd.algorithm import obstacle
+from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
@@ -42,6 +45,11 @@ class TransposedCall:
             part = self._inputs(_placeholder(x.form), phase).form
             argument = Argument(part, "narrowcast", operator.attrgetter("operand.addresses"))
             window = phase.window(options.window)
+            if options.algorithm == "winograd" and (reason := obstacle(window)):
+                raise Error(
+                    f"winograd cannot run the taps of one of this layer's phases: {reason}. "
+                    f"Use {option('algorithm', 'auto')}."
+                )
             return prepare_conv(options._replace(window=window), argument, is_reused=is_reused)
 
         self._calls = [prepare(phase) for phase in self._phases]
