@@ -48,6 +48,22 @@ def test_floats_keep_the_accuracy_rule():
         assert (allowed >= 0.999 * least).all()
 
 
+@pytest.mark.parametrize("channel_axis", [1, -1])
+def test_layers_of_few_filters_put_each_phase_in_its_place(channel_axis):
+    rng = np.random.default_rng(5)
+    for _ in range(30):
+        stride, taps, size = rng.integers(1, 4, (3, 2))
+        shapes = (2, 5, *size), (5, 3, *stride * taps), 3
+        x, weight, bias = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+        padding = rng.integers(0, ((size - 1 + taps) * stride + 1) // 2)
+        options = {"stride": stride.tolist(), "padding": padding.tolist()}
+        layer = nc.ConvTranspose(
+            weight, bias, channel_axis=channel_axis, algorithm="direct", **options
+        )
+        result = np.moveaxis(layer(np.moveaxis(x, 1, channel_axis).copy()), channel_axis, 1)
+        np.testing.assert_array_equal(result, pytorch(x, weight, bias, **options), f"{options}")
+
+
 def test_the_allowed_error_counts_only_what_reaches_an_output():
     allowed = allowed_error([[[1.0, 100]]], [[[2.0, -3]]], [0.5], transposed=True, stride=3)
     np.testing.assert_allclose(allowed.ravel() / 2e-5, [2.5, 3.5, 0.5, 200.5, 300.5])

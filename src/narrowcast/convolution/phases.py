@@ -39,6 +39,32 @@ class Phase(NamedTuple):
             kernel=kernel, stride=stride, dilation=self.dilation, padding=self.padding
         )
 
+    @property
+    def starts(self) -> Shape:
+        """Where the first output's window begins in the input. In the padding, that is below 0."""
+        axes = zip(self.inputs, self.padding, strict=True)
+        return tuple(inputs.start - before for inputs, (before, _) in axes)
+
+    def within(self, stack: "Phase") -> Ranges:
+        """Which outputs of the `stacked` phases are this one's."""
+        axes = zip(self.starts, stack.starts, self.outputs, strict=True)
+        return tuple(range(start - first, start - first + len(made)) for start, first, made in axes)
+
+
+def stacked(phases: Sequence[Phase]) -> Phase | None:
+    """One convolution over all their windows, if those have one shape. Its taps are the first's."""
+    first = phases[0]
+    if len({tuple(map(len, phase.taps)) for phase in phases}) > 1:
+        return None
+    axes = []
+    for axis, (taps, gap) in enumerate(zip(first.taps, first.dilation, strict=True)):
+        spans = [phase.inputs[axis] for phase in phases]
+        inputs = range(min(span.start for span in spans), max(span.stop for span in spans))
+        pads = tuple(max(phase.padding[axis][end] for phase in phases) for end in (0, 1))
+        outputs = range(len(inputs) + sum(pads) - (len(taps) - 1) * gap)
+        axes.append((taps, inputs, outputs, gap, pads))
+    return Phase(*zip(*axes, strict=True))
+
 
 class Transposition(NamedTuple):
     """All of a transposed layer's geometry that does not depend on its input.

@@ -37,6 +37,16 @@ class TransposedFilters:
             filters = self._by_taps[taps] = Filters(weight, self._bias)
         return filters
 
+    def of_stack(self, taps: list[Ranges]) -> Filters:
+        """The real values of several phases' filters, one phase after another."""
+        if (filters := self._by_taps.get(key := sum(taps, ()))) is None:
+            weights = [real_values(self.of_taps(each).weight.operand) for each in taps]
+            bias = (
+                None if self._bias is None else np.tile(real_values(self._bias.operand), len(taps))
+            )
+            filters = self._by_taps[key] = Filters(np.concatenate(weights), bias)
+        return filters
+
     def check_exact(self) -> None:
         if self._spent_block:
             axis, block = Granularity.of(self._spent_block)
