@@ -25,6 +25,8 @@ def page_name(page):
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=page_name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    for package in re.findall(r"^(?:import|from) (faiss|usearch)", page.read_text("utf-8"), re.M):
+        pytest.importorskip(package)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)

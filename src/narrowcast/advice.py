@@ -63,7 +63,7 @@ def call(name: str, **options: object) -> str:
     return _spelling.get().call(name, given)
 
 
-def command_line(name: str, files: Sequence[str], **options: object) -> str:
+def command_line(name: str, files: Sequence[str], /, **options: object) -> str:
     """A whole command, ready to run. A list is an option that is given once for each item.
 
     >>> command_line("quantize", ["a", "b"], to="w4a16", block=None, exclude=[])

@@ -8,7 +8,6 @@ import pytest
 
 import narrowcast as nc
 from narrowcast.commands.survey import excerpt as sample
-from narrowcast.commands.survey.recall import RecallProbe
 from tests.cli.running import run
 
 RNG = np.random.default_rng(0)
@@ -28,9 +27,9 @@ def survey(capsys, line):
 
 
 def test_each_row_is_what_its_command_gives(capsys):
-    found, rows = survey(capsys, "v.npy")
-    assert {"int4, blocks of 32", "int4, blocks of 128", "nvfp4", "binary"} <= rows.keys()
-    assert found["sample"] == "all 300 vectors, with 200 of them as queries"
+    found, rows = survey(capsys, "v.npy --metric none")
+    assert {"int4, blocks of 32", "int4, blocks of 128", "nvfp4"} <= rows.keys()
+    assert found["sample"] == "all 38,400 values"
     for row in rows.values():
         verb, options = row["command"].split(" ", 1)
         options += " --allow-underflow" if row["flushed"] else ""
@@ -40,7 +39,7 @@ def test_each_row_is_what_its_command_gives(capsys):
         for share in ("clipped", "flushed"):
             assert row[share] * VECTORS.size == pytest.approx(summary[share])
         errors = np.asarray(nc.load("out.safetensors"), np.float64) - VECTORS
-        if row["name"] not in ("binary", "float32"):
+        if row["name"] != "float32":
             ratio = np.linalg.norm(np.float64(VECTORS)) / np.linalg.norm(errors)
             assert row["snr_db"] == pytest.approx(20 * np.log10(ratio))
             assert row["max_abs"] == abs(errors).max()
@@ -55,43 +54,11 @@ def test_the_best_are_those_that_nothing_as_small_beats(capsys):
         assert any(each["is_best"] and float(each["snr_db"]) == best for each in rivals)
 
 
-def nearest(vectors, query, metric):
-    vectors = np.float64(vectors)
-    if metric == "cosine":
-        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    gaps = vectors - vectors[query]
-    distances = np.sum(gaps * gaps, axis=1) if metric == "l2" else -vectors @ vectors[query]
-    return set([at for at in np.argsort(distances) if at != query][:10])
-
-
-@pytest.mark.parametrize(("metric", "offset"), [("l2", 1e4), ("cosine", 0), ("dot", 0.1)])
-def test_recall_is_that_of_a_plain_search(metric, offset):
-    vectors = np.float32(VECTORS * RNG.uniform(0.5, 2, (300, 1)) + offset)
-    noisy = np.float32(vectors + RNG.normal(0, 0.2, vectors.shape))
-    search = RecallProbe(vectors, metric, seed=0)
-    hits = [len(nearest(vectors, at, metric) & nearest(noisy, at, metric)) for at in search.queries]
-    assert 0.3 < search.recall(noisy) == pytest.approx(np.mean(hits) / 10, abs=1e-3)
-
-
-def test_ties_neither_help_nor_harm_recall():
-    repeated = VECTORS[:20].repeat(15, axis=0)
-    assert RecallProbe(repeated, "l2", seed=0).recall(repeated) == 1
-    assert RecallProbe(VECTORS, "l2", seed=0).recall(VECTORS * 0) == pytest.approx(10 / 299)
-
-
-def test_it_says_which_codes_an_index_can_search(capsys):
-    names = ["float16", "int8, one scale", "uint8, one scale", "int8, by row", "mxfp4", "binary"]
-    for metric, shifted in (("l2", "l2"), ("dot", None)):
-        _, rows = survey(capsys, f"v.npy --metric {metric}")
-        found = [rows[name]["search_on_codes"] for name in names]
-        assert found == [metric, metric, shifted, None, None, "hamming"]
-
-
 def test_whole_numbers_are_offered_a_plain_integer_type(capsys):
     nc.save("sift.hdf5", {"test": VECTORS, "train": np.rint(abs(VECTORS) * 40)})
-    found, rows = survey(capsys, "sift.hdf5")
+    found, rows = survey(capsys, "sift.hdf5 --metric none")
     assert found["subject"] == "'train', 300 x 128 float32"
-    assert [rows["uint8"][key] for key in ("snr_db", "recall", "is_best")] == ["inf", 1, True]
+    assert [rows["uint8"][key] for key in ("snr_db", "is_best")] == ["inf", True]
 
 
 def test_a_model_is_weighted_by_size_and_its_weakest_tensor_is_named(capsys, monkeypatch):
@@ -167,4 +134,4 @@ def test_zeros_and_values_that_are_not_finite_are_no_obstacle(capsys):
 
 def test_the_plot_names_each_format(capsys):
     assert run(capsys, "survey v.npy --plot v.svg")[0] == 0
-    assert "int4, blocks of 128" in Path("v.svg").read_text()
+    assert "int4, searched, centred" in Path("v.svg").read_text()

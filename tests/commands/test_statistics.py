@@ -1,4 +1,5 @@
 import dataclasses
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -23,3 +24,16 @@ def test_each_tensor_of_a_file_is_measured_by_its_real_values(tmp_path):
         counts = np.count_nonzero(reals == 0), values.size - reals.size, 0
         expected = (*counts, reals.min(), reals.max(), reals.mean(), (reals - reals[0, 0]).std())
         assert dataclasses.astuple(found[name]) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("unit", [np.float32(1), 1e-200, 1e200])
+def test_vectors_get_their_lengths_and_counts_of_zero_and_nan_rows(tmp_path, unit):
+    rows = np.float32([[3, 4], [np.nan, np.inf], [5, -12], [np.inf, 1], [np.nan, 0]])
+    nc.save(tmp_path / "a.npz", {"x": rows * np.array(unit), "ids": np.ones((5, 2), int)})
+    x, ids = nc.info(tmp_path / "a.npz", stats=True).tensors
+    assert astuple(x.rows) == pytest.approx(
+        (5 * unit, 13 * unit, 9 * unit, 0, 2, 1), rel=1e-12, abs=0
+    )
+    assert ids.rows is None
+    nc.save(tmp_path / "b.npy", np.int8([[0, 0], [0, 2], [0, 0]]))
+    assert str(nc.info(tmp_path / "b.npy", stats=True)).split()[-5:-2] == ["2", "0.6667", "2"]

@@ -9,7 +9,7 @@ from narrowcast.operand.operand import Operand
 from narrowcast.search.metrics import HAMMING, Metric, metric_named
 from narrowcast.search.recall import Answers, recall_of
 from narrowcast.search.searcher import Neighbors, search_part
-from narrowcast.search.vectors import Question, Side
+from narrowcast.search.vectors import Question, SearchSide
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.centered_tensor import CenteredTensor
 from narrowcast.tensor.inputs import is_dask
@@ -40,10 +40,10 @@ def neighbors(base: Any, queries: Any, k: int, *, metric: str = "l2") -> Neighbo
         from narrowcast.drivers import dask_arrays, dask_search
 
         dask_arrays.check_known_sizes("base", base)
-        side = Side("base", base.shape, as_operand(base._meta, "base").dtype)
+        side = SearchSide("base", base.shape, as_operand(base._meta, "base").dtype)
         return dask_search.neighbors(base, Question.of(side, name, asked, k, measure))
     vectors = _vectors(base, "base", measure)
-    side = Side("base", vectors.shape, vectors.dtype, bool(vectors.scaling))
+    side = SearchSide("base", vectors.shape, vectors.dtype, bool(vectors.scaling))
     return search_part(Question.of(side, name, asked, k, measure), vectors)
 
 

@@ -9,7 +9,7 @@ COMMAND = Command(
     "Show the shapes, types and scales in a file.",
     [
         shared.FILE,
-        Flag("stats", "", "Read the values, for their range and counts."),
+        Flag("stats", "", "Read the values, for their range, counts and row lengths."),
         *shared.READING,
     ],
 )

@@ -10,7 +10,9 @@ COMMAND = Command(
     "Show what each format would cost, in size and in quality.",
     [
         shared.FILE,
-        Flag("metric", "M", f"For the recall of vectors: {', '.join(METRICS)}. By default l2."),
+        Flag("metric", "M", f"For recall: {', '.join(METRICS)}. By default the file's, or l2."),
+        Flag("queries", "FILE", "The queries. By default the file's own, or some of its rows."),
+        Flag("dims", "SIZES", "Also try vectors cut to these widths, as in 256,128."),
         Flag("seed", "N", "The seed of the sample.", int),
         Flag("plot", "PNG", "Draw quality against size."),
         shared.OVERWRITE,

@@ -1,8 +1,8 @@
 """`info`: what a file holds."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from dataclasses import astuple, dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.moments import Statistics, statistics
@@ -13,14 +13,18 @@ from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import Loss, counted, dimensions, readable_size
 from narrowcast.files.metadata import plain
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
-from narrowcast.files.source import PathLike
+from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.models.parameters import count_parameters, folded, holds_model
 from narrowcast.operand.form import Block
 
+if TYPE_CHECKING:
+    from narrowcast.commands.row_statistics import RowStatistics
+
 _LONGEST_METADATA, _LONGEST_LIST = 200, 8
 _FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")
+_ROW_FIGURES = ("shortest", "longest", "mean length", "zero rows", "nan rows", "inf rows")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class TensorInfo:
     columns: tuple[int, int, int] | None
     """The start and the stop of those that were kept, and how many there were."""
     statistics: Statistics | None
+    rows: "RowStatistics | None"
+    """With `statistics`, for a matrix of vectors."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,16 @@ class Info:
         if self.parameters is not None:
             title += f", {counted(self.parameters, 'parameter')}"
         rows = table(heading, map(_row, self.tensors if figures else self._folded()), left=4)
-        return "\n".join([printable(title), rows, *metadata, *self.notes])
+        return "\n".join([printable(title), rows, *self._lengths(), *metadata, *self.notes])
+
+    def _lengths(self) -> Iterator[str]:
+        cells = [
+            [each.name, *("-" if figure is None else show(figure) for figure in astuple(each.rows))]
+            for each in self.tensors
+            if each.rows
+        ]
+        if cells:
+            yield f"\n{table(('rows of', *_ROW_FIGURES), cells)}"
 
     def _folded(self) -> Iterator[TensorInfo]:
         """One row for the tensors that differ only in their layer's or expert's number."""
@@ -80,13 +95,34 @@ def info(
     """List the shapes, types and scales in a file. `stats` reads the values, for their range."""
     options = replace(ReadOptions.of(**reading), progress=progress)
     source = open_source(path, options, allows_unknown_scheme=True)
-    found = statistics(source.picked, Driver(progress)) if stats else {}
-    tensors = [_describe(name, tensor, found.get(name)) for name, tensor in source.picked.items()]
+    found = _measured(source, options) if stats else {}
+    tensors = [
+        _describe(name, tensor, *found.get(name, (None, None)))
+        for name, tensor in source.picked.items()
+    ]
     metadata = {key: plain(value) for key, value in source.metadata.items()}
     # Where arrays are missing, or are codes in a scheme that we do not know, a count would mislead.
     is_counted = holds_model(source) and not any(isinstance(note, Loss) for note in source.notes)
     parameters = count_parameters(source) if is_counted else None
     return Info(str(source.path), source.format.title, tensors, metadata, source.notes, parameters)
+
+
+def _measured(
+    source: Source, options: ReadOptions
+) -> Mapping[str, tuple[Statistics, "RowStatistics | None"]]:
+    """Vectors get their rows' lengths too. A model's weights do only if they are named."""
+    from narrowcast.commands.row_statistics import row_statistics
+    from narrowcast.commands.steps.roles import roles_of
+
+    driver, has_vectors = Driver(options.progress), options.names or not holds_model(source)
+    vectors = {
+        name: tensor
+        for name, role in (roles_of(source, options) if has_vectors else {}).items()
+        if role.has_values and len((tensor := source.picked[name]).shape) == 2 and tensor.codes.size
+    }
+    others = {name: each for name, each in source.picked.items() if name not in vectors}
+    plain = {name: (each, None) for name, each in statistics(others, driver).items()}
+    return {**plain, **row_statistics(vectors, driver)}
 
 
 def _brief(value: Any) -> str:
@@ -96,7 +132,9 @@ def _brief(value: Any) -> str:
     return text[:_LONGEST_METADATA] + "..." * (len(text) > _LONGEST_METADATA)
 
 
-def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> TensorInfo:
+def _describe(
+    name: str, tensor: StoredTensor, found: Statistics | None, rows: "RowStatistics | None"
+) -> TensorInfo:
     scaling = tensor.scaling
     return TensorInfo(
         name,
@@ -110,6 +148,7 @@ def _describe(name: str, tensor: StoredTensor, found: Statistics | None) -> Tens
         bool(tensor.center),
         None if tensor.is_plain else tensor.preprocessing.columns,
         found,
+        rows,
     )
 
 

@@ -45,6 +45,8 @@ class Source:
     """The arrays that cannot be read, each with why, in words that follow its name."""
     has_cut_columns: bool = False
     """Whether the format has applied the option `columns`, as text does to its fields."""
+    first_field: int = 0
+    """Where the values start in a line of text, after any ids."""
     table: OpenedTable | None = None
     """Every column and every row, if it is a table. No option narrows this."""
     carried: Carried | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,8 +42,16 @@ class TensorSpec:
 
     @property
     def nbytes(self) -> int:
+        """As it is written, with each row of binary codes in whole bytes."""
+        *rows, width = self.codes.shape or (1,)
+        is_padded = self.codes.dtype is BINARY
+        codes = math.prod(rows) * BINARY.nbytes(width) if is_padded else self.codes.nbytes
+        return codes + self.scale_bytes
+
+    @property
+    def scale_bytes(self) -> int:
         parts = self.scaling.parts if self.scaling else []
-        return sum(part.nbytes for part in (self.codes, *parts, self.center) if part)
+        return sum(part.nbytes for part in (*parts, self.center) if part)
 
 
 @dataclass(frozen=True, eq=False)

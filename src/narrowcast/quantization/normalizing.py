@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from narrowcast.dtypes import FLOAT64
 from narrowcast.errors import Error
@@ -47,19 +48,30 @@ def normalize_rows(source: Operand, destination: Operand, first_row: int = 0) ->
     if source.form != destination.form:
         transfer(source, destination, is_fresh=True)
         source = destination
-    lengths = np.empty(source.shape[0])
-    kernel = _normalize_rows.address(lane=F64 if destination.dtype is FLOAT64 else F32)
-    sizes = _MatrixSizes(len(lengths), math.prod(source.shape[1:]))
-    Job(kernel, sizes, tasks=1, nanoseconds=0).run(source.address, destination.address, lengths)
+    lengths = _run(source, destination)
     for row in np.flatnonzero(~np.isfinite(lengths))[:1]:
         place = f"row {first_row + row:,} (from 0)"
         raise Error(f"{place} holds NaN or infinity, so it cannot be normalized.")
     return int(np.count_nonzero(lengths == 0))
 
 
+def row_lengths(rows: Operand) -> NDArray[np.float64]:
+    """Those of row-major float32 or float64 rows."""
+    return _run(rows, None)
+
+
+def _run(source: Operand, destination: Operand | None) -> NDArray[np.float64]:
+    lengths, lane = np.empty(source.shape[0]), F64 if source.dtype is FLOAT64 else F32
+    kernel = _normalize_rows.address(lane=lane, divides=destination is not None)
+    sizes = _MatrixSizes(len(lengths), math.prod(source.shape[1:]))
+    place = (destination or source).address
+    Job(kernel, sizes, tasks=1, nanoseconds=0).run(source.address, place, lengths)
+    return lengths
+
+
 @task_kernel
 def _normalize_rows(
-    sizes: Pointer, buffers: Pointer, task: Vector, thread: Vector, *, lane: Type
+    sizes: Pointer, buffers: Pointer, task: Vector, thread: Vector, *, lane: Type, divides: bool
 ) -> None:
     rows, columns = read(_MatrixSizes, sizes)
     for row in loop(rows):
@@ -72,9 +84,9 @@ def _normalize_rows(
             ) * factor
             squares.value += values * values
         length = sqrt(fold(squares.value, Vector.__add__))
-        buffers.pointer(2, F64)[row] = length
+        buffers.pointer(2, F64)[row] = length if divides else length / factor
         divisor = select(length == 0, 1, length)
-        for column in loop(0, columns, _LANES):
+        for column in loop(0, columns, _LANES) if divides else ():
             count = minimum(columns - column, _LANES)
             values = (source + column).load(_LANES, count).to(F64) * factor
             (destination + column).store((values / divisor).to(lane), count)

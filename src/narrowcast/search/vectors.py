@@ -22,7 +22,7 @@ _IN_PLACE_BYTES, _COPIED_VALUES = 1 << 30, 4 << 20
 _READ_IN_PLACE = (FLOAT32, FLOAT64, INT8, UINT8)
 
 
-class Side(NamedTuple):
+class SearchSide(NamedTuple):
     """The base or the queries, as far as is known without reading them."""
 
     name: str
@@ -56,9 +56,11 @@ class Question(NamedTuple):
     queries_name: str
 
     @classmethod
-    def of(cls, base: Side, name: str, queries: Operand, k: object, metric: Metric) -> "Question":
+    def of(
+        cls, base: SearchSide, name: str, queries: Operand, k: object, metric: Metric
+    ) -> "Question":
         """`name` is what messages call the queries."""
-        asking = Side(name, queries.shape, queries.dtype, bool(queries.scaling))
+        asking = SearchSide(name, queries.shape, queries.dtype, bool(queries.scaling))
         widths = base.coordinates(metric), asking.coordinates(metric)
         if widths[0] != widths[1]:
             raise Error(

@@ -237,7 +237,7 @@ def test_misplaced_addresses_are_refused_without_their_secrets(server, monkeypat
         ("convert URL out.hdf5", 0),
         ("quantize URL out.i8bin", 0),
         ("compare URL URL", 0),
-        ("survey URL --rows :60", 0),
+        ("survey URL --rows :60 --queries URL", 0),
         ("neighbors URL URL out.hdf5 -k 1", 0),
         ("recall URL URL", 2),
         ("info x.fbin URL", 2),

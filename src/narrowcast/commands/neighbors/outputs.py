@@ -33,7 +33,7 @@ from narrowcast.operand.chunking import rows_of
 from narrowcast.operand.operand import Operand
 from narrowcast.search.metrics import HAMMING, Metric
 from narrowcast.search.searcher import Neighbors
-from narrowcast.search.vectors import Side, as_rows
+from narrowcast.search.vectors import SearchSide, as_rows
 from narrowcast.walk.transfer import transfer
 
 # ann-benchmarks itself has no inner product.
@@ -95,7 +95,7 @@ def _ann_benchmarks(
 ) -> Contents:
     """Its points are floats, or a boolean for each bit."""
     base, is_bits = sides["train"], metric is HAMMING
-    width = Side("", base.shape, base.dtype).coordinates(metric)
+    width = SearchSide("", base.shape, base.dtype).coordinates(metric)
     dtype = BOOL if is_bits else work_dtype(*(array.dtype for array in sides.values()))
     vectors = {name: (Spec((each.shape[0], width), dtype), each) for name, each in sides.items()}
     metadata = {

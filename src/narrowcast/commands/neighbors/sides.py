@@ -16,7 +16,7 @@ from narrowcast.files.reader import shared_among
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.search.metrics import HAMMING, Metric
-from narrowcast.search.vectors import Side
+from narrowcast.search.vectors import SearchSide
 
 _PLAIN = ReadOptions()
 
@@ -28,8 +28,10 @@ class StoredVectors(NamedTuple):
     tensor: StoredTensor
 
     @property
-    def side(self) -> Side:
-        return Side(self.name, self.tensor.shape, self.tensor.dtype, bool(self.tensor.scaling))
+    def side(self) -> SearchSide:
+        return SearchSide(
+            self.name, self.tensor.shape, self.tensor.dtype, bool(self.tensor.scaling)
+        )
 
     def under(self, metric: Metric) -> "StoredVectors":
         """Hamming distance is between the bits, to which no mean is added."""
@@ -59,6 +61,13 @@ def open_queries(path: PathLike, options: ReadOptions = _PLAIN) -> StoredVectors
 def open_both(
     base: PathLike, queries: PathLike, options: ReadOptions, query_name: str | None
 ) -> tuple[StoredVectors, StoredVectors]:
+    for_base, for_queries = options_of_both(base, queries, options, query_name)
+    return open_base(base, for_base), open_queries(queries, for_queries)
+
+
+def options_of_both(
+    base: PathLike, queries: PathLike, options: ReadOptions, query_name: str | None
+) -> tuple[ReadOptions, ReadOptions]:
     """What picks arrays or rows is for the base. What tells how to read is for either file."""
     for_base, for_queries = shared_among([base, queries], options)
     for_queries = for_queries.without("names", "include", "exclude", "rows")
@@ -69,7 +78,7 @@ def open_both(
         for_base = for_base.without("dtype")
     if options.shape:
         for_queries = dataclasses.replace(for_queries, shape=(-1, *options.shape[1:]))
-    return open_base(base, for_base), open_queries(queries, for_queries)
+    return for_base, for_queries
 
 
 def _lacks_type(path: PathLike) -> bool:

@@ -11,13 +11,15 @@ from narrowcast.files.tensors import StoredTensor
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import covering
 
-__all__ = ["Statistics", "statistics"]
+__all__ = ["Statistics", "pivot_of", "statistics"]
 
 
 def statistics(tensors: Mapping[str, StoredTensor], driver: Driver) -> dict[str, Statistics]:
     """Those of the real values, if a tensor has scales."""
     passes = [
-        Pass(functools.partial(_measure, each, _pivot(each)), each.chunks(), each.codes.seek_points)
+        Pass(
+            functools.partial(_measure, each, pivot_of(each)), each.chunks(), each.codes.seek_points
+        )
         for each in tensors.values()
     ]
     results = zip(tensors, driver.run("Measuring", passes), strict=True)
@@ -28,7 +30,7 @@ def _measure(tensor: StoredTensor, pivot: float, chunk: Chunk, scratch: Scratch)
     return measure(tensor.read(chunk, scratch), pivot)
 
 
-def _pivot(tensor: StoredTensor) -> float:
+def pivot_of(tensor: StoredTensor) -> float:
     """The first finite value. That is nearly always the first value, which is cheap to read."""
     first, scratch = [covering(tensor.shape, 0, 1)] if tensor.codes.size else [], Scratch()
     for chunk in itertools.chain(first, tensor.chunks()):

@@ -10,7 +10,7 @@ from narrowcast.walk.transfer import real_values
 Metric = Literal["l2", "dot", "ip", "cosine", "none"]
 
 
-def is_most(count: int, total: int) -> bool:
+def is_most(count: float, total: int) -> bool:
     """Whether a loss is large enough to stop a run."""
     return 2 * count > total
 

@@ -58,7 +58,7 @@ class Run:
         )
         summary = self.into(opener, path, source, steps, label)
         if format.is_exported:  # Text and Parquet take another number of bytes than the values.
-            scales = sum(step.spec.nbytes - step.spec.codes.nbytes for step in steps.values())
+            scales = sum(step.spec.scale_bytes for step in steps.values())
             beside = 0 if format.has_room_for_scales else scales
             summary = replace(summary, bytes_after=path.stat().st_size + beside)
         if format.is_table and not format.has_names:

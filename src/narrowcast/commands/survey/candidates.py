@@ -1,21 +1,20 @@
 """The formats that a survey tries, each as the options of the command that would write it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from narrowcast import dtypes
-from narrowcast.advice import call
 from narrowcast.codec.tally import Tally
-from narrowcast.commands.steps.rules import why_unsearchable
-from narrowcast.dtypes import BINARY, DType
+from narrowcast.dtypes import DType
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.layout import Shape
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization import RECIPES, QuantizeOptions, Quantizer, plan_quantizer
-from narrowcast.walk.transfer import DECODING, transfer
+from narrowcast.tensor import Coding
+from narrowcast.walk.transfer import transfer
 from narrowcast.walk.transfer_kernel import Rules
 
 _SATURATE = Rules(overflow="saturate", is_counted=True)
@@ -26,6 +25,8 @@ class Candidate(NamedTuple):
     is_cast: bool = False
     axis: int | None = None
     block: int | None = None
+    search: bool | None = None
+    percentile: float | None = None
 
     @property
     def codes(self) -> DType:
@@ -36,21 +37,17 @@ class Candidate(NamedTuple):
         if self.is_cast or self.to in RECIPES:
             return self.to
         by_axis = {None: "one scale", 0: "by row", 1: "by column"}[self.axis]
+        if self.search or self.percentile:
+            return f"{self.to}, {'searched' if self.search else 'clipped'}"
         return f"{self.to}, {f'blocks of {self.block}' if self.block else by_axis}"
 
     @property
-    def command(self) -> str:
-        name = "convert" if self.is_cast else "quantize"
-        return call(name, to=self.to, axis=self.axis, block=self.block)
+    def verb(self) -> str:
+        return "convert" if self.is_cast else "quantize"
 
-    def search_on_codes(self, metric: str, least: float) -> str | None:
-        """The metric by which an index, which never reads scales, can search the codes."""
-        if self.codes is BINARY:
-            return "hamming"
-        # An unsigned type shifts negative data by a zero point.
-        is_shifted = least < 0 and not (self.is_cast or self.codes.is_signed)
-        scale_count = 1 if self._is_uniform else 2
-        return None if why_unsearchable(scale_count, is_shifted, metric) else metric
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "is_cast"}
 
     def nbytes(self, shape: Shape, source: DType) -> int:
         """With the scales."""
@@ -60,24 +57,25 @@ class Candidate(NamedTuple):
         parts = self._quantizer(shape, source).recipe.form(shape).parts
         return sum(part.dtype.nbytes(part.size) for part in parts)
 
-    def round_trip(
-        self, values: Operand, decoded: Operand, ends: tuple[float, float] | None
-    ) -> Tally:
-        """Fill `decoded` with what becomes of `values`, a part of a tensor with these `ends`."""
+    def encode(self, values: Operand, ends: tuple[float, float] | None) -> tuple[Operand, Tally]:
+        """The codes of `values`, which are a part of a tensor with these `ends`."""
         if self.is_cast:
             stored = Operand.empty(Form.dense(self.codes, values.shape))
-            tally = transfer(values, stored, _SATURATE, is_fresh=True)
-        else:
-            quantizer = self._quantizer(values.shape, values.dtype)
-            if ends and self._is_uniform:
-                both = np.array(ends, values.dtype.numpy, ndmin=len(values.shape))
-                quantizer = quantizer.after(quantizer.measure(Operand.of(both)))
-            while quantizer.needs_pass():
-                quantizer = quantizer.after(quantizer.measure(values))
-            stored = quantizer.destination()
-            tally = quantizer.encode(values, stored)
-        transfer(stored, decoded, DECODING, is_fresh=True)
-        return tally
+            return stored, transfer(values, stored, _SATURATE, is_fresh=True)
+        quantizer = self._quantizer(values.shape, values.dtype)
+        if ends and self._is_uniform and not (self.search or self.percentile):
+            both = np.array(ends, values.dtype.numpy, ndmin=len(values.shape))
+            quantizer = quantizer.after(quantizer.measure(Operand.of(both)))
+        while quantizer.needs_pass():
+            quantizer = quantizer.after(quantizer.measure(values))
+        stored = quantizer.destination()
+        return stored, quantizer.encode(values, stored)
+
+    def encode_like(self, base: Operand, values: Operand) -> Operand:
+        if self.is_cast:
+            return self.encode(values, None)[0]
+        like = QuantizeOptions(like=Coding(base.dtype, base.shape, base.scaling))
+        return plan_quantizer(like, values.shape, values.dtype, is_counted=True)(values)
 
     @property
     def _is_uniform(self) -> bool:
@@ -85,7 +83,9 @@ class Candidate(NamedTuple):
         return self.to not in RECIPES and self.axis is None and self.block is None
 
     def _quantizer(self, shape: Shape, source: DType) -> Quantizer:
-        options = QuantizeOptions(self.to, self.axis, self.block)
+        options = QuantizeOptions(
+            self.to, self.axis, self.block, percentile=self.percentile, search=self.search
+        )
         return plan_quantizer(options, shape, source, is_counted=True)
 
 
@@ -97,24 +97,24 @@ _FOR_ANY = (
     *map(Candidate, ("mxfp8", "mxint8", "mxfp6", "mxfp6_e3m2", "nvfp4", "mxfp4")),
 )
 _FOR_MATRICES = tuple(Candidate(to, axis=0) for to in ("int8", "int4"))
-_FOR_VECTORS = (
-    *(Candidate(to, axis=1) for to in ("uint8", "uint4")),
-    *map(Candidate, ("int4", "uint4", "binary")),
-)
 _FOR_WHOLE_NUMBERS = ("uint4", "int4", "uint8", "int8", "uint16", "int16", "int32")
 
 
+def plain_integers(whole_range: tuple[float, float] | None) -> list[Candidate]:
+    """The narrowest integer type, if any, that holds whole numbers within a range as they are."""
+    if whole_range is None:
+        return []
+    types, (low, high) = map(dtypes.dtype, _FOR_WHOLE_NUMBERS), whole_range
+    fitting = [each.name for each in types if each.min <= low and high <= each.max]
+    return [Candidate(to, is_cast=True) for to in fitting[:1]]
+
+
 def candidates(
-    tensors: Sequence[StoredTensor], *, is_vectors: bool, whole_range: tuple[float, float] | None
+    tensors: Sequence[StoredTensor], whole_range: tuple[float, float] | None
 ) -> list[Candidate]:
-    """Those no wider than the tensors. Whole numbers within a range may fit a plain integer."""
+    """Those for weights that are no wider than the tensors."""
     has_rows = all(len(each.shape) > 1 for each in tensors)
-    chosen = [*_FOR_ANY, *_FOR_MATRICES * has_rows, *_FOR_VECTORS * is_vectors]
-    if whole_range:
-        low, high = whole_range
-        types = map(dtypes.dtype, _FOR_WHOLE_NUMBERS)
-        fitting = [each.name for each in types if each.min <= low and high <= each.max]
-        chosen[:0] = [Candidate(to, is_cast=True) for to in fitting[:1]]
+    chosen = [*plain_integers(whole_range), *_FOR_ANY, *_FOR_MATRICES * has_rows]
     if has_rows and any(len(each.shape) > 2 and each.shape[-1] < 16 for each in tensors):
         # A filter's last axis is too short for a block, so blocks go along its input channels.
         chosen = [

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narrowcast.commands.steps.moments import statistics
+from narrowcast.commands.steps.roles import base_of
 from narrowcast.drivers.threads import Driver
 from narrowcast.dtypes import work_dtype
 from narrowcast.errors import Error
@@ -58,7 +59,7 @@ class Excerpt(NamedTuple):
 
 def usual_array(source: Source) -> str | None:
     """The vectors, in a file that has other things beside them. ann-benchmarks calls them train."""
-    return "train" if {"train", "test"} <= source.tensors.keys() else source.default
+    return base_of(source.tensors) or source.default
 
 
 def worth_surveying(source: Source) -> dict[str, StoredTensor]:

@@ -8,31 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from narrowcast.advice import option
+from narrowcast.advice import call
 from narrowcast.codec.philox import seed_key
 from narrowcast.codec.tally import Tally
 from narrowcast.commands.survey import excerpt
 from narrowcast.commands.survey.candidates import Candidate, candidates
 from narrowcast.commands.survey.excerpt import Excerpt
-from narrowcast.commands.survey.recall import METRICS, NEIGHBOURS, RecallProbe
 from narrowcast.commands.survey.report import Survey, SurveyRow
 from narrowcast.commands.survey.wording import caveats, describe, describe_samples
 from narrowcast.comparison import Tolerance, compare_operands
 from narrowcast.comparison.statistics import measure
 from narrowcast.drivers.threads import Driver
-from narrowcast.dtypes import BINARY
-from narrowcast.errors import Error, check_choice
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor
-from narrowcast.models.folders import Model
 from narrowcast.operand.operand import Operand
+from narrowcast.walk.transfer import DECODING, transfer
 
 _WORST_TENSORS = 5
-# With fewer vectors, most of them are among the nearest whatever the format.
-_FEWEST_VECTORS = 5 * NEIGHBOURS
-# Each format's search costs 200 multiplications for each of these values.
-_MOST_SEARCHED = 1 << 22
 _ANY_ERROR = Tolerance(atol=math.inf)
 
 
@@ -42,80 +35,50 @@ class SampleTrial(NamedTuple):
     rmse: float
     max_abs: float
     tally: Tally
-    recall: float | None
 
 
-def survey_source(
-    source: Source, metric: str | None = None, seed: int = 0, progress: Progress | None = None
-) -> Survey:
-    """`metric` is l2 by default, if the file is one matrix of vectors."""
+def survey_source(source: Source, seed: int = 0, progress: Progress | None = None) -> Survey:
     tensors = excerpt.worth_surveying(source)
-    metric, most_values = _search_options(source, tensors, metric)
-    samples = excerpt.draw_samples(source, tensors, most_values, seed_key(seed))
+    samples = excerpt.draw_samples(source, tensors, excerpt.MOST_VALUES, seed_key(seed))
     samples = excerpt.with_ends(samples, tensors, Driver(progress))
-    search = RecallProbe(samples[0].values, metric, seed) if metric else None
-    tried = candidates(
-        [*tensors.values()], is_vectors=bool(search), whole_range=_whole_range(samples)
-    )
+    tried = candidates([*tensors.values()], whole_range(samples))
     trials = []
     for done, sample in enumerate(samples, 1):
-        trials.append([_try(candidate, sample, search) for candidate in tried])
+        trials.append([_try(candidate, sample) for candidate in tried])
         if progress:
             progress("Surveying", done, len(samples))
 
     sizes = _Sizes(source, tensors)
     signals = [root_mean_square(each) for each in samples]
     rows = [
-        _row(candidate, samples, signals, own, sizes, metric)
+        _row(candidate, samples, signals, own, sizes)
         for candidate, own in zip(tried, zip(*trials, strict=True), strict=True)
     ]
     return Survey(
         str(source.path),
         describe(tensors),
-        describe_samples(samples, tensors, search, seed),
+        describe_samples(samples, tensors, seed),
         sizes.before,
         8 * (sizes.before - sizes.kept) / sizes.values,
-        metric,
+        None,
         ranked(rows),
         [*source.notes, *caveats(samples)],
     )
 
 
-def _search_options(
-    source: Source, tensors: Mapping[str, StoredTensor], asked: str | None
-) -> tuple[str | None, int]:
-    """The metric, if there is to be a search, and how many values to read."""
-    shape = next(iter(tensors.values())).shape
-    is_matrix = len(tensors) == 1 and len(shape) == 2 and shape[0] >= _FEWEST_VECTORS
-    is_searchable = is_matrix and 1 < shape[1] <= _MOST_SEARCHED // (2 * _FEWEST_VECTORS)
-    if (
-        asked is not None
-        and check_choice(option("metric"), asked, METRICS) != "none"
-        and not is_searchable
-    ):
-        raise Error(
-            f"{option('metric')} needs one matrix of at least {_FEWEST_VECTORS} vectors, but "
-            f"{source.path} holds {describe(tensors)}. Pick one with {option('name')}, "
-            f"or leave {option('metric')} out."
-        )
-    if asked == "none" or not is_searchable or (isinstance(source, Model) and not asked):
-        return None, excerpt.MOST_VALUES
-    return asked or "l2", min(excerpt.MOST_VECTORS * shape[1], _MOST_SEARCHED)
-
-
-def _whole_range(samples: Sequence[Excerpt]) -> tuple[float, float] | None:
+def whole_range(samples: Sequence[Excerpt]) -> tuple[float, float] | None:
     if not all((np.rint(each.values) == each.values).all() for each in samples):
         return None
     ends = [end for each in samples for end in each.range]
     return min(ends), max(ends)
 
 
-def _try(candidate: Candidate, sample: Excerpt, search: RecallProbe | None) -> SampleTrial:
-    decoded = np.empty_like(sample.values)
-    actual, expected = Operand.of(decoded), Operand.of(sample.values)
-    tally = candidate.round_trip(expected, actual, sample.ends)
+def _try(candidate: Candidate, sample: Excerpt) -> SampleTrial:
+    actual, expected = Operand.of(np.empty_like(sample.values)), Operand.of(sample.values)
+    codes, tally = candidate.encode(expected, sample.ends)
+    transfer(codes, actual, DECODING, is_fresh=True)
     error = compare_operands(actual, expected, _ANY_ERROR)
-    return SampleTrial(error.rmse, error.max_abs, tally, search.recall(decoded) if search else None)
+    return SampleTrial(error.rmse, error.max_abs, tally)
 
 
 def root_mean_square(sample: Excerpt) -> float:
@@ -143,18 +106,15 @@ def _row(
     signals: Sequence[float],
     trials: Sequence[SampleTrial],
     sizes: _Sizes,
-    metric: str | None,
 ) -> SurveyRow:
     nbytes, errors = sizes.of(candidate), errors_of(samples, signals, trials)
-    if candidate.codes is BINARY:
-        errors |= {"snr_db": None, "max_abs": None}
     return SurveyRow(
         candidate.name,
-        candidate.command,
+        call(candidate.verb, **candidate.options),
         bits=8 * nbytes / sizes.values,
         nbytes=nbytes + sizes.kept,
-        recall=trials[0].recall,
-        search_on_codes=candidate.search_on_codes(metric, samples[0].range[0]) if metric else None,
+        recall=None,
+        search_on_codes=None,
         **errors,
     )
 
@@ -188,10 +148,10 @@ def _decibels(signal: float, noise: float) -> float:
 
 
 def ranked(rows: Sequence[SurveyRow]) -> list[SurveyRow]:
-    """Largest first, with the best marked. Recall decides if there is one, and else the noise."""
+    """Largest first, with the best marked."""
 
-    def quality(row: SurveyRow) -> tuple[float, float]:
-        return row.recall or 0, -math.inf if row.snr_db is None else row.snr_db
+    def quality(row: SurveyRow) -> float:
+        return -math.inf if row.snr_db is None else row.snr_db
 
     marked, best = list[SurveyRow](), None
     for row in sorted(sorted(rows, key=quality, reverse=True), key=lambda row: round(row.bits, 2)):

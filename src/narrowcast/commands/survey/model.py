@@ -74,7 +74,7 @@ def survey_model(
             f"The commands below turn a file of its weights, such as {model.paths[0]}, "
             "into a .safetensors file."
         )
-        return survey_source(model.noting(note), None, seed, progress)
+        return survey_source(model.noting(note), seed, progress)
     with about(model.path):
         linear = selection.select_layers(model, reading)[0]
     plans, notes = list(folder_plans(model, linear)), list(model.notes)
@@ -106,7 +106,7 @@ def survey_model(
     return ModelSurvey(
         str(model.path),
         f"{counted(len(linear), 'linear layer')} with {values:,} values",
-        describe_samples(samples, tensors, None, seed),
+        describe_samples(samples, tensors, seed),
         sum(each.stored_bytes for each in model.tensors.values()),
         8 * sum(each.stored_bytes for each in tensors.values()) / values,
         None,
@@ -131,14 +131,14 @@ def _try_all(
 
 def _try(sample: Excerpt, options: QuantizeOptions | None) -> SampleTrial:
     if options is None:
-        return SampleTrial(0, 0, Tally(), None)
+        return SampleTrial(0, 0, Tally())
     values = Operand.of(sample.values)
     quantizer = plan_quantizer(options, values.shape, values.dtype, is_counted=True)
     while quantizer.needs_pass():
         quantizer = quantizer.after(quantizer.measure(values))
     tally = quantizer.encode(values, stored := quantizer.destination())
     error = compare_operands(decoded(stored), values, Tolerance(atol=math.inf))
-    return SampleTrial(error.rmse, error.max_abs, tally, None)
+    return SampleTrial(error.rmse, error.max_abs, tally)
 
 
 def _command(model: Model, plan: SchemePlan, reading: ReadOptions) -> str:

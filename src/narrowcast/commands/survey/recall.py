@@ -1,71 +1,109 @@
 """What a format does to an exact nearest-neighbour search."""
 
+from __future__ import annotations
+
+import math
 import random
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.commands.survey.excerpt import spread
 from narrowcast.operand.operand import Operand
+from narrowcast.quantization.normalizing import normalize_rows
 from narrowcast.search.metrics import metric_named
-from narrowcast.search.searcher import search_part
+from narrowcast.search.searcher import Neighbors, search_part
 from narrowcast.search.vectors import Question
 
 METRICS = ("l2", "cosine", "dot", "ip", "none")
 NEIGHBOURS = 10
-# With 2,000 neighbours to find, a recall of 0.9 is good to about 0.01.
-QUERIES = 200
+# How many of an index's answers are put in order again, by the original vectors.
+RESCORED = 100
+# With 5,000 neighbours to find, a recall of 0.9 is good to about 0.01.
+QUERIES = 500
 
 
-class _Nearest(NamedTuple):
-    """One query's neighbours: those that are nearer than its tenth, and those that are as near."""
+class Recalls(NamedTuple):
+    """The share of right answers for each query."""
 
-    nearer: NDArray[np.int64]
-    tied: NDArray[np.int64]
+    raw: NDArray[np.float64]
+    rescored: NDArray[np.float64]
+
+    @property
+    def noise(self) -> float:
+        return _noise(self.raw)
+
+    def beats(self, other: Recalls) -> bool:
+        """Both had the same queries, so what counts is the noise of the differences."""
+        gains = self.raw - other.raw
+        return bool(gains.mean() > _noise(gains))
+
+
+def _noise(samples: NDArray[np.float64]) -> float:
+    """Two standard errors of the mean."""
+    return float(2 * samples.std(ddof=1) / math.sqrt(len(samples))) if len(samples) > 1 else 1
 
 
 class RecallProbe:
-    """Some of the vectors are the queries, and each looks for its neighbours among the others."""
+    """The true neighbours of some queries, against which a search of their codes is scored."""
 
-    def __init__(self, vectors: NDArray[Any], metric: str, seed: int) -> None:
-        self._metric = metric
-        self.queries = np.array(spread(len(vectors), QUERIES, random.Random(seed)))
-        # Data has duplicates and ties. Whatever is as near as the tenth is a right answer.
-        self._is_right = np.zeros((len(self.queries), len(vectors)), bool)
-        for number, nearest in self._search(vectors).items():
-            self._is_right[number, np.concatenate(nearest)] = True
-
-    def recall(self, decoded: NDArray[Any]) -> float:
-        """The share of right answers, if both the queries and the rest are as `decoded`."""
-        right = 0.0
-        for number, (nearer, tied) in self._search(decoded).items():
-            is_right = self._is_right[number]
-            # Narrow codes tie often, and an index breaks ties by chance.
-            right += is_right[nearer].sum() + (NEIGHBOURS - len(nearer)) * is_right[tied].mean()
-        return float(right / (NEIGHBOURS * len(self.queries)))
-
-    def _search(self, vectors: NDArray[Any]) -> dict[int, _Nearest]:
-        """By each query's number. It asks again for more, until it has seen every tie."""
-        vectors, metric = self._conditioned(vectors), "l2" if self._metric == "l2" else "dot"
-        found, left, k = dict[int, _Nearest](), np.arange(len(self.queries)), NEIGHBOURS + 2
+    def __init__(
+        self,
+        base: NDArray[Any],
+        queries: NDArray[Any],
+        metric: str,
+        seed: int,
+        own_rows: NDArray[np.int64] | None = None,
+    ) -> None:
+        """`own_rows` says where the queries lie in the base, if they do. None may find itself."""
+        # Narrow codes tie often, and an index breaks ties by chance. The search does so by row.
+        chance = random.Random(seed)
+        self._order = np.argsort([chance.random() for _ in base])
+        self._own_rows = own_rows
+        self._is_right = np.zeros((len(queries), len(base)), bool)
+        # Data has duplicates. Whatever is as near as the tenth is a right answer.
+        left, k = np.arange(len(queries)), NEIGHBOURS + 1
         while len(left):
-            question = Question(vectors[self.queries[left]], k, metric_named(metric), "", "")
-            answers = search_part(question, Operand.of(vectors))
-            for number, ids, distances in zip(left.tolist(), *answers, strict=True):
-                is_other = ids != self.queries[number]
-                ids, distances = ids[is_other], distances[is_other]
-                is_tied = distances == distances[NEIGHBOURS - 1]
-                if k >= len(vectors) or not is_tied[-1]:
-                    found[number] = _Nearest(ids[: is_tied.argmax()], ids[is_tied])
-            left, k = np.setdiff1d(left, list(found)), 12 * k
-        return found
+            ids, distances = self._search(base, queries, metric, k, left)
+            is_tied = distances == distances[:, NEIGHBOURS - 1, None]
+            is_tied[:, :NEIGHBOURS] = True
+            self._is_right[left[:, None], ids] = is_tied
+            left, k = left[is_tied[:, -1] & (k < len(base))], 12 * k
 
-    def _conditioned(self, vectors: NDArray[Any]) -> NDArray[Any]:
-        """In range for the search. Under cosine of length 1, where a zero vector stays zero."""
-        if vectors.dtype == np.float64:
-            vectors = np.ldexp(vectors, -int(np.frexp(max(vectors.max(), -vectors.min()))[1]))
-        if self._metric == "cosine":
-            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))[:, None]
-            return np.asarray(vectors / np.where(lengths, lengths, 1), vectors.dtype)
-        return np.ascontiguousarray(vectors)
+    def recalls(self, base: NDArray[Any], queries: NDArray[Any], metric: str) -> Recalls:
+        """Those of a search by `metric`, in which these rows stand for the original ones."""
+        numbers = np.arange(len(queries))
+        ids = self._search(base, queries, metric, RESCORED, numbers).ids
+        is_right = self._is_right[numbers[:, None], ids]
+        rescored = np.minimum(is_right.sum(axis=1), NEIGHBOURS) / NEIGHBOURS
+        return Recalls(is_right[:, :NEIGHBOURS].mean(axis=1), rescored)
+
+    def _search(
+        self, base: NDArray[Any], queries: NDArray[Any], metric: str, k: int, numbers: NDArray[Any]
+    ) -> Neighbors:
+        base, queries = _conditioned(base[self._order], queries[numbers], metric)
+        k = min(k + (self._own_rows is not None), len(base))
+        measure = metric_named("dot" if metric == "cosine" else metric)
+        ids, distances = search_part(Question(queries, k, measure, "", ""), Operand.of(base))
+        ids = self._order[ids]
+        if self._own_rows is None:
+            return Neighbors(ids, distances)
+        others = np.argsort(ids == self._own_rows[numbers, None], axis=1, kind="stable")[:, :-1]
+        return Neighbors(
+            np.take_along_axis(ids, others, 1), np.take_along_axis(distances, others, 1)
+        )
+
+
+def _conditioned(base: NDArray[Any], queries: NDArray[Any], metric: str) -> list[NDArray[Any]]:
+    """In range for the search. Under cosine of length 1, where a zero vector stays zero."""
+    sides = [base, queries]
+    if base.dtype == np.float64:
+        exponent = int(np.frexp(max(abs(each).max() for each in sides))[1])
+        sides = [np.ldexp(each, -exponent) for each in sides]
+    return list(map(unit_rows, sides)) if metric == "cosine" else sides
+
+
+def unit_rows(rows: NDArray[Any]) -> NDArray[Any]:
+    result = np.empty(rows.shape, np.result_type(rows, np.float32))
+    normalize_rows(Operand.of(rows), Operand.of(result))
+    return result

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from narrowcast.commands.survey.recall import NEIGHBOURS
 from narrowcast.commands.tables import printable, table
 from narrowcast.files.messages import readable_size
 
@@ -47,18 +46,12 @@ class Survey:
 
     def __str__(self) -> str:
         heading = ["", "command", "bits", "size", "snr_db", "max_abs", "clipped", "flushed"]
-        legend = ["* Better than every format that is no larger."]
-        if self.metric:
-            heading += [f"recall@{NEIGHBOURS}", "raw codes"]
-            legend += [
-                "raw codes: the metric by which an index can search them without the scales."
-            ]
         lines = [
             *self.notes,
             f"{printable(self.path)}: {self.subject}, {readable_size(self.nbytes)}",
             f"Measured on {self.sample}.\n",
             table(heading, map(_cells, self.rows), left=2) + "\n",
-            *legend,
+            "* Better than every format that is no larger.",
         ]
         if worst := _worst_tensors(self.rows):
             lines += ["\nThe tensors that suffer most:", worst]
@@ -69,8 +62,6 @@ def _cells(row: SurveyRow) -> list[str]:
     cells = ["*" * row.is_best, row.command, f"{row.bits:.2f}", readable_size(row.nbytes)]
     cells += ["-", "-"] if row.snr_db is None else [f"{row.snr_db:.1f}", f"{row.max_abs:.3g}"]
     cells += map(_share, (row.clipped, row.flushed))
-    if row.recall is not None:
-        cells += [f"{row.recall:.3f}", row.search_on_codes or "no"]
     return cells
 
 

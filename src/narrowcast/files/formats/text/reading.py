@@ -71,7 +71,8 @@ def _read_matrix(file: Input, options: ReadOptions) -> Source:
         NO_PREPROCESSING.then_cut(dialect.columns, dialect.fields) if is_cut else NO_PREPROCESSING
     )
     source = Source.of(file, {UNNAMED: StoredTensor(array, preprocessing=done)}, [*notes, *more])
-    return dataclasses.replace(source, has_cut_columns=options.columns is not None)
+    has_cut, first = options.columns is not None, dialect.columns.start
+    return dataclasses.replace(source, has_cut_columns=has_cut, first_field=first)
 
 
 def _spool(file: Input, parser: PieceParser, options: ReadOptions) -> tuple[DenseArray, list[str]]:
