@@ -26,3 +26,8 @@ def test_no_class_name_is_used_twice():
     classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
     counts = collections.Counter(each.name.lstrip("_") for each in classes)
     assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_the_version_is_printed_without_numpy():
+    script = "import sys, narrowcast.cli as c; c.main(['--version']); exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

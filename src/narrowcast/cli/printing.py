@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from narrowcast.commands.tables import printable
-from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 
 # Work that is over sooner gets no progress bar, and does not pay for importing one.
@@ -35,6 +34,8 @@ def as_json(record: object) -> str:
 
 
 def _plain(value: Any) -> Any:
+    from narrowcast.dtypes import DType  # It brings NumPy, which `--version` does without.
+
     if hasattr(value, "to_json"):
         value = value.to_json()
     elif dataclasses.is_dataclass(value) and not isinstance(value, DType):
