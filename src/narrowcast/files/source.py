@@ -115,7 +115,7 @@ class Source:
         return f"{self.path}, {name!r}" if self.format.has_names else str(self.path)
 
     def noting(self, *notes: str) -> Self:
-        return dataclasses.replace(self, notes=[*self.notes, *notes])
+        return dataclasses.replace(self, notes=[*self.notes, *notes]) if notes else self
 
     def also_reading(self, *paths: Path) -> Self:
         return dataclasses.replace(self, paths=[*self.paths, *paths])

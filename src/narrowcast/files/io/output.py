@@ -40,6 +40,7 @@ class Output:
     ) -> None:
         check_local(destination)
         self._given, self.destination = destination, _real(destination)
+        self._folder = self.destination.parent
         self._overwrite, self._is_folder = overwrite, is_folder
         self._inputs = tuple(path for path in inputs if not as_remote(path))
         self._drafts: dict[str, Draft] = {}
@@ -107,13 +108,13 @@ class Output:
         return [name for name in names if name != self.destination.name]
 
     def _is_there(self, name: str) -> bool:
-        return os.path.lexists(self.destination.with_name(name))
+        return os.path.lexists(f"{self._folder}{os.sep}{name}")
 
     def _check_place(self) -> None:
         given, real = self._given, self.destination
         if str(given) == "-":
             raise Error("narrowcast does not write to standard output. Name a file.")
-        if not real.parent.is_dir():
+        if not self._folder.is_dir():
             folder = real.parent if given.is_symlink() else given.parent
             raise Error(f"{given}: the folder {folder} does not exist.")
         if real.is_symlink():
@@ -125,13 +126,13 @@ class Output:
                 raise Error(f"{given} holds the input. Write to another folder.")
 
     def _check_free(self, path: Path) -> None:
-        if not path.exists():
+        if not (is_file := path.is_file()) and not path.exists():
             return
         if any(path.samefile(source) for source in self._inputs):
             raise Error(f"{path} is also the input. Write to another file.")
         if self._is_folder and not path.is_dir():
             raise Error(f"{path} is a file, but this output is a folder.")
-        if not self._is_folder and not path.is_file():
+        if not self._is_folder and not is_file:
             raise Error(f"{path} is not a plain file. Name a file to write.")
         if not self._overwrite and (not self._is_folder or any(path.iterdir())):
             raise Error(f"{path} exists. Replace it with {option('overwrite', True)}.")
@@ -158,7 +159,7 @@ class Output:
                 f"{self._given} cannot be replaced while it is read-only, open or mapped, as by an "
                 "array from nc.load. Close it or delete the array, or write to another name."
             ) from error
-        sync(self.destination.parent)
+        sync(self._folder, is_folder=True)
 
     def _put_in_place(self) -> None:
         if self._is_folder:
@@ -184,7 +185,7 @@ class Output:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             draft.path.rename(folder / name)
         for parent in {(folder / name).parent for name in self._drafts}:
-            sync(parent)
+            sync(parent, is_folder=True)
         return folder
 
 

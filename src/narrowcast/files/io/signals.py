@@ -1,8 +1,8 @@
 """Signals that stop a run, but not the cleaning up after it."""
 
+import _signal as signal  # type: ignore[import-not-found]  # Its wrapper's enums cost 30 µs a file.
 import contextlib
 import os
-import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType

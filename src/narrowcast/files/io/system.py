@@ -78,9 +78,8 @@ def try_lock(file: io.FileIO) -> bool:
     return True
 
 
-def sync(path: Path) -> None:
+def sync(path: Path, *, is_folder: bool = False) -> None:
     """Wait until a file, or the names in a folder, are on the disk."""
-    is_folder = path.is_dir()
     if is_folder and sys.platform == "win32":
         return
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
