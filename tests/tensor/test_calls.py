@@ -118,3 +118,18 @@ def test_each_call_without_a_seed_draws_its_own(function):
     halves = np.full(200, 0.5, np.float32)
     draws = [function(halves, "int8", scale=1, rounding="stochastic") for _ in range(3)]
     assert len({each.tobytes() for each in draws}) == 3
+
+
+def test_a_list_or_an_array_is_keyed_by_what_it_holds_now():
+    seen = []
+    find = prepared()(lambda *options: seen.append(repr(options)) or (lambda text=seen[-1]: text))
+    sides, scales = [1, 1], np.zeros(2)
+    for _ in range(2):
+        for first in (1, 1.0, True, 2):
+            for zero in (0.0, -0.0):
+                sides[0], scales[0] = first, zero
+                for options in ((sides, zero), (tuple(sides), zero), (first, scales), ([sides], 0)):
+                    assert find(*options)() == repr(options)
+    count = len(seen)
+    find(sides, 0.0), find(2, scales)
+    assert len(seen) == count

@@ -1,5 +1,6 @@
 """`cast`."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from numpy import ndarray
@@ -11,6 +12,7 @@ from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.tensor.calls import admit, admit_output
 from narrowcast.tensor.inputs import is_dask
+from narrowcast.tensor.pytorch import admitters
 
 
 def cast(
@@ -36,14 +38,24 @@ def cast(
     >>> cast([0, 1, 2], "float32", bias=0.5, scale=2)
     array([-1.,  1.,  3.], dtype=float32)
     """
-    if type(x) is not ndarray and is_dask(x):
+    # `admit` is written out for NumPy and PyTorch, since calling it is a tenth of a small cast.
+    signature: Hashable
+    if type(x) is ndarray:
+        signature = x.dtype, x.shape, x.strides
+    elif admit_tensor := admitters[type(x)]:
+        signature, x = admit_tensor(x, "x", False, False)
+    elif is_dask(x):
         from narrowcast.drivers import dask_arrays
 
         job = Cast(
             dtype, bias=bias, scale=scale, rounding=rounding, overflow=overflow, nan=nan, seed=seed
         )
         return dask_arrays.cast(x, job, out)
-    signature, x = admit(x, "x", False, True)
+    else:
+        signature, x = admit(x, "x", False, True)
+    if out is None and bias is None and scale is None and seed is None:
+        call = prepare_cast(signature, None, None, None, dtype, rounding, overflow, nan)
+        return call(x, None, None)
     out_signature = bias_signature = scale_signature = destination = None
     if bias is not None:
         bias_signature, bias = admit_factor(bias, "bias")

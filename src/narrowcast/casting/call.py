@@ -88,9 +88,10 @@ def _prepare(
 
     if (run := _plan_job(cast, x.form, form, factors, is_fresh=not out)) is None:
         return in_general
+    is_bare = not (factors or any(cast.side_inputs))
     if out:
-        return _into_out(run, x, out, _side_input_reader(cast), in_general)
-    if not (factors or any(cast.side_inputs)) and (bare := _bare(run, x, form, in_general)):
+        return _into_out(run, x, out, _side_input_reader(cast), in_general, is_bare=is_bare)
+    if is_bare and (bare := _bare(run, x, form, in_general)):
         return bare
     read, read_side_inputs = x.buffers, _side_input_reader(cast)
 
@@ -122,7 +123,13 @@ def _bare(run: RunJob, x: Argument, form: Form, in_general: CastCall) -> CastCal
 
 
 def _into_out(
-    run: RunJob, x: Argument, out: Argument, read_side_inputs: SideInputReader, in_general: CastCall
+    run: RunJob,
+    x: Argument,
+    out: Argument,
+    read_side_inputs: SideInputReader,
+    in_general: CastCall,
+    *,
+    is_bare: bool,
 ) -> CastCall:
     (low, high), (out_low, out_high) = x.form.extent(), out.form.extent()
     nearest, farthest = low - out_high, high - out_low  # The distances at which they overlap.
@@ -134,7 +141,13 @@ def _into_out(
         if overlaps or run(*sources, *read_side_inputs(varying), place, 0):
             in_general(x, out, varying)
 
-    return into_out
+    def between_tensors(x: Any, out: Any, varying: Varying | None) -> None:
+        (source,), (place,) = read(x), write(out)
+        is_apart = type(source) is int and not nearest < place - source < farthest
+        if varying or not is_apart or run(source, place):
+            in_general(x, out, varying)
+
+    return between_tensors if is_bare and x.library == out.library == "torch" else into_out
 
 
 def _plan_job(

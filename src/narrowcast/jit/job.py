@@ -17,6 +17,8 @@ from narrowcast.jit.vector import I64
 
 # The least work that pays for another thread, if that thread is still spinning.
 NANOSECONDS_A_THREAD = 1_200
+# Less work than this keeps the GIL, which a busy Python thread would give back only after 5 ms.
+NANOSECONDS_WITH_GIL = 1_000
 # How often a long job lets Python handle Ctrl-C.
 NANOSECONDS_A_TURN = 50_000_000
 
@@ -39,7 +41,8 @@ class Job:
 
     `parameters` is a record, as `records` defines them, and the job keeps its arrays alive.
     `run(*buffers)` takes up to 32 plain NumPy arrays (no subclasses) or integers, and returns
-    the OR of the tasks' results. `nanoseconds` is a rough cost of all the tasks on one core.
+    the OR of the tasks' results. `nanoseconds` is a rough cost of all the tasks on one core,
+    or 0 if that is unknown.
     """
 
     def __init__(
@@ -51,7 +54,7 @@ class Job:
         header = {
             JobWord.KERNEL: address,
             JobWord.TASKS: tasks,
-            JobWord.THREADS: self.threads,
+            JobWord.THREADS: 0 if 0 < nanoseconds < NANOSECONDS_WITH_GIL else self.threads,
             JobWord.TASKS_A_TURN: min(turn, tasks),
         }
         self.words = np.array([*header.values(), *pack(parameters)], np.int64)

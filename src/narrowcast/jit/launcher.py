@@ -25,10 +25,10 @@ MAX_BUFFERS = 32
 # In words from an object's start: its type ends the header, and an array's data pointer follows.
 _DATA_WORD = object.__basicsize__ // 8
 _TYPE_WORD = _DATA_WORD - 1
-_DATA_OFFSET = 8 * _DATA_WORD
 _METH_FASTCALL = 0x80
 
-_word_at = ctypes.c_int64.from_address
+# Indexed by an array's own address, in words, this gives its data pointer.
+_DATA_POINTERS = ctypes.cast(8 * _DATA_WORD, ctypes.POINTER(ctypes.c_int64))
 
 
 class _MethodDef(ctypes.Structure):
@@ -71,23 +71,28 @@ def _launch(state_array: Pointer, objects: Pointer, count: Vector) -> Vector:
 def _run_turn(
     state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector
 ) -> Vector:
-    """Run some tasks without the GIL: on the pool, or alone if they are few or it is busy."""
+    """Run some tasks: on the pool, or alone if they are few or it is busy.
+
+    Only a job that asks for no thread at all keeps the GIL.
+    """
     is_shared = pool.reserve(state, job[JobWord.THREADS])
-    status = Variable(0)
-    interpreter = call_python(state, "PyEval_SaveThread")
+    status, interpreter, frees_gil = Variable(0), Variable(0), job[JobWord.THREADS] != 0
+    with when(frees_gil):
+        interpreter.value = call_python(state, "PyEval_SaveThread")
     with default_float_mode():
         with when(is_shared):
             status.value = pool.share(state, job, buffers, start, stop)
         with when(~is_shared):
             for task in loop(start, stop):
                 status.value |= pool.run_task(job, buffers, task, 0)
-    call_python(state, "PyEval_RestoreThread", interpreter)
+    with when(frees_gil):
+        call_python(state, "PyEval_RestoreThread", interpreter.value)
     return status.value
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
     """`array.ctypes.data`, several times faster."""
-    return _word_at(id(array) + _DATA_OFFSET).value
+    return _DATA_POINTERS[id(array) >> 3]  # type: ignore[no-any-return]
 
 
 @functools.cache

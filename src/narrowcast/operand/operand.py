@@ -44,14 +44,15 @@ class Operand(NamedTuple):
         room = nbytes + alignment - 1
 
         def allocate(scaling: Scaling[Operand] | None = None) -> Operand:
-            memory, start = np.empty(room, np.uint8), 0
+            memory, start = np.empty(room, _BYTE), 0
             address = address_of(memory)
             if alignment > 1:
                 start = -address % alignment
                 address += start
             if spare_bits:
                 memory[start + nbytes - 1] = 0
-            return cls(form, address, memory, True, scaling)
+            # This takes half the time of the named tuple's own constructor.
+            return tuple.__new__(cls, (form, address, memory, True, scaling))
 
         return allocate
 
@@ -66,9 +67,11 @@ class Operand(NamedTuple):
     @property
     def addresses(self) -> list[int]:
         """One for each of `form.parts`."""
-        if self.scaling is None:
-            return [self.address]
-        return [self.address, *[part.address for part in self.scaling[1:] if part]]
+        addresses = [self.address]
+        for part in self.scaling[1:] if self.scaling else ():
+            if part:
+                addresses.append(part.address)  # A comprehension takes longer.
+        return addresses
 
     def scaled(self, scaling: Scaling[Operand] | None) -> Operand:
         """The same codes under other scales, or under none."""
@@ -131,6 +134,7 @@ def _unpickle(
 
 # An empty tensor may have a null address, which NumPy does not take.
 _NOTHING = np.empty(1)
+_BYTE = np.dtype(np.uint8)
 _dtype_of = functools.cache(dtypes.dtype)  # NumPy takes microseconds to spell a type's name.
 
 

@@ -113,11 +113,15 @@ def _refusing_underflow(call: Quantize, name: str, is_chosen: bool) -> Quantize:
 
     def quantize(x: Any) -> Tensor:
         result = call(x)
-        assert result.coding.scaling is not None
-        scale = result.coding.scaling.scale
-        bits = scale.to_numpy().view(f"u{scale.dtype.itemsize}")
+        scaling = (result.operand if type(result) is Tensor else result.coding).scaling
+        assert scaling is not None
+        scale = scaling.scale
+        memory: Any = scale.owner  # The scales were just chosen, so it holds them and no more.
         # An 8-bit scale goes down to code 0, and a wider one to its least subnormal.
-        is_faint = not bits.any() if scale.dtype.bits == 8 else (bits == 1).any()
+        if (width := scale.form.dtype.bits) == 8:
+            is_faint = not (memory.item(0) if memory.size else 0) and not memory.any()
+        else:
+            is_faint = 1 in memory.view(f"u{width // 8}")
         if is_faint and not np.asarray(result).any():
             keys = find_extremes(as_operand(x, allows_grad=True), (None,) * result.ndim, 1)
             if magnitude := to_extremes(keys).item():

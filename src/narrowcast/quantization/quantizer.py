@@ -191,8 +191,9 @@ class Quantizer:
         if self.scaling or form.scaling is None:
             return lambda: self.scaling
         block, new_scale, new_zero_point, _ = form.scaling.map(Operand.allocator)
-        return lambda: Scaling(
-            block, new_scale(), new_zero_point() if new_zero_point else None, self.global_scale
+        overall = self.global_scale
+        return lambda: tuple.__new__(
+            Scaling, (block, new_scale(), new_zero_point() if new_zero_point else None, overall)
         )
 
     def encode(self, source: Operand, destination: Operand, chunk: Chunk | None = None) -> Tally:

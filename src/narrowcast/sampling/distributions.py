@@ -22,7 +22,7 @@ class Distribution:
 
     @functools.cached_property
     def identity(self) -> Hashable:
-        return repr(self)
+        return f"{type(self).__name__}{tuple(vars(self).values())}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Distribution) and self.identity == other.identity

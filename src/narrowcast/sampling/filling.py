@@ -46,7 +46,9 @@ class FillPlan:
 
     def run(self, buffers: Sequence[Any], position: int, key: int) -> bool:
         """Fill the destination at `buffers`, and return whether every element found a value."""
-        signed_key = key - (key >> 63 << 64)
+        signed_key = key if key < 2**63 else key - 2**64
+        if len(buffers) == 1:  # Unpacking a list of arguments is a tenth of a small fill.
+            return not self._run(buffers[0], position, signed_key, self._words)
         return not self._run(*buffers, position, signed_key, self._words)
 
 

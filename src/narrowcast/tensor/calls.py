@@ -9,7 +9,6 @@ call. Every call, the first included, then takes the same three steps:
     return call(x)
 """
 
-import contextlib
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -54,8 +53,8 @@ def admit(
     if type(x) is ndarray:
         return (x.dtype, x.shape, x.strides), x
     if type(x) is not Tensor:
-        if admit_tensor := pytorch.admitter(type(x)):
-            return admit_tensor(x, name, allows_grad)
+        if admit_tensor := pytorch.admitters[type(x)]:
+            return admit_tensor(x, name, allows_grad, False)
         if takes_blocks and type(x) is BlockTensor and not x.is_transposed:
             return x.blocks.form, x
         x = Tensor(as_operand(x, name))
@@ -66,10 +65,9 @@ def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
     """As `admit`, for an array that is about to be written."""
     if type(out) is ndarray and out.flags.writeable:
         return (_WRITTEN, (out.dtype, out.shape, out.strides)), out
-    if admit_tensor := pytorch.admitter(type(out)):
-        signature, plain = admit_tensor(out, name, False)
+    if admit_tensor := pytorch.admitters[type(out)]:
+        signature, plain = admit_tensor(out, name, False, True)
         if plain is out:
-            pytorch.mark_written(out)
             return (_WRITTEN, signature), out
     # What NumPy can only ask for values, such as a Dask array, hands over a copy of them.
     is_shared = isinstance(out, ndarray | Tensor) or hasattr(out, "__dlpack__")
@@ -98,7 +96,10 @@ def prepared(*arrays: str) -> Callable[[Callable[..., Call]], Callable[..., Call
             try:
                 call, lookalikes = lookup(given, _MISSING)
             except TypeError:
-                return find_exactly(given)
+                try:
+                    call, lookalikes = lookup(cache.hashable(given), _MISSING)
+                except TypeError:
+                    return find_exactly(given)
             for position, first in lookalikes:
                 if given[position] is not first and not _is_alike(given[position], first):
                     return find_exactly(given)
@@ -130,22 +131,31 @@ class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object]]]]):
 
     def __init__(self) -> None:
         _caches[id(self)] = self
+        self._containers: frozenset[int] = frozenset()
+        """The positions at which an option has been a list or an array."""
+
+    def hashable(self, given: tuple[Any, ...]) -> Hashable:
+        key = [*given, _WITH_CONTAINERS]
+        for position in self._containers:
+            key[position] = _exact_key(key[position])
+        return tuple(key)
 
     def keep(self, call: object, exact: Hashable, given: tuple[Any, ...], count: int) -> None:
+        containers = {at for at in range(count, len(given)) if not _is_hashable(given[at])}
         if len(self) >= 2 * CACHED_PLANS:
             self.clear()
+        self._containers |= containers
         self[exact] = call, ()
         lookalikes = [
             (position, option)
             for position, option in enumerate(given[count:], count)
-            if type(option) is not str and type(option).__eq__ != _BY_IDENTITY
+            if position not in containers and _has_lookalikes(type(option))
         ]
-        with contextlib.suppress(TypeError):  # A list or an array is found by its exact key alone.
-            self[given] = call, lookalikes
+        self[self.hashable(given) if containers else given] = call, lookalikes
 
 
 _MISSING: tuple[Any, tuple[()]] = None, ()
-_UNKEYED = object()
+_UNKEYED, _WITH_CONTAINERS = object(), object()
 _BY_IDENTITY: object = object.__eq__
 _OWN_KEYS = {type(None), str, int}
 # A layer has a cache of its own, which must go when the layer does.
@@ -160,28 +170,48 @@ def _forget_calls() -> None:
 on_change(_forget_calls)
 
 
+def _is_hashable(option: object) -> bool:
+    try:
+        hash(option)
+    except TypeError:
+        return False
+    return True
+
+
+def _has_lookalikes(kind: type) -> bool:
+    return not (kind is str or kind.__eq__ == _BY_IDENTITY or hasattr(kind, "identity"))
+
+
 def _is_alike(option: Any, other: Any) -> bool:
     """Whether two options that are equal also have the same types, and zeros of the same sign."""
     if type(option) is not type(other):
         return False
     if isinstance(option, tuple):
-        return all(map(operator.is_, option, other)) or all(map(_is_alike, option, other))
+        for each in option + other:
+            if type(each) is not int:
+                return all(map(_is_alike, option, other))
+        return True
     return type(option) is int or bool(option) or repr(option) == repr(other)
 
 
 def _exact_key(option: Any) -> object:
     """An option by type and value. Our own immutable objects have an `identity` for this."""
     kind = type(option)
+    if kind is ndarray:
+        is_keyed = option.nbytes <= _LARGEST_KEYED_BYTES and not (dtype := option.dtype).hasobject
+        return (kind, dtype, option.shape, option.tobytes()) if is_keyed else _UNKEYED
     if kind in _OWN_KEYS:
         return option
     if kind is list or isinstance(option, tuple):
-        keys = [each if type(each) is int else _exact_key(each) for each in option]
-        return _UNKEYED if _UNKEYED in keys else (kind, *keys)
+        for each in option:
+            if type(each) is not int:
+                keys = list(map(_exact_key, option))
+                return _UNKEYED if _UNKEYED in keys else (kind, *keys)
+        return kind, *option
     if kind is float:
         return kind, option or repr(option)
-    if kind is ndarray or isinstance(option, np.generic):
-        is_keyed = option.nbytes <= _LARGEST_KEYED_BYTES and not option.dtype.hasobject
-        return (kind, option.dtype, option.shape, option.tobytes()) if is_keyed else _UNKEYED
+    if isinstance(option, np.generic):
+        return _UNKEYED if option.dtype.hasobject else (kind, option.dtype, option.tobytes())
     if isinstance(option, bool | bytes | type | np.dtype | DType) or pytorch.is_dtype(option):
         return kind, option
     return (kind, option.identity) if hasattr(kind, "identity") else _UNKEYED

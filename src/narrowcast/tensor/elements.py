@@ -1,5 +1,6 @@
 """Reading and writing single elements, in a few µs each where a view and a transfer take 80."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,6 +24,7 @@ class Elements:
     def __init__(self, operand: Operand) -> None:
         self._first = view(operand, [0] * len(operand.shape)).form
         self._real = real_dtype(operand.form)
+        self._new_value = functools.partial(np.empty, (), self._real.storage)
         self._walks: dict[tuple[int, DType | None], Walk] = {}
         # For each buffer, its first bit, and each axis along which it moves.
         self._buffers = [
@@ -31,7 +33,7 @@ class Elements:
         ]
 
     def read(self, index: Shape) -> float:
-        value = np.empty((), self._real.storage)
+        value = self._new_value()
         walk, addresses = self._find(index, None)
         walk.run(*addresses, value)
         number: float = value.item()
@@ -48,15 +50,16 @@ class Elements:
         return True
 
     def _find(self, index: Shape, written: DType | None) -> tuple[Walk, list[int]]:
-        bits = []
+        addresses: list[int] = []
         for bit, axes in self._buffers:
             for axis, side, stride in axes:
                 bit += index[axis] // side * stride
-            bits.append(bit)
-        variant = bits[0] & 7, written
+            if not addresses:
+                variant = bit & 7, written
+            addresses.append(bit >> 3)
         if variant not in self._walks:
             self._walks[variant] = self._plan(*variant)
-        return self._walks[variant], [bit >> 3 for bit in bits]
+        return self._walks[variant], addresses
 
     def _plan(self, phase: int, written: DType | None) -> Walk:
         element = self._first._replace(phase=phase)

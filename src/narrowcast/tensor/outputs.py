@@ -16,6 +16,9 @@ from narrowcast.operand.operand import Operand
 from narrowcast.tensor.pytorch import torch_allocator
 from narrowcast.tensor.tensor import Tensor
 
+# Under this many values, lining a result up with the cache costs more than it saves.
+_ALIGNED_VALUES = 1 << 12
+
 
 def check_output(out: Form, dtype: DType, shape: Shape) -> None:
     if out.dtype is not dtype:
@@ -30,8 +33,9 @@ def result_allocator(
     """What makes an uninitialised result of a dense form, and returns it and its buffer for a job.
 
     The result is a `Tensor` if the form is packed or has scales, which the allocator then takes.
-    If it `is_aligned` it starts on a cache line, so that no vector spans two.
+    If it `is_aligned`, and not tiny, it starts on a cache line, so that no vector spans two.
     """
+    is_aligned = is_aligned and form.size >= _ALIGNED_VALUES
     if form.scaling or form.is_packed:
         new_codes = Operand.allocator(form, CACHE_LINE if is_aligned else 1)
         wrap = _tensor_from_torch if gives_torch else Tensor

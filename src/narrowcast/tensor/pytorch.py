@@ -17,16 +17,14 @@ from narrowcast.operand.operand import Operand
 
 # From this size NumPy asks for huge pages. PyTorch does not, and is slower to fill.
 HUGE_PAGE_BYTES = 4 << 20
-# `empty_like` is PyTorch's quickest way to a new tensor, but needs one of that size to be kept.
-_LARGEST_TEMPLATE_BYTES = 16 << 10
 _KNOWN_CLASSES = 64
 
 Signature = tuple[Any, Sequence[int], Sequence[int]]
-Admit = Callable[[Any, str, bool], tuple[Signature, Any]]
+Admit = Callable[[Any, str, bool, bool], tuple[Signature, Any]]
 
 
 def is_torch(x: object) -> bool:
-    return admitter(type(x)) is not None
+    return admitters[type(x)] is not None
 
 
 def is_dtype(x: object) -> bool:
@@ -34,7 +32,7 @@ def is_dtype(x: object) -> bool:
 
 
 def torch_operand(x: Any, name: str, *, allows_grad: bool = False) -> Operand:
-    signature, plain = cast(Admit, admitter(type(x)))(x, name, allows_grad)
+    signature, plain = cast(Admit, admitters[type(x)])(x, name, allows_grad, False)
     form = torch_form(*signature, name)
     (buffer,) = buffer_reader(form, name)(plain)
     if isinstance(buffer, int):
@@ -54,15 +52,17 @@ def _make_admitter(kind: type) -> Admit | None:
     """The checks that every call makes on a tensor of this class. None if it is not PyTorch's.
 
     They return its type, shape and strides, and the tensor with any lazy negation done.
+    If it `is_written`, autograd is told, in case it has saved the tensor.
     """
     torch: Any = sys.modules.get("torch")
     if not issubclass(kind, getattr(torch, "Tensor", ())):
         return None
     is_plain = cast(Any, kind).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     is_tracing, count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
-    forward_ad = torch.autograd.forward_ad
+    forward_ad, mark_changed = torch.autograd.forward_ad, torch._C._increment_version
+    marks_several = torch.__version__ >= (2, 5)
 
-    def admit(x: Any, name: str, allows_grad: bool) -> tuple[Signature, Any]:
+    def admit(x: Any, name: str, allows_grad: bool, is_written: bool) -> tuple[Signature, Any]:
         if is_tracing() or (count_modes() and _is_recording(torch)):
             raise Error(
                 f"PyTorch is tracing, and cannot record what narrowcast does with {name}. "
@@ -73,6 +73,8 @@ def _make_admitter(kind: type) -> Admit | None:
         if (x.requires_grad or forward_ad._current_level >= 0) and not allows_grad:
             _refuse_gradient(torch, x, name)
         plain = x.resolve_neg() if x.is_neg() else x
+        if is_written:
+            mark_changed((plain,) if marks_several else plain)
         try:
             return (plain.dtype, plain.shape, plain.stride()), plain
         except RuntimeError:
@@ -81,7 +83,14 @@ def _make_admitter(kind: type) -> Admit | None:
     return admit
 
 
-admitter: Callable[[type], Admit | None] = functools.lru_cache(_KNOWN_CLASSES)(_make_admitter)
+class _Admitters(dict[type, Admit | None]):
+    def __missing__(self, kind: type) -> Admit | None:
+        if len(self) >= _KNOWN_CLASSES:
+            self.clear()
+        return self.setdefault(kind, _make_admitter(kind))
+
+
+admitters = _Admitters()
 
 
 def _refuse_gradient(torch: Any, x: Any, name: str) -> None:
@@ -180,23 +189,17 @@ def _straight_through() -> Any:
     return StraightThrough
 
 
-def mark_written(x: Any) -> None:
-    """Let autograd notice that a tensor which it has saved is about to change."""
-    sys.modules["torch"].autograd.graph.increment_version(x)
-
-
 def torch_allocator(form: Form) -> Callable[[], Any] | None:
     """What makes an uninitialised tensor of a dense form, or None if PyTorch lacks the type."""
     torch = sys.modules["torch"]
     if form.dtype.is_packed or not hasattr(torch, form.dtype.name):
         return None
-    dtype, steps = getattr(torch, form.dtype.name), [s // form.width for s in form.strides]
-    nbytes, cpu = form.dtype.nbytes(form.size), torch.device("cpu")
-    new = functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device=cpu)
-    if nbytes <= _LARGEST_TEMPLATE_BYTES:
-        return functools.partial(torch.empty_like, new())
-    if nbytes < HUGE_PAGE_BYTES:
-        return new
+    dtype, steps = getattr(torch, form.dtype.name), tuple(s // form.width for s in form.strides)
+    if (nbytes := form.dtype.nbytes(form.size)) < HUGE_PAGE_BYTES:
+        # What torch.compile's own code calls. It takes a third of the time of `empty_strided`.
+        if new := getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None):
+            return functools.partial(new, form.shape, steps, dtype)
+        return functools.partial(torch.empty_strided, form.shape, steps, dtype=dtype, device="cpu")
     return lambda: (
         torch.from_numpy(np.empty(nbytes, np.uint8)).view(dtype).as_strided(form.shape, steps)
     )

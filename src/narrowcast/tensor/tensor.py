@@ -148,7 +148,7 @@ class Tensor(HasOperand):
 
     @property
     def shape(self) -> Shape:
-        return self.operand.shape
+        return self.operand.form.shape
 
     @property
     def ndim(self) -> int:
