@@ -186,9 +186,9 @@ def test_each_option_changes_the_file(run, files, line, flag):
 def test_each_option_of_bench_reaches_the_race(monkeypatch, keywords):
     raced = []
 
-    def race(sample, rounds, *, is_channels_last):
+    def race(sample, lineup):
         data = np.asarray(sample.x).tobytes()
-        raced.append((sample.layer.geometry, sample.epilogue, data, rounds, is_channels_last))
+        raced.append((sample.layer.geometry, sample.epilogue, data, lineup))
 
     monkeypatch.setattr("narrowcast.commands.bench.race", race)
     nc.bench(LAYER, dtype="int8")

@@ -79,7 +79,7 @@ class LiteLayer:
     def theirs(self, output_shape, resolver="BUILTIN_REF"):
         litert = pytest.importorskip("ai_edge_litert.interpreter")
         interpreter = litert.Interpreter(
-            model_content=self._model(output_shape),
+            model_content=self.model(output_shape),
             experimental_op_resolver_type=getattr(litert.OpResolverType, resolver),
         )
         interpreter.allocate_tensors()
@@ -87,7 +87,7 @@ class LiteLayer:
         interpreter.invoke()
         return interpreter.get_tensor(3)
 
-    def _model(self, output_shape):
+    def model(self, output_shape):
         import flatbuffers
         from ai_edge_litert import schema_py_generated as schema
 

@@ -4,6 +4,7 @@ from narrowcast.cli import layers, shared
 from narrowcast.cli.parser import Command, Flag
 from narrowcast.commands.bench import Benchmark, bench
 from narrowcast.commands.layers.networks import networks
+from narrowcast.commands.layers.races import ALGORITHMS
 
 COMMAND = Command(
     bench,
@@ -13,6 +14,10 @@ COMMAND = Command(
         *layers.LAYER,
         Flag("channel_axis", "AXIS", "-1 for NHWC, 1 for NCHW.", int),
         Flag("suite", "NETWORK", f"The layers of {', '.join(networks())}, or all."),
+        Flag("layers", "CSV", "Your own layers, with the columns ic, ih, iw, oc, kh, kw and more."),
+        Flag("kernel", "FUNCTION", "Your own, as FILE.py:NAME, MODULE:NAME or LIBRARY.so[:NAME]."),
+        Flag("algorithm", "NAMES", f"Only these, of {','.join(ALGORITHMS)}."),
+        Flag("threads", "N", "How many threads the algorithms may use.", int),
         Flag("rounds", "N", "How often each is timed.", int),
         Flag("plot", "PNG", "Draw the rates."),
         shared.OVERWRITE,

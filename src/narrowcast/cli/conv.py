@@ -2,7 +2,7 @@
 
 from narrowcast.cli import layers, shared
 from narrowcast.cli.parser import Command, Flag, Positional
-from narrowcast.commands.conv import conv_files
+from narrowcast.commands.conv import WEIGHT_LAYOUTS, conv_files
 from narrowcast.convolution.planner import ALGORITHMS
 
 COMMAND = Command(
@@ -15,6 +15,7 @@ COMMAND = Command(
         Flag("bias", "FILE", "One value for each filter."),
         Flag("weight_name", "NAME", "The weights' name, in a file that has several arrays."),
         Flag("bias_name", "NAME", "The same for the bias."),
+        Flag("weight_layout", "AXES", f"One of {', '.join(WEIGHT_LAYOUTS)}."),
         *layers.LAYER,
         Flag("channel_axis", "AXIS", "-1 if X is (N, ..., C).", int),
         Flag("algorithm", "NAME", f"One of {', '.join(ALGORITHMS)}."),

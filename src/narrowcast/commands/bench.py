@@ -1,27 +1,33 @@
 """`narrowcast bench`: time the convolution algorithms, and check their answers."""
 
+import contextlib
 import csv
+import importlib.metadata
 import io
 import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from narrowcast.advice import option
 from narrowcast.commands.layers import options
-from narrowcast.commands.layers.networks import Layer, networks
-from narrowcast.commands.layers.races import Race, Timing, race, totals
-from narrowcast.commands.layers.samples import DEFAULT_SEED, make_sample
+from narrowcast.commands.layers.networks import Layer, networks, read_layers
+from narrowcast.commands.layers.races import ALGORITHMS, Lineup, Race, Timing, race, totals
+from narrowcast.commands.layers.samples import DEFAULT_SEED, IntegerChoices, make_sample
+from narrowcast.commands.layers.user_kernel import UserKernel
 from narrowcast.commands.plots.figure import plotting
 from narrowcast.commands.plots.races import plot_races
-from narrowcast.commands.tables import table
+from narrowcast.commands.tables import printable, table
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.options import Limits
+from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error, check_choice
 from narrowcast.files.io.progress import Progress
 from narrowcast.jit import current_target, get_num_threads
+from narrowcast.jit.host import usable_cpus
+from narrowcast.jit.settings import set_num_threads
 from narrowcast.layout import ShapeLike, as_integers
 
 
@@ -31,8 +37,15 @@ class Benchmark:
 
     races: list[Race]
     dtype: DType
-    setting: str
-    """The type, memory order, seed, CPU target and thread count, in words."""
+    conditions: dict[str, Any]
+    """How it was run, as the last columns of each record."""
+
+    @property
+    def setting(self) -> str:
+        """The same, in words."""
+        named = "{layout}, seed {seed}, {target}, threads: {threads}".format_map(self.conditions)
+        rule = self.conditions["requantize"]
+        return f"{self.dtype}{f' under the {rule} rule' if rule else ''}, {named}"
 
     @property
     def ok(self) -> bool:
@@ -42,7 +55,7 @@ class Benchmark:
     def failures(self) -> list[str]:
         """A sentence for each wrong answer, which names its worst element."""
         return [
-            f"{timing.algorithm} is wrong on {each.layer.name}: {timing.verdict.worst}."
+            printable(f"{timing.algorithm} is wrong on {each.layer.name}: {timing.verdict.worst}.")
             for each in self.races
             for timing in each.timings
             if not timing.verdict.is_right
@@ -50,13 +63,14 @@ class Benchmark:
 
     def to_json(self) -> list[dict[str, Any]]:
         """A row for each algorithm on each layer, led by the layer's seven sizes."""
-        return [_row(each, timing, self.dtype) for each in self.races for timing in each.timings]
+        rows = (_row(each, timing, self.dtype) for each in self.races for timing in each.timings)
+        return [row | self.conditions for row in rows]
 
     def to_csv(self) -> str:
         rows, text = self.to_json(), io.StringIO()
         writer = csv.DictWriter(text, rows[0], lineterminator="\n")
         writer.writeheader()
-        writer.writerows(rows)
+        writer.writerows({name: _as_text(cell) for name, cell in row.items()} for row in rows)
         return text.getvalue()
 
     def __str__(self) -> str:
@@ -85,6 +99,10 @@ def bench(
     seed: int = DEFAULT_SEED,
     requantize: Rule | None = None,
     suite: str | None = None,
+    layers: str | os.PathLike[str] | None = None,
+    kernel: Callable[..., Any] | str | os.PathLike[str] | None = None,
+    algorithm: str | Sequence[str] | None = None,
+    threads: int | None = None,
     rounds: int = 5,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -92,45 +110,93 @@ def bench(
 ) -> Benchmark:
     """Time the convolution algorithms on a layer, and check their answers.
 
-    `sizes` are N, IC, IH, IW, FH, FW and OC. `suite` names a network, whose layers run instead.
-    Integer layers are requantized by the "onnx" rule unless `requantize` names another.
+    `sizes` are N, IC, IH, IW, FH, FW and OC. In their place, `suite` names a network, and `layers`
+    is a CSV file of them. `kernel` is your own function, which is timed and judged beside ours.
+    Integer sums follow the "onnx" rule, or "tflite" with a kernel, unless `requantize` is given.
     """
-    layers = _layers(sizes, options.parse_window(stride, padding, dilation, groups), suite)
-    is_channels_last = check_choice(option("channel_axis"), channel_axis, (1, -1, 3)) != 1
-    format, rule = options.parse_arithmetic(dtype, requantize, "onnx")
-    if min(as_integers(option("rounds"), [rounds])) < 1:
-        raise Error(f"{option('rounds')} must be at least 1, but is {rounds}.")
+    given = options.Given(bench, locals())
+    if suite is None and layers is None:
+        chosen = [
+            options.parse_layer(sizes, options.parse_window(stride, padding, dilation, groups))
+        ]
+    else:
+        source = option("suite" if layers is None else "layers")
+        window = "sizes", "stride", "padding", "dilation", "groups"
+        given.refuse(window, f"{source} gives each layer's sizes and window")
+        chosen = _listed_layers(suite, layers)
+    format, rule = options.parse_arithmetic(
+        dtype, requantize, "onnx" if kernel is None else "tflite"
+    )
     if overwrite and plot is None:
         raise Error(f"{option('overwrite')} needs {option('plot')}, the only file that is written.")
-    limits, races = options.parse_activation(activation), list[Race]()
-    setting = (
-        f"{format}, {'NHWC' if is_channels_last else 'NCHW'}, seed {seed}, "
-        f"{current_target().name}, threads: {get_num_threads()}"
+    lineup, limits = (
+        _lineup(rounds, channel_axis, algorithm, kernel),
+        options.parse_activation(activation),
     )
-    path, inches = None if plot is None else Path(plot), (8, 1.6 + 0.55 * len(layers))
-    with plotting(path, size=inches, overwrite=overwrite) as figure:
-        for layer in layers:
-            sample = make_sample(layer, format, seed, limits, rule)
-            races.append(race(sample, rounds, is_channels_last=is_channels_last))
+    choices, races = IntegerChoices(is_planted=kernel is not None), list[Race]()
+    inches = 8, 1.6 + 0.6 * len(chosen)
+    with _using_threads(threads), plotting(plot, size=inches, overwrite=overwrite) as figure:
+        conditions = _conditions(lineup, seed, limits, rule if format.is_integer else None)
+        for layer in chosen:
+            races.append(race(make_sample(layer, format, seed, limits, rule, choices), lineup))
             if progress:
-                progress("Timing", len(races), len(layers))
+                progress("Timing", len(races), len(chosen))
+        found = Benchmark(races, format, conditions)
         if figure:
-            plot_races(figure, races, setting)
-    return Benchmark(races, format, setting)
+            plot_races(figure, races, found.setting)
+    return found
 
 
-def _layers(
-    sizes: ShapeLike | str | None, window: dict[str, Any], suite: str | None
-) -> list[Layer]:
-    if suite is None:
-        return [options.parse_layer(sizes, window)]
-    if sizes or window not in (options.parse_window(1, padding, 1, 1) for padding in (0, "0")):
-        raise Error(
-            f"{option('suite')} gives each layer's sizes, stride, padding, dilation and groups. "
-            "Leave those out."
-        )
-    check_choice(option("suite"), suite, [*networks(), "all"])
-    return [layer for name, each in networks().items() if suite in (name, "all") for layer in each]
+def _listed_layers(suite: str | None, path: str | os.PathLike[str] | None) -> list[Layer]:
+    suites = networks() if path is None else read_layers(Path(path))
+    suite = check_choice(option("suite"), "all" if suite is None else suite, [*suites, "all"])
+    return [layer for name, each in suites.items() if suite in (name, "all") for layer in each]
+
+
+def _lineup(rounds: int, channel_axis: int, algorithm: Any, kernel: Any) -> Lineup:
+    if min(as_integers(option("rounds"), [rounds])) < 1:
+        raise Error(f"{option('rounds')} must be at least 1, but is {rounds}.")
+    is_channels_last = check_choice(option("channel_axis"), channel_axis, (1, -1, 3)) != 1
+    if kernel is not None and not is_channels_last:
+        raise Error(f"{option('kernel')} is given NHWC arrays. Leave out {option('channel_axis')}.")
+    names = algorithm.split(",") if isinstance(algorithm, str) else algorithm or ALGORITHMS
+    names = [check_choice(option("algorithm"), name, ALGORITHMS) for name in names]
+    return Lineup(
+        rounds, is_channels_last, names, None if kernel is None else UserKernel.of(kernel)
+    )
+
+
+@contextlib.contextmanager
+def _using_threads(count: int | None) -> Iterator[None]:
+    before = get_num_threads()
+    if count is not None:
+        set_num_threads(count)
+    try:
+        yield
+    finally:
+        if count is not None:
+            set_num_threads(before)
+
+
+def _conditions(lineup: Lineup, seed: int, activation: Any, rule: Rule | None) -> dict[str, Any]:
+    return {
+        "layout": "NHWC" if lineup.is_channels_last else "NCHW",
+        "activation": activation and "from {:g} to {:g}".format(*read_activation(activation)),
+        "requantize": rule,
+        "seed": seed,
+        "rounds": lineup.rounds,
+        "threads": min(get_num_threads(), usable_cpus()),
+        "target": current_target().name,
+        "version": importlib.metadata.version("narrowcast"),
+        "kernel": lineup.kernel and lineup.kernel.description,
+    }
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(tuple("=+-@")) + printable(cell)
 
 
 def _row(race: Race, timing: Timing, dtype: DType) -> dict[str, Any]:
@@ -139,7 +205,7 @@ def _row(race: Race, timing: Timing, dtype: DType) -> dict[str, Any]:
     return {
         **{name.lower(): size for name, size in zip(options.SIZE_NAMES, sizes, strict=True)},
         "stride": "x".join(map(str, geometry.window.stride)),
-        "padding": " ".join(str(side) for pair in geometry.padding for side in pair),
+        "padding": " ".join(map(str, layer.sides)),
         "dilation": "x".join(map(str, geometry.window.dilation)),
         "groups": layer.groups,
         "dtype": dtype.name,

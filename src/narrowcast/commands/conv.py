@@ -15,7 +15,7 @@ from narrowcast.convolution.geometry import PaddingLike
 from narrowcast.convolution.options import Limits
 from narrowcast.convolution.planner import Algorithm
 from narrowcast.convolution.requantization import Rule
-from narrowcast.errors import Error
+from narrowcast.errors import Error, check_choice
 from narrowcast.files.io.output import Output
 from narrowcast.files.messages import dimensions, listed
 from narrowcast.files.read_options import ReadKeywords, ReadOptions
@@ -25,6 +25,7 @@ from narrowcast.layout import Shape, ShapeLike
 from narrowcast.tensor import Tensor
 
 _X_OPTIONS = ReadKeywords.__optional_keys__ - {"name"}
+WEIGHT_LAYOUTS = ("OIHW", "OHWI", "1HWO", "HWIO")
 
 
 class Convolved(NamedTuple):
@@ -46,6 +47,7 @@ def conv_files(
     bias: str | os.PathLike[str] | None = None,
     weight_name: str | None = None,
     bias_name: str | None = None,
+    weight_layout: str | None = None,
     stride: ShapeLike | str = 1,
     padding: PaddingLike | str = 0,
     dilation: ShapeLike | str = 1,
@@ -62,6 +64,7 @@ def conv_files(
     """Convolve the array in one file by the weights in another.
 
     The reading options apply to `x`. With `bias_name` alone, the bias is in the weights' file.
+    `weight_layout` names the weights' axes, if they are not in PyTorch's order.
     The inputs are mapped, and the result must fit in memory.
     """
     if requantize is not None and output_scale is None:
@@ -73,8 +76,11 @@ def conv_files(
         sources.append(_open(weight if bias is None else bias, "bias_name", name=bias_name))
     inputs = [path for source in sources for path in source.paths]
     Output(destination, overwrite=overwrite, inputs=inputs).check_replaceable()
+    arrays = [Tensor(source.one().load()) for source in sources]
+    if weight_layout is not None:
+        arrays[1] = _filters_first(arrays[1], weight_layout)
     result = conv(
-        *(Tensor(source.one().load()) for source in sources),
+        *arrays,
         **window,
         channel_axis=channel_axis,
         activation=parse_activation(activation),
@@ -86,6 +92,14 @@ def conv_files(
     saved = save(destination, result, overwrite=overwrite)
     notes = [*(note for source in sources for note in source.notes), *saved.notes]
     return Convolved(destination, result.shape, saved.tensors[0].to_dtype, notes)
+
+
+def _filters_first(weight: Tensor, layout: str) -> Tensor:
+    check_choice(option("weight_layout"), layout, WEIGHT_LAYOUTS)
+    if weight.ndim != len(layout) or (layout[0] == "1" and weight.shape[0] != 1):
+        shape = dimensions(weight.shape)
+        raise Error(f"{option('weight_layout', layout)} does not fit weights of {shape}.")
+    return weight.transpose([layout.replace("1", "I").index(axis) for axis in "OIHW"])
 
 
 def _open(path: str | os.PathLike[str], keyword: str, **reading: Unpack[ReadKeywords]) -> Source:

@@ -3,31 +3,33 @@
 # ruff: noqa: PT028 (`testcase` is no test)
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
 from narrowcast.advice import option
-from narrowcast.casting import Cast
-from narrowcast.commands.layers import options
-from narrowcast.commands.layers.samples import CHANNELS_LAST, DEFAULT_SEED, LayerSample, make_sample
-from narrowcast.commands.layers.verdicts import pieces_of, reference
+from narrowcast.commands.layers import corners, options
+from narrowcast.commands.layers.cases import Case, case_of
+from narrowcast.commands.layers.coverage import Coverage
+from narrowcast.commands.layers.networks import KINDS, Kind
+from narrowcast.commands.layers.products import product_case, read_format
+from narrowcast.commands.layers.samples import DEFAULT_SEED, LayerSample, make_sample
 from narrowcast.commands.saving import save
 from narrowcast.commands.tables import printable
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.options import Limits, read_activation
+from narrowcast.convolution.options import Limits
 from narrowcast.convolution.requantization import Rule
 from narrowcast.errors import Error, check_choice
-from narrowcast.files.io.paths import check_local
+from narrowcast.files.io.output import Output
+from narrowcast.files.io.paths import as_path, check_local
 from narrowcast.files.messages import dimensions
 from narrowcast.layout import Shape, ShapeLike
-from narrowcast.tensor import Tensor
 
 _SUFFIXES = {"c": ".h", "safetensors": ".safetensors"}
-_FILTERS_LAST = (1, 2, 3, 0)
+_WINDOW = ("stride", "padding", "dilation", "groups", "output_padding")
+_ZERO_POINTS = ("input_zero_point", "output_zero_point")
+_TYPES = ("kind", "dtype", "weight_dtype")
 
 
 @dataclass(frozen=True)
@@ -35,114 +37,167 @@ class GoldenCase:
     path: Path
     dtype: str
     output_shape: Shape
-    """NHWC."""
+    """NHWC, or rows and outputs."""
     seed: int
     requantize: Rule | None
-    """None for a layer of floats."""
+    """None for a layer of floats, as is `coverage`."""
+    layout: str
+    coverage: Coverage | None
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("path", "dtype", "output_shape", "seed")}
+        return vars(self) | {"coverage": self.coverage and self.coverage._asdict()}
 
     def __str__(self) -> str:
         outputs = f"{dimensions(self.output_shape)} {self.dtype} outputs"
         under = f", under the {self.requantize} rule" if self.requantize else ""
-        return printable(f"Wrote {self.path}: {outputs}{under}.")
+        wrote = printable(f"Wrote {self.path}: {outputs}{under}. The layout is {self.layout}.")
+        return f"{wrote}\n{self.coverage}" if self.coverage else wrote
+
+
+@dataclass(frozen=True)
+class GoldenSuite:
+    cases: list[GoldenCase]
+    runner: Path | None
+    """The C program, if the cases are headers."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"runner": self.runner, "cases": [case.to_json() for case in self.cases]}
+
+    def __str__(self) -> str:
+        first = self.cases[0]
+        under = f", under the {first.requantize} rule" if first.requantize else ""
+        wrote = f"Wrote {len(self.cases)} {first.dtype} cases to {first.path.parent}{under}."
+        lines = [f"{wrote} The layout is {first.layout}."]
+        if self.runner:
+            interface = self.runner.with_name(corners.INTERFACE)
+            lines.append(f"Define the function in {interface}, and compile it with {self.runner}.")
+        return "\n".join(map(printable, lines))
 
 
 def testcase(
     folder: str | os.PathLike[str],
     sizes: ShapeLike | str | None = None,
     *,
+    kind: str = "conv",
     stride: ShapeLike | str = 1,
     padding: PaddingLike | str = 0,
+    output_padding: ShapeLike | str = 0,
     dilation: ShapeLike | str = 1,
     groups: int = 1,
     activation: str | Limits | None = None,
-    dtype: object = "float32",
+    dtype: object = None,
+    weight_dtype: object = None,
+    input_zero_point: int | None = None,
+    output_zero_point: int | None = None,
     seed: int = DEFAULT_SEED,
     requantize: Rule | None = None,
+    suite: str | None = None,
+    model: str | os.PathLike[str] | None = None,
+    layer: int | None = None,
     format: str = "c",
     name: str = "testcase",
     overwrite: bool = False,
-) -> GoldenCase:
+) -> GoldenCase | GoldenSuite:
     """Write a layer's seeded data and its expected output, to test a kernel against.
 
-    `sizes` are N, IC, IH, IW, FH, FW and OC. `name` is the file's, and starts every identifier of
-    a C header. Integer layers follow the "tflite" rule unless `requantize` names another.
+    `sizes` are N, IC, IH, IW, FH, FW and OC, or N, IC and OC if `kind` is "linear" or "matmul".
+    In their place, `suite="corners"` writes a set of cases, and `model` takes one `layer` of a
+    .tflite file. `name` is the file's, and starts every identifier of a C header. `dtype` is
+    float32 by default. Integer layers follow the "tflite" rule unless `requantize` names another.
     """
-    layer = options.parse_layer(sizes, options.parse_window(stride, padding, dilation, groups))
-    element, rule = options.parse_arithmetic(dtype, requantize, "tflite")
+    given = options.Given(testcase, locals())
     suffix = _SUFFIXES[check_choice(option("format"), format, _SUFFIXES)]
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise Error(f"{option('name')} must be a C identifier, but is {name!r}.")
-    sample = make_sample(layer, element, seed, options.parse_activation(activation), rule)
-    about = {
-        "layout": f"NHWC, with {'1HWO' if _is_depthwise(sample) else 'OHWI'} weights",
-        "seed": str(seed),
-    }
-    if element.is_integer:
-        about["requantize"] = rule
     check_local(folder)
-    arrays, path = _arrays(sample), Path(folder, name + suffix)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save(path, arrays, overwrite=overwrite, metadata=about)
-    shape = arrays["output"].shape
-    return GoldenCase(path, element.name, shape, seed, rule if element.is_integer else None)
+    files = _CaseFiles(Path(folder), name, suffix, seed, overwrite)
+    if model is not None:
+        others = "sizes", "suite", "activation", *_WINDOW, *_ZERO_POINTS, *_TYPES
+        given.refuse(others, f"{option('model')} describes the layer")
+        return files.write(_model_case(as_path(model), layer, seed, requantize))
+    given.refuse(["layer"], f"There is no {option('model')} to take a layer from")
+    dtype = "float32" if dtype is None else dtype
+    if check_choice(option("kind"), kind, (*KINDS, "matmul")) in ("linear", "matmul"):
+        given.refuse([*_WINDOW, "suite"], f"{option('kind', kind)} multiplies two matrices")
+    window = options.parse_window(stride, padding, dilation, groups)
+    if kind == "matmul":
+        given.refuse(["activation", "requantize", *_ZERO_POINTS], "A matmul case is a bare product")
+        first = read_format("dtype", dtype)
+        second = first if weight_dtype is None else read_format("weight_dtype", weight_dtype)
+        shapes = options.parse_layer(sizes, window, "linear")
+        return files.write(product_case(shapes, first, second, seed))
+    if kind != "transposed":
+        given.refuse(["output_padding"], f"Only {option('kind', 'transposed')} pads its output")
+    element, rule = options.parse_arithmetic(dtype, requantize, "tflite")
+    if element.is_float:
+        given.refuse(["weight_dtype", *_ZERO_POINTS], f"This layer is {element} throughout")
+    choices = options.parse_choices(weight_dtype, input_zero_point, output_zero_point)
+    layer_kind: Kind = check_choice(option("kind"), kind, KINDS)
+
+    def sample(shapes: Any, limits: Any, number: int = 0) -> LayerSample:
+        limits = options.parse_activation(limits)
+        return make_sample(shapes, element, seed + number, limits, rule, choices)
+
+    if suite is None:
+        shapes = options.parse_layer(sizes, window, layer_kind, output_padding)
+        return files.write(case_of(sample(shapes, activation)))
+    check_choice(option("suite"), suite, ["corners"])
+    given.refuse(["sizes", "activation", *_WINDOW], f"{option('suite')} describes each layer")
+    if format == "c":
+        check_choice(f"For the C runner, {option('dtype')}", element.name, corners.C_TYPES)
+    return files.write_corners(layer_kind, sample)
 
 
 # Else pytest would run it as a test wherever it is imported by name.
 testcase.__test__ = False  # type: ignore[attr-defined]
 
 
-def _arrays(sample: LayerSample) -> dict[str, Any]:
-    """Activations are NHWC. Weights are OHWI, or 1HWO if the layer is depthwise."""
-    geometry, epilogue = sample.layer.geometry, sample.epilogue
-    window, (expected, allowed) = geometry.window, _expected(sample)
-    scales = {
-        "scale": epilogue.get("output_scale"),
-        "zero_point": epilogue.get("output_zero_point"),
-    }
-    arrays = {
-        "stride": np.array(window.stride, np.int32),
-        "dilation": np.array(window.dilation, np.int32),
-        "padding": np.array(geometry.padding, np.int32),
-        "groups": np.array(window.groups, np.int32),
-        "input": sample.x.transpose(CHANNELS_LAST),
-        "weights": sample.weight.transpose(
-            _FILTERS_LAST if _is_depthwise(sample) else CHANNELS_LAST
-        ),
-        "bias": sample.bias,
-        "output": Tensor.from_codes(expected, **scales).transpose(CHANNELS_LAST),
-    }
-    if sample.dtype.is_integer:
-        return arrays | _requantization(sample)
-    limits = np.array(read_activation(epilogue["activation"]), np.float32)
-    return arrays | {"activation": limits, "allowed_error": allowed.transpose(CHANNELS_LAST)}
+def _model_case(path: Path, layer: int | None, seed: int, requantize: Rule | None) -> Case:
+    from narrowcast.commands.layers.lite_layers import sample_from_model
+
+    sample = sample_from_model(path, layer, seed, requantize or "tflite")
+    options.parse_arithmetic(sample.dtype, requantize, "tflite")  # It refuses a rule for floats.
+    return case_of(sample)
 
 
-def _is_depthwise(sample: LayerSample) -> bool:
-    window = sample.layer.geometry.window
-    return window.groups > 1 and window.group_channels == 1
+class _CaseFiles(NamedTuple):
+    folder: Path
+    name: str
+    suffix: str
+    seed: int
+    overwrite: bool
 
+    def write(self, case: Case, file_name: str | None = None) -> GoldenCase:
+        about = {"layout": case.layout, "seed": str(self.seed)}
+        if case.rule:
+            about["requantize"] = case.rule
+        path, output = self.folder / (file_name or self.name + self.suffix), case.arrays["output"]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        save(path, case.arrays, overwrite=self.overwrite, metadata=about)
+        dtype = output.dtype.name
+        return GoldenCase(
+            path, dtype, output.shape, self.seed, case.rule, case.layout, case.coverage
+        )
 
-def _expected(sample: LayerSample) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    """The reference in the layer's type, and how far a kernel may be from that rounded value."""
-    shape = sample.layer.output_shape
-    expected, allowed = np.empty(shape, sample.dtype.numpy), np.empty(shape, np.float32)
-    to_type, to_float64 = Cast(sample.dtype), Cast("float64")
-    upward = Cast("float32", rounding="up")
-    for piece in pieces_of(sample):
-        exact, around_exact = reference(sample, piece)
-        piece.of(expected)[...] = rounded = to_type(exact)
-        piece.of(allowed)[...] = upward(around_exact + abs(to_float64(rounded) - exact))
-    return expected, allowed
-
-
-def _requantization(sample: LayerSample) -> dict[str, NDArray[Any]]:
-    steps = sample.conv().requantization(sample.x)
-    arrays = {
-        "multipliers": steps.multipliers.astype(np.int32),
-        "shifts": steps.shifts.astype(np.int32),
-        "activation": np.array([steps.low[0], steps.high[0]], np.int32),
-    }
-    return arrays | {"factors": steps.factors} if steps.rule == "onnx" else arrays
+    def write_corners(self, kind: Kind, sample: Callable[..., LayerSample]) -> GoldenSuite:
+        entries, texts = {}, {}
+        for number, corner in enumerate(corners.CORNERS):
+            made = sample(corner.layer(kind), corner.activation, number)
+            entries[f"{self.name}_{number:02}{self.suffix}"] = corner, made, case_of(made)
+        runner = self.folder / f"{self.name}_runner.c" if self.suffix == ".h" else None
+        if runner:
+            texts[runner] = corners.runner_text(entries, made.dtype)
+            path, text = self.folder / corners.INTERFACE, corners.interface_text()
+            if not (path.is_file() and path.read_bytes() == text.encode()):  # Suites may share it.
+                texts[path] = text
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for path in (*texts, *(self.folder / name for name in entries)):
+            Output(path, overwrite=self.overwrite).check_replaceable()
+        for path, text in texts.items():
+            with Output(path, overwrite=self.overwrite) as output:
+                output.draft().path.write_bytes(text.encode())
+        cases = [
+            self._replace(seed=self.seed + number).write(case, name)
+            for number, (name, (_, _, case)) in enumerate(entries.items())
+        ]
+        return GoldenSuite(cases, runner)

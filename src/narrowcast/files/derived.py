@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from narrowcast.files.arrays import EVERYWHERE, StoredArray
 from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.tensors import StoredTensor
 from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute, view
+from narrowcast.tensor.scales import Granularity, make_scaling
 from narrowcast.walk.transfer import transfer
 from narrowcast.walk.transfer_kernel import Rules
 
@@ -36,14 +39,22 @@ class MemoryArray(StoredArray):
 
 
 def in_memory(operand: Operand) -> StoredTensor:
-    def part(values: Operand) -> StoredArray:
-        # Scales are never stored packed, so that any chunk's own start on a byte.
-        return MemoryArray(
-            values.shape, FLOAT32 if values.dtype.is_packed else values.dtype, values
-        )
-
     codes = MemoryArray(operand.shape, operand.dtype, operand.scaled(None))
-    return StoredTensor(codes, operand.scaling.map(part) if operand.scaling else None)
+    return StoredTensor(codes, operand.scaling.map(_scale_part) if operand.scaling else None)
+
+
+def under_scales(
+    codes: StoredArray, granularity: Granularity, scale: Any, zero_point: Any
+) -> StoredTensor:
+    """Stored codes, under scales that are in memory. Zero points that are all 0 are left out."""
+    points = zero_point if np.any(zero_point) else None
+    scaling = make_scaling(Form.dense(codes.dtype, codes.shape), granularity, scale, points)
+    return StoredTensor(codes, scaling.map(_scale_part) if scaling else None)
+
+
+def _scale_part(values: Operand) -> StoredArray:
+    # Scales are never stored packed, so that any chunk's own start on a byte.
+    return MemoryArray(values.shape, FLOAT32 if values.dtype.is_packed else values.dtype, values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,7 +110,7 @@ def reference(sample: LayerSample, piece: Piece) -> tuple[NDArray[Any], NDArray[
         codes = layer(x).codes
         return codes, np.zeros(codes.shape)
     expected, allowed = layer(_to_float64(x)), _allowed(sample, piece)
-    return expected, allowed + _one_rounding(abs(expected) + allowed, sample.dtype)
+    return expected, allowed + one_rounding(abs(expected) + allowed, sample.dtype)
 
 
 def _inputs(sample: LayerSample, piece: Piece) -> tuple[Any, tuple[tuple[int, int], ...]]:
@@ -131,7 +131,7 @@ def _allowed(sample: LayerSample, piece: Piece) -> NDArray[np.float64]:
     return allowed_error(x, sample.weight, sample.bias, **options)
 
 
-def _one_rounding(magnitude: NDArray[np.float64], dtype: DType) -> NDArray[np.float64]:
+def one_rounding(magnitude: NDArray[np.float64], dtype: DType) -> NDArray[np.float64]:
     """The rule covers rounding to float32, but not to a narrower type."""
     if dtype.bits >= 32:
         return np.zeros(())

@@ -158,6 +158,8 @@ FORMATS = (
     SAFETENSORS,
     GGUF,
     PYTORCH,
+    Format("TensorFlow Lite", "tflite", {".tflite": None}, options=(), has_names=True),
+    Format("ONNX", "onnx", {".onnx": None}, options=(), has_names=True),
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
     Format("NumPy archive", "npz", {".npz": None}, _in_numpy, (), has_names=True),
     Format(

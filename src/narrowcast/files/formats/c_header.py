@@ -50,8 +50,7 @@ _PRELUDE = """\
 def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) -> None:
     records, _ = stored_scales.from_metadata(metadata)
     own = {key: text for key, text in metadata.items() if key != stored_scales.KEY}
-    prefix = _words(draft.name.removesuffix(".h")) or "array"
-    prefix = prefix if prefix[0].isalpha() else f"array_{prefix}"
+    prefix = prefix_of(draft.name)
     guard, taken = f"NARROWCAST_{prefix.upper()}_H", set[str]()
     with draft.path.open("w", encoding="ascii", newline="\n") as file:
         file.write("/* Written by narrowcast. */\n")
@@ -61,6 +60,11 @@ def export(draft: Draft, arrays: Mapping[str, StoredArray], metadata: Metadata) 
             identifier = _new_identifier(f"{prefix}_{_words(name) or 'data'}", taken)
             file.writelines(_declaration(identifier, array, records.get(name)))
         file.write("\n#endif\n")
+
+
+def prefix_of(file_name: str) -> str:
+    prefix = _words(file_name.removesuffix(".h")) or "array"
+    return prefix if prefix[0].isalpha() else f"array_{prefix}"
 
 
 def _words(name: str) -> str:
