@@ -51,6 +51,7 @@ def base(tmp_path, monkeypatch, small_chunks):
         ("convert {} {} --rounding stochastic --seed 1 --scale 20", ".i8bin"),
         ("convert {} {} --normalize", ".fvecs"),
         ("quantize {} {} --percentile 99", ".i8bin"),
+        ("quantize {} {} --to binary --columns 1:6 --normalize --center", ".u8bin"),
         ("quantize {} {} --to nvfp4", ".safetensors"),
     ],
 )

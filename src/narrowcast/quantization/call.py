@@ -102,7 +102,7 @@ def _after_preprocessing(
         center = like.center if like else centering.RowSums.of(floats).mean(len(floats), form.dtype)
         if center is None:
             return Tensor(quantizer(Operand.of(floats)), done)
-        residual = quantizer(centering.subtract_center(floats, center, room))
+        residual = quantizer(centering.subtract_center(Operand.of(floats), center, room))
         return CenteredTensor(Tensor(residual, done), center)
 
     return quantizer, quantize

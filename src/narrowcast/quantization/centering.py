@@ -17,7 +17,7 @@ from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
 from narrowcast.operand.operand import Operand
-from narrowcast.walk.transfer import transfer
+from narrowcast.walk.transfer import DECODING, SideInputs, transfer
 
 # Larger groups spread Python's cost for each; no chunk of a file can be smaller than one.
 _GROUP_VALUES = 1 << 17
@@ -94,10 +94,6 @@ def as_floats(values: Operand, room: Operand) -> NDArray[Any]:
     return room.to_numpy()
 
 
-def subtract_center(values: NDArray[Any], center: NDArray[Any], out: Operand) -> Operand:
-    try:
-        with np.errstate(over="raise"):
-            np.subtract(values, center, out=out.to_numpy())
-    except FloatingPointError:
-        raise Error(f"A value is too far from the mean for {out.dtype}. Scale the data.") from None
+def subtract_center(values: Operand, center: NDArray[Any], out: Operand) -> Operand:
+    transfer(values, out, DECODING, SideInputs(bias=Operand.of(center)))
     return out

@@ -268,7 +268,7 @@ class QuantizeStep(ValueStep):
         if self.center is None:
             return values
         room = scratch.operand(self._work, chunk.shape)
-        rows = centering.as_floats(values, room)
+        rows = Operand.of(centering.as_floats(values, room))
         return centering.subtract_center(rows, self._center_under(chunk), room)
 
     def _decoded(self, codes: Operand, chunk: Chunk, scratch: Scratch) -> Operand:

@@ -89,7 +89,8 @@ def survey_vectors(
 
     asked = f"{len(queries):,} of them as queries"
     if search.queries:
-        asked = f"{len(queries):,} queries from {search.queries.name}"
+        noun = "queries" if len(queries) > 1 else "query"
+        asked = f"{len(queries):,} {noun} from {search.queries.name}"
     again = {key: value for key, value in reading.items() if key not in ("include", "exclude")}
     again["name"] = name if len(source.tensors) > 1 or reading.get("name") else None
     return VectorSurvey(
