@@ -138,6 +138,13 @@ def numpy_normalize(source, target):
     write_bin(target, values)
 
 
+def numpy_center(source, target):
+    values = read_bin(source, np.float32)
+    values -= values.mean(0, np.float64).astype(np.float32)
+    values /= max(values.max(), -values.min()) / 127
+    write_bin(target, np.rint(values, out=values).astype(np.int8))
+
+
 def numpy_quantize(source, target):
     values = read_bin(source, np.float32)
     values /= max(values.max(), -values.min()) / 127

@@ -65,6 +65,13 @@ def large_jobs(size):
 
 
 def other_jobs():
+    yield Job(
+        "centred int8",
+        partial(vectors, "in.fbin", GB // 4, 128),
+        "quantize out.i8bin --center --metric l2",
+        "numpy_center",
+        1,
+    )
     yield Job("8M x 128 int8 to float32", partial(codes, 8_000_000), MAIN_JOB, "block_loop")
     yield Job(
         ".fbin to CSV", partial(vectors, "in.fbin", GB // 16, 128), "convert out.csv", "savetxt", 3
