@@ -91,6 +91,9 @@ def _with_columns(
         if missing := [name for name in reading.names if name not in table.names]:
             raise Error(f"there is no {listed(missing)}. It holds {listed(table.names)}.")
         carried = Carried(table, reading.names or table.names, _rows_of(table, reading))
+    is_whole = reading.rows is None and not reading.names
+    if is_whole and all(isinstance(each, Path) for each in whole.paths):
+        carried = carried._replace(stored_bytes=sum(each.stat().st_size for each in whole.paths))
     arrays = {name: whole.tensors[name] for name in carried.names if name in whole.tensors}
     unread = {name: why for name, why in whole.unread.items() if name in carried.names}
     source = selected(replace(whole.holding(arrays), unread=unread), reading.without("names"))

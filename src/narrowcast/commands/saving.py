@@ -47,7 +47,8 @@ def save(
             f"{path}: the {file.format.title} format has no room for metadata. "
             "Leave it out, or write .safetensors or .hdf5."
         )
-    values = () if file.format.has_typed_metadata or not metadata else metadata.values()
+    given = () if file.format.has_typed_metadata or not metadata else metadata.values()
+    values = [each for each in given if type(each) is not int]  # HDF5's metadata has integers.
     if metadata is None:
         metadata = arrays.metadata if isinstance(arrays, LazyArrays) else {}
     for text in (*named, *metadata, *values):

@@ -117,6 +117,19 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
 def test_attributes_that_are_not_kept_are_named(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=VALUES).attrs["unit"] = "mm"
-        file.attrs.update(dimension=12, distance="angular")
+        file.attrs.update(step=0.5, distance="angular")
     summary = nc.convert(tmp_path / "a.h5", tmp_path / "b.h5")
-    assert "the attributes 'x/unit', 'dimension':" in str(summary)
+    assert "the attributes 'x/unit', 'step':" in str(summary)
+
+
+@pytest.mark.parametrize(("columns", "width"), [(None, 8), (":5", 5)])
+def test_the_dimension_of_a_benchmark_stays_a_true_integer(tmp_path, columns, width):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["train"] = file["test"] = np.ones((3, 8), np.float32)
+        file.attrs["dimension"] = 8
+    nc.convert(tmp_path / "a.h5", tmp_path / "b.h5", columns=columns)
+    with h5py.File(tmp_path / "b.h5") as file:
+        assert file.attrs["dimension"] == width == file["train"].shape[1]
+    arrays = nc.load_all(tmp_path / "b.h5")
+    nc.save(tmp_path / "c.safetensors", arrays, metadata=arrays.metadata)
+    assert nc.load_all(tmp_path / "c.safetensors").metadata == {"dimension": str(width)}

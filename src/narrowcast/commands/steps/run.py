@@ -13,7 +13,8 @@ from narrowcast.commands.steps import rules
 from narrowcast.commands.steps.step import Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver
-from narrowcast.files.formats import FileName
+from narrowcast.files.columns.table import Carried
+from narrowcast.files.formats import FileName, Metadata
 from narrowcast.files.io.paths import check_local
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import listed
@@ -49,7 +50,7 @@ class Run:
         opener = functools.partial(
             writing,
             path,
-            metadata=source.metadata,
+            metadata=_true_metadata(source),
             overwrite=self.overwrite,
             inputs=source.paths,
             progress=self.driver.progress,
@@ -61,6 +62,8 @@ class Run:
             scales = sum(step.spec.scale_bytes for step in steps.values())
             beside = 0 if format.has_room_for_scales else scales
             summary = replace(summary, bytes_after=path.stat().st_size + beside)
+        if source.carried and any(name not in steps for name in source.carried.names):
+            summary = _with_other_columns(summary, source.carried)
         if format.is_table and not format.has_names:
             summary = replace(summary, tensors=tuple(map(_as_column, summary.tensors)))
         return summary
@@ -134,6 +137,22 @@ def read_options(
         spool_folder=folder if folder.is_dir() else None,
         progress=progress,
     )
+
+
+def _true_metadata(source: Source) -> Metadata:
+    """An ann-benchmarks file states the width of its vectors, which may have been cut."""
+    base = source.tensors.get("train")
+    if base and base.preprocessing.columns and "dimension" in source.metadata:
+        return {**source.metadata, "dimension": base.shape[-1]}
+    return source.metadata
+
+
+def _with_other_columns(summary: Summary, carried: Carried) -> Summary:
+    """The size after is the whole table's, so the size before must be too, or else say so."""
+    if carried.stored_bytes is not None:
+        return replace(summary, bytes_before=carried.stored_bytes)
+    note = "The size before is that of the vectors alone, and the size after that of the table."
+    return replace(summary, notes=(*summary.notes, note))
 
 
 def _search_note(tensor: StoredTensor) -> str | None:

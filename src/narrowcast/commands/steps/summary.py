@@ -33,7 +33,7 @@ class Summary:
     target: str
     tensors: Sequence[TensorSummary]
     bytes_before: int
-    """Of the values and any scales, without headers."""
+    """Of the values and any scales, without headers, or of a table's files if all of it is kept."""
     bytes_after: int
     """The same, or the file's own size in a format that encodes values, such as Parquet or text."""
     clipped: int

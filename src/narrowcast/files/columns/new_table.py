@@ -55,7 +55,7 @@ class NewTable:
         arrow = import_arrow()
         if not self._carried:
             return arrow.schema(self._field(name, None) for name in self.names)
-        table, names, _ = self._carried
+        table, names = self._carried.table, self._carried.names
         old = table.schema([name for name in names if name not in table.parsed])
         before = {field.name: field for field in old}
         fields = [

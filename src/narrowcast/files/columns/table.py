@@ -57,6 +57,8 @@ class Carried(NamedTuple):
     table: OpenedTable
     names: Sequence[str]
     rows: range
+    stored_bytes: int | None = None
+    """The size of the input's files, if all that they hold goes into the output."""
 
 
 @dataclass(eq=False)

@@ -165,12 +165,13 @@ def read(file: Input, options: ReadOptions) -> Source:
             if hasattr(item, "shape"):
                 arrays[name] = _stored_array(file, link, item, options)
                 notes += _unwritten(f"{file.path}, {name!r}", item) if is_wanted else []
-        metadata = {key: text for key in root.attrs if (text := _text_of(root, key)) is not None}
+        metadata = {key: kept for key in root.attrs if (kept := _attribute(root, key)) is not None}
         attributes += [key for key in root.attrs if key not in metadata]
     for note in notes:
         warnings.warn(note, FillWarning, stacklevel=2)
     if attributes:
-        notes.append(f"Left out the attributes {listed(attributes)}: only the root's text is kept.")
+        rule = "only the root's text and integers are kept"
+        notes.append(f"Left out the attributes {listed(attributes)}: {rule}.")
     return Source.of(file, arrays, notes, metadata=metadata, unread=unread)
 
 
@@ -197,9 +198,11 @@ def _own_item(root: Any, link: bytes) -> Any:
     return item
 
 
-def _text_of(root: Any, key: str) -> str | None:
+def _attribute(root: Any, key: str) -> str | int | None:
     with contextlib.suppress(*_FAULTS):
-        return value if isinstance(value := root.attrs[key], str) else None
+        if isinstance(value := root.attrs[key], np.integer):
+            return int(value)
+        return value if isinstance(value, str) else None
     return None
 
 
