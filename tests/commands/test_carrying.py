@@ -269,3 +269,27 @@ def test_pgvector_text_is_escaped_as_copy_has_it():
     assert Path("bits.copy").read_bytes() == b"10011101\n"
     with pytest.raises(nc.Error, match="no NaN or infinity, but row 1"):
         nc.save("nan.copy", [[1, 2], [3, np.inf]])
+
+
+def test_the_sizes_before_and_after_both_count_the_other_columns():
+    write("in.arrow", pa.table({"text": ["word " * 200] * ROWS, "emb": list(VALUES)}))
+    summary = nc.convert("in.arrow", "out.arrow", to="float16")
+    sizes = tuple(Path(name).stat().st_size for name in ("in.arrow", "out.arrow"))
+    assert (summary.bytes_before, summary.bytes_after) == sizes
+    assert "vectors alone" in str(nc.convert("in.arrow", "part.arrow", rows=":5"))
+
+
+@pytest.mark.parametrize(("ending", "fault"), [(0, "no end mark"), (2, "followed by more data")])
+def test_a_stream_that_does_not_end_at_its_end_mark_is_refused(ending, fault):
+    write("whole.arrows", pa.table({"emb": list(VALUES)}))
+    data = Path("whole.arrows").read_bytes()
+    Path("in.arrows").write_bytes(data * ending or data[:-8])
+    with pytest.raises(nc.Error, match=f"{fault}.*rows=':{ROWS}'"):
+        nc.load("in.arrows")
+    assert_same(nc.load("in.arrows", rows=f":{ROWS}"), VALUES)
+
+
+def test_word_vectors_that_are_cut_after_their_counts_are_not_one_word():
+    Path("in.vec").write_text("6 32")
+    with pytest.raises(nc.Error, match=r"6 words|no rows"):
+        nc.load("in.vec")

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, source_of
 from narrowcast.files.columns.new_table import NewTable
@@ -17,6 +18,7 @@ from narrowcast.files.columns.table import import_arrow
 from narrowcast.files.formats import Backend, diagnosis
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input, LocalInput
+from narrowcast.files.messages import counted
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
@@ -55,6 +57,9 @@ class _MappingFile(io.RawIOBase):
 class _Batches:
     """The record batches of a file or a stream, by number. `fields` are those to read, or all."""
 
+    # What is known of a stream once it has been iterated to its end.
+    has_end_mark, has_more = True, False
+
     def __init__(self, file: Input, fields: list[int] | None, offsets: Sequence[int] = ()) -> None:
         arrow, self.is_stream = import_arrow(), file.peek(0, len(_FILE_MARK)) != _FILE_MARK
         self._file, self._offsets, self._has_begun = _MappingFile(file), offsets, False
@@ -71,6 +76,8 @@ class _Batches:
         for batch in self.reader:
             yield offset, batch
             offset = self._file.tell()
+        self.has_end_mark = self._file.tell() > offset
+        self.has_more = bool(self._file.read(1))
 
     def __getitem__(self, number: int) -> Any:
         if not self.is_stream:
@@ -119,16 +126,27 @@ def read(file: Input, options: ReadOptions) -> Source:
         schema = batches.reader.schema
         is_mapped, nbytes = _first_batch(file, batches)
         offsets, counts, rows = [], [], 0
-        for offset, batch in _Batches(file, None if is_mapped else [_cheapest(schema)]):
+        batches = _Batches(file, None if is_mapped else [_cheapest(schema)])
+        for offset, batch in batches:
             offsets.append(offset)
             counts.append(len(batch))
             if (rows := rows + len(batch)) >= (options.rows_needed or float("inf")):
                 break
+    _check_end(batches, rows)
     groups = list(range(len(counts)))
     if not is_mapped and nbytes > _MOST_UNPACKED_BYTES:
         groups, counts = [0], [rows]
     opener = functools.partial(_ArrowReader, file, schema, is_mapped, offsets, groups)
     return source_of(ColumnarTable(file, _FILE_MARK, opener, schema, counts), opener(), options)
+
+
+def _check_end(batches: _Batches, rows: int) -> None:
+    """pyarrow takes a stream whose writer was stopped for whole, and ignores what follows one."""
+    if batches.has_end_mark and not batches.has_more:
+        return
+    fault = "is followed by more data" if batches.has_more else "has no end mark, so it may be cut"
+    advice = f" To keep those, give {option('rows', f':{rows}')}." if rows else ""
+    raise Error(f"after {counted(rows, 'row')} the stream {fault}.{advice}")
 
 
 def _first_batch(file: Input, batches: _Batches) -> tuple[bool, int]:

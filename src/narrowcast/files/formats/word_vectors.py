@@ -31,7 +31,7 @@ from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
 
 WORD, VECTOR = "word", "vector"
-_COUNTS = re.compile(rb"\s*(\d{1,18})[ \t]+([1-9]\d{0,17})[ \t]*(\r{0,2}\n|\r)")
+_COUNTS = re.compile(rb"\s*(\d{1,18})[ \t]+([1-9]\d{0,17})[ \t]*(\r{0,2}\n|\r|\Z)")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _SAMPLE_BYTES, _LONGEST_WORD = 4096, 1 << 16
