@@ -295,11 +295,12 @@ def dtype(name: object) -> DType:
         raise Error("nf4 is a recipe with scales, not a number type. Only quantize makes it.")
     if re.fullmatch(r"q\d_k_[sml]", spelling):
         raise Error(
-            f"{spelling!r} is a mix for a whole model. Quantize the model's folder or GGUF file "
-            "into a .gguf file."
+            f"{spelling!r} is a mix for a whole model, from its folder or from a GGUF file that "
+            f"names its architecture, into a .gguf file. Other tensors take {spelling[:-2]}."
         )
     if re.fullmatch(r"i?q\d_\w+", spelling):
         raise Error(
-            f"{spelling!r} names ggml's blocks, not a number type. Only quantize makes those."
+            f"{spelling!r} names ggml's blocks, not a number type. Only quantize makes those, "
+            "and Tensor.from_bytes takes their bytes."
         )
     raise Error(f"{spelling!r} is not a type that narrowcast has. Use one of {', '.join(DTYPES)}.")

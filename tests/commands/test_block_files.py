@@ -62,3 +62,8 @@ def test_what_would_not_fit_is_refused(stored, tmp_path):
     nc.save(tmp_path / "tiny.npy", X * 1e-12)
     with pytest.raises(nc.Error, match="6,720 of its 6,720 nonzero values would become zero"):
         nc.quantize_file(tmp_path / "tiny.npy", tmp_path / "tiny.safetensors", "q4_0")
+
+
+def test_blocks_go_into_gguf_as_they_are(stored, tmp_path):
+    nc.convert(stored, tmp_path / "q.gguf")
+    assert nc.load(tmp_path / "q.gguf", "w").tobytes() == nc.load(stored, "w").tobytes()

@@ -97,3 +97,15 @@ def test_bare_tensors_take_one_type(folder):
 def test_what_makes_no_model_is_refused(folder, options, message):
     with pytest.raises(nc.Error, match=message):
         nc.quantize_file(folder, "a.gguf", **options)
+
+
+def test_a_model_is_not_written_with_its_tensors_cut(folder):
+    nc.convert(folder, "a.gguf")
+    for cut in ({"rows": ":8"}, {"columns": ":32"}):
+        with pytest.raises(nc.Error, match="would not load"):
+            nc.convert("a.gguf", "b.gguf", **cut)
+        with pytest.raises(nc.Error, match="would not load"):
+            nc.quantize_file("a.gguf", "b.gguf", "q8_0", **cut)
+        nc.convert("a.gguf", "b.safetensors", overwrite=True, **cut)
+    with pytest.raises(nc.Error, match="would not load"):
+        nc.convert(folder, "out/", rows=":8")

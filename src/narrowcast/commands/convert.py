@@ -128,6 +128,7 @@ def _convert(
 ) -> Summary:
     path = Path(destination)
     if isinstance(source, Model) and not out_format and model_folders.names_folder(destination):
+        model_folders.check_uncut(source, reading)
         dtype = model_folders.folder_dtype(source, conversion.to)
         model, steps = _plan(source, dataclasses.replace(conversion, to=dtype), reading)
         assert isinstance(model, Model)
@@ -139,6 +140,7 @@ def _convert(
         )
     file = output_name(path, out_format, "out_format")
     if file.format is GGUF:
+        model_folders.check_uncut(source, reading)
         source, conversion = _for_gguf(source, conversion)
     if not file.format.has_names and not is_ground_truth(file, source.picked):
         source = source.narrowed()
@@ -153,7 +155,8 @@ def _for_gguf(source: Source, conversion: Conversion) -> tuple[Source, Conversio
     if model_folders.is_whole_model(source):
         source, dtype = gguf_models.in_float_type(source, conversion.to)
         conversion = dataclasses.replace(conversion, to=dtype, narrows_float32=True)
-    keeps_codes = source.format is GGUF and not (conversion.to or conversion.changes_values)
+    has_ggml_types = all(each.is_plain or each.dtype.is_block for each in source.picked.values())
+    keeps_codes = has_ggml_types and not (conversion.to or conversion.changes_values)
     return source, dataclasses.replace(conversion, is_saving=keeps_codes)
 
 

@@ -19,6 +19,7 @@ from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 from narrowcast.files.formats import GGUF, FileName
 from narrowcast.files.messages import listed
+from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import PathLike, Source
 from narrowcast.models.config import Config, dtype_in, with_dtype
 from narrowcast.models.folders import CONFIG, Checkpoint, Model
@@ -36,6 +37,17 @@ def is_whole_model(source: Source) -> bool:
     """Whether it says what its tensors are for, as a folder or a GGUF file can."""
     is_described = source.format is GGUF and "general.architecture" in source.metadata
     return is_described or isinstance(source, Model)
+
+
+def check_uncut(source: Source, reading: ReadOptions) -> None:
+    """For an output that keeps a model's settings, which state the shapes of its tensors."""
+    if is_whole_model(source) and not reading.names:
+        for name in ("rows", "columns"):
+            if getattr(reading, name) is not None:
+                raise Error(
+                    f"{source.path} is a model, which would not load with its tensors cut. "
+                    f"Leave out {option(name)}, or write .safetensors."
+                )
 
 
 def names_folder(destination: PathLike) -> bool:

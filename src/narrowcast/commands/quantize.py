@@ -9,7 +9,12 @@ from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
 from narrowcast.commands.bases import Bases, open_bases
 from narrowcast.commands.carrying import Carrying, opened_for
-from narrowcast.commands.model_folders import is_whole_model, names_folder, with_true_markers
+from narrowcast.commands.model_folders import (
+    check_uncut,
+    is_whole_model,
+    names_folder,
+    with_true_markers,
+)
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps import roles
 from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep, with_importance
@@ -110,6 +115,7 @@ def quantize_file(
         opened_for(carrying, source, selection) as opened,
     ):
         if file.format is GGUF and is_whole_model(opened):
+            check_uncut(opened, selection)
             opened, steps = _plan_mix(opened, quantization, like)
         else:
             opened, steps = _plan(opened, selection, file, quantization, like)

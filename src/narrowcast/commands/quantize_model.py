@@ -48,9 +48,10 @@ def quantize_model(
         or not model.config
         or not model_folders.names_folder(destination)
     ):
+        instead = "q4_k_m" if Path(destination).suffix.lower() == ".gguf" else preset.codes
         raise Error(
             f"{preset.name} makes a model folder from a model folder, which has a config.json. "
-            f"For one file, give {option('to', preset.codes)}."
+            f"For one file, give {option('to', instead)}."
         )
     _refuse_idle_options(preset, quantization, reading)
     model_folders.check_all_is_read(model)

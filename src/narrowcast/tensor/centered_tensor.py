@@ -107,7 +107,7 @@ class CenteredTensor(Tensor):
     def __setitem__(self, subscript: object, values: Any) -> None:
         raise Error(
             "A centred tensor is read-only. Change np.array(tensor), and quantize that with "
-            f"{option('like')} this tensor."
+            f"{option('center', True)}."
         )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
