@@ -126,7 +126,8 @@ def searches(folder):
     base = np.ones((4000, 40), np.float32)
     for metric, vectors in [("cosine", base), ("hamming", base.astype(np.uint8))]:
         nc.neighbors(vectors, vectors[:200], 1, metric=metric)
-        nc.neighbors(vectors, vectors[:1], 1, metric=metric)
+        nc.neighbors(nc.Tensor.from_codes(vectors), vectors[:1], 1, metric=metric)
+    nc.neighbors(base, base[0], 1)
 
 
 def compiled_models(folder):

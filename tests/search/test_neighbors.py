@@ -199,3 +199,13 @@ def test_a_vector_without_a_distance_is_refused(screen, base, queries, metric, m
 def test_a_search_that_cannot_be_made_is_refused(base, k, metric, message):
     with pytest.raises(nc.Error, match=message):
         nc.neighbors(base, QUERIES[:1], k, metric=metric)
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot", "cosine"])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_small_searches_have_the_bits_of_the_general_one(metric, dtype):
+    base = np.tile(20 * BASE[:200], (2, 1)).astype(dtype)[::-1]
+    for queries, k in [(QUERIES[0], 3), (np.asfortranarray(QUERIES[:5]), 400), (base[:2], 1)]:
+        small = nc.neighbors(base, queries, k, metric=metric)
+        general = nc.neighbors(nc.Tensor.from_codes(base), queries, k, metric=metric)
+        assert all(map(np.array_equal, small, general))

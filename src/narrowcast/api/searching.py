@@ -3,14 +3,18 @@
 import os
 from typing import Any
 
+from numpy import ndarray
+
 from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.operand.operand import Operand
 from narrowcast.search.metrics import HAMMING, Metric, metric_named
 from narrowcast.search.recall import Answers, recall_of
 from narrowcast.search.searcher import Neighbors, search_part
+from narrowcast.search.small import prepare_small_search
 from narrowcast.search.vectors import Question, SearchSide
 from narrowcast.tensor import Tensor, as_operand
+from narrowcast.tensor.calls import admit
 from narrowcast.tensor.centered_tensor import CenteredTensor
 from narrowcast.tensor.inputs import is_dask
 from narrowcast.walk.transfer import real_values
@@ -26,6 +30,10 @@ def neighbors(base: Any, queries: Any, k: int, *, metric: str = "l2") -> Neighbo
     >>> neighbors([[0, 0], [3, 4], [1, 1]], [[3, 3]], 2)
     Neighbors(ids=array([[1, 2]]), distances=array([[1., 8.]]))
     """
+    if type(base) is type(queries) is ndarray:
+        search = prepare_small_search(admit(base)[0], admit(queries)[0], k, metric)
+        if found := search(base, queries):
+            return found
     measure = metric_named(metric)
     name, asked = _queries(queries, measure)
     if len(asked.shape) == 1:

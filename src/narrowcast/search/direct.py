@@ -32,6 +32,11 @@ NOT_FINITE, TOO_FAR = 1, 2
 _KINDS: Any = {"f": "float", "i": "signed", "u": "unsigned"}
 
 
+def type_of(dtype: Any) -> Type:
+    """A kernel's type for one of NumPy's."""
+    return Type(_KINDS[dtype.kind], 8 * dtype.itemsize)
+
+
 class VectorRows(NamedTuple):
     """Vectors whose values are side by side."""
 
@@ -47,7 +52,7 @@ class VectorRows(NamedTuple):
     @property
     def type(self) -> Type:
         """In Python."""
-        return Type(_KINDS[self.first.dtype.kind], 8 * self.first.itemsize)
+        return type_of(self.first.dtype)
 
     def row(self, number: Vector, type: Type) -> Pointer:
         """In a kernel."""
@@ -106,8 +111,12 @@ def offer_all(pairs: Pairs, metric: Metric) -> bool:
 def _offer_all(
     parameters: Pointer, _: Pointer, task: Vector, __: Vector, *, types: PairTypes, together: int
 ) -> Vector:
-    """Each row is loaded once for `together` queries."""
-    base, first_id, queries, heaps = read(Pairs, parameters)
+    return offer_stripe(read(Pairs, parameters), task, types, together)
+
+
+def offer_stripe(pairs: Pairs, task: Vector, types: PairTypes, together: int) -> Vector:
+    """In a kernel: one task of `offer_all`. Each row is loaded once for `together` queries."""
+    base, first_id, queries, heaps = pairs
     stripe, first_query = task % heaps.stripes, task // heaps.stripes * TASK_QUERIES
     first_row, stop_row = (base.length * each // heaps.stripes for each in (stripe, stripe + 1))
     stop_query = minimum(first_query + TASK_QUERIES, queries.length)

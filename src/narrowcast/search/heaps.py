@@ -29,7 +29,7 @@ from narrowcast.jit.records import Address, Word, read
 
 # An entry is one integer, with the distance above the id, so that two compare in two instructions.
 _ENTRY = Type("signed", 128)
-_ENTRY_WORDS = 2
+ENTRY_WORDS = 2
 
 
 def entry_of(distance: Vector, id: Vector) -> Vector:
@@ -61,6 +61,17 @@ class Heap:
             self.replace_farthest(entry, self._size)
         return is_nearer
 
+    def clear(self) -> None:
+        for place in loop(self._size * ENTRY_WORDS):
+            self.entries.view(F64)[place] = float("inf")
+
+    def drain(self, ids: Pointer, distances: Pointer) -> None:
+        """Write the entries as words, nearest first. The heap is used up."""
+        for taken in loop(self._size):
+            last, farthest = self._size - 1 - taken, self.entries[0]
+            ids[last], distances[last] = farthest.to(I64), _distance_of(farthest).view(I64)
+            self.replace_farthest(self.entries[last], last)
+
     def replace_farthest(self, entry: Vector, size: Vector) -> None:
         """Sink the top's place to a leaf, and let `entry` rise from there.
 
@@ -90,7 +101,7 @@ class Heaps(NamedTuple):
 
     @classmethod
     def empty(cls, stripes: int, queries: int, k: int) -> "Heaps":
-        return cls(np.full((stripes, queries, k, _ENTRY_WORDS), np.inf), stripes, queries, k)
+        return cls(np.full((stripes, queries, k, ENTRY_WORDS), np.inf), stripes, queries, k)
 
     def of(self, stripe: Vector | int, query: Vector) -> Heap:
         """In a kernel."""
@@ -112,8 +123,4 @@ def _drain(parameters: Pointer, buffers: Pointer, query: Vector, _: Vector) -> N
     for stripe in loop(1, heaps.stripes):
         for place in loop(heaps.k):
             heap.offer(heaps.of(stripe, query).entries[place])
-    ids, distances = (buffers.pointer(at, I64) + query * heaps.k for at in range(2))
-    for taken in loop(heaps.k):
-        last, farthest = heaps.k - 1 - taken, heap.entries[0]
-        ids[last], distances[last] = farthest.to(I64), _distance_of(farthest).view(I64)
-        heap.replace_farthest(heap.entries[last], last)
+    heap.drain(*(buffers.pointer(at, I64) + query * heaps.k for at in range(2)))

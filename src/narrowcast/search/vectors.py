@@ -19,7 +19,7 @@ from narrowcast.walk.transfer import DECODING, copy, real_dtype, transfer
 # The most of an array that is searched as one, in place or as a copy. Rows are visited out of order
 # within it, so a mapped file's must fit in memory.
 _IN_PLACE_BYTES, _COPIED_VALUES = 1 << 30, 4 << 20
-_READ_IN_PLACE = (FLOAT32, FLOAT64, INT8, UINT8)
+READ_IN_PLACE = (FLOAT32, FLOAT64, INT8, UINT8)
 
 
 class SearchSide(NamedTuple):
@@ -82,7 +82,7 @@ def as_k(k: Any) -> int:
 
 def as_rows(vectors: Operand, metric: Metric) -> NDArray[Any]:
     """The real values, exactly; or under hamming, the bits in bytes. A view, if that will do."""
-    if _is_read_in_place(vectors):
+    if is_read_in_place(vectors.form):
         return vectors.to_numpy().view(np.uint8) if metric is HAMMING else vectors.to_numpy()
     if metric is not HAMMING:
         rows = Operand.empty(Form.dense(work_dtype(real_dtype(vectors.form)), vectors.shape))
@@ -102,7 +102,7 @@ def as_rows(vectors: Operand, metric: Metric) -> NDArray[Any]:
 def windows(vectors: Operand, metric: Metric) -> Iterator[tuple[int, NDArray[Any]]]:
     """`as_rows`, a piece at a time, each with the number of its first row."""
     count, width = vectors.shape
-    is_in_place = _is_read_in_place(vectors)
+    is_in_place = is_read_in_place(vectors.form)
     values = _IN_PLACE_BYTES // vectors.dtype.itemsize if is_in_place else _COPIED_VALUES
     step = max(values // width, 1)
     for first in range(0, count, step):
@@ -113,9 +113,8 @@ def windows(vectors: Operand, metric: Metric) -> Iterator[tuple[int, NDArray[Any
         )
 
 
-def _is_read_in_place(vectors: Operand) -> bool:
-    form = vectors.form
-    is_plain = form.dtype in _READ_IN_PLACE and not (form.scaling or form.is_swapped)
+def is_read_in_place(form: Form) -> bool:
+    is_plain = form.dtype in READ_IN_PLACE and not (form.scaling or form.is_swapped)
     return is_plain and form.strides[1] == form.dtype.bits
 
 
