@@ -16,7 +16,7 @@ from narrowcast.jit.arithmetic import clamp
 from narrowcast.walk.tile import Port, Span, work_type
 
 
-class Side(NamedTuple):
+class ComparedSide(NamedTuple):
     port: Port
     real: Vector
 
@@ -40,7 +40,9 @@ class Distance(NamedTuple):
         return self.places > clamp(limit / self.unit, 0, UINT32.max).to(U32)
 
 
-def distance_in_ulps(span: Span, first: Side, second: Side, magnitude: Vector) -> Distance:
+def distance_in_ulps(
+    span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector
+) -> Distance:
     """`magnitude` is |first - second|. Which side is coarser may vary by element."""
     orders = [(first, second), (second, first)]
     if not (first.port.scaling or second.port.scaling):
@@ -52,13 +54,15 @@ def distance_in_ulps(span: Span, first: Side, second: Side, magnitude: Vector) -
     return Distance(minimum(*(each.in_float64() for each in distances)))
 
 
-def has_fractional_ulps(first: Side, second: Side) -> bool:
+def has_fractional_ulps(first: ComparedSide, second: ComparedSide) -> bool:
     """Whether another value can lie within half an ulp of a side's whole number."""
     wholes = [side.port.dtype for side in (first, second) if side.is_whole]
     return len(wholes) == 1 or BINARY in wholes  # An ulp between signs is 2.
 
 
-def distance_from_whole(span: Span, first: Side, second: Side, magnitude: Vector) -> Distance:
+def distance_from_whole(
+    span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector
+) -> Distance:
     """Where a side holds whole numbers, which are exact: the distance in ulps of the other."""
     if first.is_whole and second.is_whole:
         return Distance(magnitude)
@@ -66,7 +70,7 @@ def distance_from_whole(span: Span, first: Side, second: Side, magnitude: Vector
     return _on_grid(span, rounded, whole, magnitude)
 
 
-def _on_grid(span: Span, own: Side, other: Side, magnitude: Vector) -> Distance:
+def _on_grid(span: Span, own: ComparedSide, other: ComparedSide, magnitude: Vector) -> Distance:
     dtype = own.port.dtype
     if own.port.scaling:
         code, place = _in_code_units(span, own.port, other)
@@ -81,7 +85,7 @@ def _on_grid(span: Span, own: Side, other: Side, magnitude: Vector) -> Distance:
     return Distance(magnitude, 0.5 if dtype.kind == "sign" else 1)
 
 
-def _in_code_units(span: Span, own: Port, other: Side) -> tuple[Vector, Vector]:
+def _in_code_units(span: Span, own: Port, other: ComparedSide) -> tuple[Vector, Vector]:
     """This side's code, and the other side's value under this side's scales, before rounding."""
     assert own.scaling is not None
     work = work_type(*(part.dtype for part in (*own.parts, *other.port.parts)))

@@ -4,7 +4,7 @@ import math
 
 from narrowcast.comparison.difference import Difference, real_value
 from narrowcast.comparison.distance import (
-    Side,
+    ComparedSide,
     distance_from_whole,
     distance_in_ulps,
     has_fractional_ulps,
@@ -59,7 +59,7 @@ class Pair:
                 value.value = select(self.is_nonfinite, 0, value.value)
         self.finite = [value.value for value in kept]
         self.difference = gap = Difference(*self.finite)
-        first, second = map(Side, judge.ports, self.finite)
+        first, second = map(ComparedSide, judge.ports, self.finite)
         self.ulps = distance_in_ulps(span, first, second, gap.magnitude.head)
 
         self.magnitude, self.reference = abs(gap.error.value), gap.shrunk(abs(gap.second))

@@ -7,7 +7,7 @@ a margin for its own roundings, so those tiles skip the exact pass and are only 
 import math
 from typing import NamedTuple
 
-from narrowcast.comparison.distance import Side, distance_in_ulps
+from narrowcast.comparison.distance import ComparedSide, distance_in_ulps
 from narrowcast.comparison.extremes import Largest
 from narrowcast.comparison.pairs import Judge
 from narrowcast.jit import F32, F64, I32, U32, Variable, Vector, constant, minimum, select
@@ -45,7 +45,7 @@ def screen(tile: Tile, judge: Judge) -> Bounds:
     for span in tile.spans():
         actual, expected = reals = judge.reals(span)
         magnitude = abs(actual - expected)
-        first, second = map(Side, judge.ports, reals)
+        first, second = map(ComparedSide, judge.ports, reals)
         distance = distance_in_ulps(span, first, second, magnitude.to(F64))
         error.see(magnitude)
         relative.see(magnitude / abs(expected))
