@@ -35,7 +35,7 @@ _AT_FULL_WIDTH = (
 _WHEN_CUT = (_FLOAT16, *_SEARCHED, _BINARY)
 
 
-class Geometry(NamedTuple):
+class WantedSearch(NamedTuple):
     """The metric of the search that is wanted, and what else will find the same neighbours."""
 
     metric: str
@@ -75,7 +75,7 @@ class VectorFormat(NamedTuple):
         self,
         base: NDArray[Any],
         queries: NDArray[Any],
-        geometry: Geometry,
+        wanted: WantedSearch,
         ends: tuple[float, float] | None,
     ) -> Coded:
         """The queries are coded like the base. `ends` are those of the whole file."""
@@ -90,20 +90,20 @@ class VectorFormat(NamedTuple):
         codes, tally = self.candidate.encode(Operand.of(base), ends if is_as_stored else None)
         sides = codes, self.candidate.encode_like(codes, Operand.of(queries))
         after = _real(codes, before.dtype)
-        metric = self._search_on(codes, geometry)
+        metric = self._search_on(codes, wanted)
         first, second = (_searched(side, before.dtype, is_raw=bool(metric)) for side in sides)
         if self.center:
             after += mean
         return Coded(first, second, metric, before, Operand.of(after), tally)
 
-    def _search_on(self, codes: Operand, geometry: Geometry) -> str | None:
+    def _search_on(self, codes: Operand, wanted: WantedSearch) -> str | None:
         """The metric by which an index, which never reads scales, finds the wanted neighbours."""
         if codes.dtype is BINARY:
             return "hamming"
         if codes.scaling is None:
-            return geometry.metric
+            return wanted.metric
         count, is_moved = codes.scaling.scale.form.size, is_shifted(codes.scaling.zero_point)
-        for metric in (geometry.metric, *["l2"] * geometry.allows_l2):
+        for metric in (wanted.metric, *["l2"] * wanted.allows_l2):
             if not why_unsearchable(count, is_moved, metric, is_centered=self.center):
                 return metric
         return None
@@ -125,7 +125,7 @@ def _searched(codes: Operand, real: DType, *, is_raw: bool) -> NDArray[Any]:
 
 
 def vector_formats(
-    plain: Sequence[Candidate], dimensions: Sequence[int], geometry: Geometry
+    plain: Sequence[Candidate], dimensions: Sequence[int], wanted: WantedSearch
 ) -> Iterator[VectorFormat]:
     """`plain` are integer types that hold the values as they are."""
     yield from map(VectorFormat, plain)
@@ -133,8 +133,8 @@ def vector_formats(
         for each in _WHEN_CUT if cut else _AT_FULL_WIDTH:
             # A cast has no room for a mean, and a zero point for each column already is one.
             can_center = not each.is_cast and each.axis is None and each.to != "uint8"
-            if center and not (can_center and (geometry.allows_l2 or each is _BINARY)):
+            if center and not (can_center and (wanted.allows_l2 or each is _BINARY)):
                 continue
-            is_uneven = bool(cut) or not (geometry.is_unit or each.is_cast)
-            normalize = is_uneven and (geometry.is_unit or geometry.metric == "cosine")
+            is_uneven = bool(cut) or not (wanted.is_unit or each.is_cast)
+            normalize = is_uneven and (wanted.is_unit or wanted.metric == "cosine")
             yield VectorFormat(each, cut, normalize, center)

@@ -16,7 +16,12 @@ from narrowcast.commands.survey import excerpt, recall
 from narrowcast.commands.survey.candidates import plain_integers
 from narrowcast.commands.survey.measuring import whole_range
 from narrowcast.commands.survey.recall import NEIGHBOURS, RecallProbe
-from narrowcast.commands.survey.vector_formats import Coded, Geometry, VectorFormat, vector_formats
+from narrowcast.commands.survey.vector_formats import (
+    Coded,
+    VectorFormat,
+    WantedSearch,
+    vector_formats,
+)
 from narrowcast.commands.survey.vector_report import (
     Measured,
     VectorRow,
@@ -74,12 +79,12 @@ def survey_vectors(
     base, (queries, own_rows) = sample.values, _queries(search.queries, sample.values, seed)
     probe = RecallProbe(base, queries, search.metric, seed, own_rows)
     lengths = row_lengths(Operand.of(base))
-    geometry = Geometry(search.metric, bool((abs(lengths - 1) < _UNIT_TOLERANCE).all()))
-    formats = vector_formats(plain_integers(whole_range(samples)), dimensions, geometry)
+    wanted = WantedSearch(search.metric, bool((abs(lengths - 1) < _UNIT_TOLERANCE).all()))
+    formats = vector_formats(plain_integers(whole_range(samples)), dimensions, wanted)
     tried = [each for each in formats if each.candidate.codes.bits <= tensor.dtype.bits]
     meter, measured = Meter(progress, "Surveying", len(tried)), []
     for each in tried:
-        coded = each.apply(base, queries, geometry, sample.ends)
+        coded = each.apply(base, queries, wanted, sample.ends)
         recalls = probe.recalls(coded.base, coded.queries, coded.search_on_codes or search.metric)
         options = _options(each, source, reading)
         is_flushed = is_most(_FLUSH_MARGIN * coded.tally.flushed, coded.tally.nonzero)
