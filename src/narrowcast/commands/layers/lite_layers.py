@@ -1,5 +1,6 @@
 """One layer of a .tflite model, with its own weights and scales, and a seeded input."""
 
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _OPERATORS: dict[str, tuple[Kind, str, tuple[int, int, int]]] = {
 }
 _ACTIVATIONS = {"NONE": None, "RELU": "relu", "RELU6": "relu6", "RELU_N1_TO_1": (-1.0, 1.0)}
 _WEIGHT_TYPES = {"FLOAT32": ("FLOAT32",), "INT8": ("INT8", "INT4"), "INT16": ("INT8", "INT4")}
+_MOST_HALVINGS = 5
 
 
 def sample_from_model(path: Path, number: int | None, seed: int, rule: Rule) -> LayerSample:
@@ -83,7 +85,7 @@ class _LiteOperator:
             return LayerSample(layer, dtype, x, weight.codes, bias, epilogue)
         x = Tensor.from_codes(draw(seed, INPUT, layer.input_shape, dtype), **_scales(self._x))
         epilogue |= {f"output_{name}": value for name, value in _scales(self._output).items()}
-        return LayerSample(layer, dtype, x, weight, bias, epilogue | {"requantize": rule})
+        return _tamed(LayerSample(layer, dtype, x, weight, bias, epilogue | {"requantize": rule}))
 
     def _check_types(self) -> None:
         tensors: list[Any] = [self._x, self._weight, self._output]
@@ -132,6 +134,20 @@ class _LiteOperator:
         if (size := shape_of(self._output)[1:3]) not in ((), layer.output_shape[2:]):
             raise Error(f"its output is {size}, where its padding gives {layer.output_shape[2:]}.")
         return layer
+
+
+def _tamed(sample: LayerSample) -> LayerSample:
+    """Noise over the whole range clamps most outputs, so it is drawn in toward the zero point."""
+    layer, steps, x = sample.conv(), sample.requantization(), sample.x
+    distances = x.codes.astype(np.int32) - x.zero_point
+    inputs, counts = [], []
+    for halvings in range(_MOST_HALVINGS + 1):
+        codes = (distances >> halvings) + x.zero_point
+        inputs.append(Tensor.from_codes(codes, x.dtype, scale=x.scale, zero_point=x.zero_point))
+        outputs = layer(inputs[-1]).codes
+        counts.append(np.count_nonzero((steps.low[0] < outputs) & (outputs < steps.high[0])))
+    widest = np.argmax(np.array(counts) >= 0.75 * max(counts))
+    return dataclasses.replace(sample, x=inputs[widest])
 
 
 def _scales(tensor: Any) -> dict[str, Any]:
