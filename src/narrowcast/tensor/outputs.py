@@ -34,8 +34,9 @@ def result_allocator(
 
     The result is a `Tensor` if the form is packed or has scales, which the allocator then takes.
     If it `is_aligned`, and not tiny, it starts on a cache line, so that no vector spans two.
+    Tiny or not, the buffer of an aligned result is an address.
     """
-    is_aligned = is_aligned and form.size >= _ALIGNED_VALUES
+    gives_address, is_aligned = is_aligned, is_aligned and form.size >= _ALIGNED_VALUES
     if form.scaling or form.is_packed:
         new_codes = Operand.allocator(form, CACHE_LINE if is_aligned else 1)
         wrap = _tensor_from_torch if gives_torch else Tensor
@@ -44,6 +45,8 @@ def result_allocator(
         return lambda _=None: (tensor := new_tensor(), tensor.data_ptr())
     if not is_aligned:
         new = array_allocator(form)
+        if gives_address:
+            return lambda _=None: (array := new(), address_of(array))
         return lambda _=None: (array := new(), array)
     size, dtype = form.size * form.dtype.itemsize + CACHE_LINE, form.dtype.numpy
     strides = tuple(stride // 8 for stride in form.strides)
