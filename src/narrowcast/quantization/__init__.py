@@ -7,7 +7,8 @@ after another.
 
 from narrowcast.quantization.methods.affine import MODES, Mode
 from narrowcast.quantization.methods.microscaling import SCALE_RULES, ScaleRule
-from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
+from narrowcast.quantization.options import QuantizeOptions
+from narrowcast.quantization.planning import plan_quantizer
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.quantization.recipes import RECIPES, Recipe
 

@@ -14,7 +14,8 @@ from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import view
 from narrowcast.quantization.block_extremes import find_extremes, to_extremes
 from narrowcast.quantization.normalizing import normalize_rows
-from narrowcast.quantization.options import QuantizeOptions, plan_quantizer
+from narrowcast.quantization.options import QuantizeOptions
+from narrowcast.quantization.planning import plan_quantizer
 from narrowcast.quantization.quantizer import Quantizer
 from narrowcast.tensor import Coding, Tensor, as_operand
 from narrowcast.tensor.block_tensor import BlockTensor

@@ -19,9 +19,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from narrowcast.advice import option
 from narrowcast.codec.tally import RefusedValueError, Tally
-from narrowcast.dtypes import FLOAT16, FLOAT32, INT8, DType, work_dtype
+from narrowcast.dtypes import FLOAT32
 from narrowcast.errors import Error
 from narrowcast.layout import Shape, spell_index
 from narrowcast.operand.chunk import Chunk
@@ -29,15 +28,16 @@ from narrowcast.operand.chunking import scales_under
 from narrowcast.operand.form import Block, Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import split_blocks, view
+from narrowcast.quantization import refusals
 from narrowcast.quantization.block_extremes import find_extremes, to_extremes, to_keys
 from narrowcast.quantization.choosing import plan_choice
+from narrowcast.quantization.measure import Measure
 from narrowcast.quantization.methods import Method
 from narrowcast.quantization.percentile import PercentileSearch
 from narrowcast.quantization.recipes import Recipe
 from narrowcast.quantization.slabs import plan_slabs
 from narrowcast.walk.transfer import (
     SideInputs,
-    check_transfer,
     copy,
     is_streamed,
     plan_transfer,
@@ -48,33 +48,6 @@ from narrowcast.walk.transfer_kernel import Rules
 
 if TYPE_CHECKING:
     from narrowcast.quantization.searching.search import ScaleSearch
-
-# The least magnitude that rounds to infinity in float32.
-_FLOAT32_OVERFLOW = (FLOAT32.max + 2.0**128) / 2
-
-
-@dataclass(frozen=True)
-class Measure:
-    """Counts or errors, which add up, or else keys or bits for a `part` of the scales."""
-
-    found: NDArray[Any]
-    part: Chunk | None = None
-
-    def __add__(self, other: Measure) -> Measure:
-        """This overwrites `self`: a copy of the whole grid for each chunk would be quadratic."""
-        if other.part is None:
-            return Measure(self.found + other.found)
-        keys = self.whole()
-        place = keys[:, *other.part.slices]
-        np.maximum(place, other.found, out=place)
-        return Measure(keys, Chunk.of(other.part.whole))
-
-    def whole(self) -> NDArray[Any]:
-        if self.part is None or self.part.shape == self.part.whole:
-            return np.require(self.found, requirements=["C", "A", "W"])
-        keys = np.zeros((len(self.found), *self.part.whole), self.found.dtype)
-        keys[:, *self.part.slices] = self.found
-        return keys
 
 
 @dataclass(frozen=True)
@@ -140,8 +113,8 @@ class Quantizer:
             return self._searched_bits(source, chunk or Chunk.of(self.shape))
         sides = (None,) * len(self.shape) if self._global_method else self._sides
         found = find_extremes(source, sides, self._method.ends)
-        if _has_overflow(found, self._decoded_dtype):
-            raise self._refusal(source, chunk)
+        if refusals.has_overflow(self.recipe, found):
+            raise refusals.unscalable_value(self.recipe, source, chunk)
         return Measure(found, scales_under(chunk, sides) if chunk else Chunk.of(found.shape[1:]))
 
     def after(self, measure: Measure) -> Quantizer:
@@ -163,7 +136,7 @@ class Quantizer:
             measured = search.result().copy()
         scaling = self._new_scales(self.shape)
         if self._choose(self._method, measured, scaling):
-            raise self._unreachable_scale()
+            raise refusals.unreachable_scale(self.recipe)
         return replace(self, scaling=scaling, percentile_search=None)
 
     def result_form(self, order: Shape) -> Form:
@@ -206,7 +179,7 @@ class Quantizer:
                 counts = np.zeros(len(Tally._fields), np.int64)
                 key, position = self.key.address if self.key else 0, chunk.position if chunk else 0
                 if slabs.run(*source.addresses, *destination.addresses, key, counts, position):
-                    raise self._refusal(source, chunk)
+                    raise refusals.unscalable_value(self.recipe, source, chunk)
                 return Tally(*counts.tolist())
             self._find_scales(source, destination.scaling, chunk)
         try:
@@ -234,11 +207,6 @@ class Quantizer:
             return None
         return self._method.global_method(self.recipe.codes, self.recipe.scaling.scale)
 
-    @property
-    def _decoded_dtype(self) -> DType:
-        assert self.recipe.scaling is not None
-        return work_dtype(self.recipe.scaling.scale)
-
     def _with_compatible_blocks(self, source: Operand) -> Operand:
         """A walk has one block size along an axis, so a source with another is decoded first."""
         source = split_blocks(source, self._sides)
@@ -255,7 +223,7 @@ class Quantizer:
     def _find_scales(self, source: Operand, scaling: Scaling[Operand], chunk: Chunk | None) -> None:
         keys = find_extremes(source, self._sides, self._method.ends)
         if self._choose(self._method, keys, scaling):
-            raise self._refusal(source, chunk)
+            raise refusals.unscalable_value(self.recipe, source, chunk)
         if self.search:
             self.search.improve(source, chunk or Chunk.of(self.shape), scaling)
 
@@ -285,7 +253,7 @@ class Quantizer:
         grid = extremes.shape[1:]
         scaling = self.recipe.scaling.map(lambda dtype: Operand.empty(Form.dense(dtype, grid)))
         if self._choose(self._method, to_keys(extremes), scaling):
-            raise self._unreachable_scale()
+            raise refusals.unreachable_scale(self.recipe)
         return scaling
 
     def _choose(self, method: Method, keys: NDArray[Any], scaling: Scaling[Operand]) -> int:
@@ -295,52 +263,7 @@ class Quantizer:
         walk = plan_choice(method, self.recipe.codes, ends[0].form, forms)
         return walk.run(*(each.address for each in (*ends, *scaling.parts)))
 
-    def _refusal(self, source: Operand, chunk: Chunk | None) -> Error:
-        """Find the value that no scale could be chosen for."""
-        # Times zero, an infinity is NaN too, and an integer type refuses the first NaN.
-        times_zero = SideInputs(scale=Operand.of(np.zeros(())))
-        if found := _first_refused(source, INT8, Rules(), times_zero, chunk):
-            return Error(
-                f"Scales cannot be taken from data that holds {found}. "
-                "Replace such values, or give the scales."
-            )
-        decoded = self._decoded_dtype
-        if found := _first_refused(source, decoded, Rules(overflow="raise"), SideInputs(), chunk):
-            return Error(
-                f"The scales of {self.recipe.name} reach only to {decoded.max:.2g}, but the data "
-                f"holds {found}. Scale the data down, or quantize to {self.recipe.codes}."
-            )
-        return self._unreachable_scale()
-
-    def _unreachable_scale(self) -> Error:
-        if self.recipe.scaling and self.recipe.scaling.scale is FLOAT16:
-            return Error(
-                f"The data needs a scale above {FLOAT16.max:g}, the largest float16. "
-                f"Give {option('scale_dtype', 'bfloat16')}, or scale the data down."
-            )
-        return Error("The data changed while it was being quantized.")
-
 
 def _bits_of(scaling: Scaling[Operand]) -> list[NDArray[Any]]:
     parts = filter(None, (scaling.scale, scaling.zero_point))
     return [part.to_numpy().view(f"u{part.dtype.itemsize}") for part in parts]
-
-
-def _has_overflow(keys: NDArray[Any], dtype: DType) -> bool:
-    """Whether the largest of these extremes is not finite once it is rounded to `dtype`."""
-    is_narrowed = dtype.itemsize < keys.itemsize
-    limit = np.array(_FLOAT32_OVERFLOW if is_narrowed else np.inf, f"f{keys.itemsize}")
-    # With two ends, a key has its top bit set if the value is not negative.
-    sign = 1 << (8 * keys.itemsize - 1) if len(keys) == 2 else 0
-    return int(keys.max(initial=0)) >= int(limit.view(keys.dtype)) | sign
-
-
-def _first_refused(
-    source: Operand, dtype: DType, rules: Rules, side_inputs: SideInputs, chunk: Chunk | None
-) -> str | None:
-    nowhere = Operand.empty(Form.dense(dtype, ())).restrided(source.shape, (0,) * len(source.shape))
-    try:
-        check_transfer(source, nowhere, rules, side_inputs, chunk)
-    except RefusedValueError as refused:
-        return f"{refused.value} (at index {spell_index(refused.index)})"
-    return None

@@ -18,7 +18,7 @@ from narrowcast.files.writer import TensorSlot
 from narrowcast.models.compressed_layer import ZERO_POINTS_A_WORD
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Block
-from narrowcast.quantization.quantizer import Measure
+from narrowcast.quantization.measure import Measure
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from narrowcast.operand.chunking import Chunks, scales_under
 from narrowcast.operand.form import Block, Form
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization import QuantizeOptions, Quantizer, centering, plan_quantizer
-from narrowcast.quantization.quantizer import Measure
+from narrowcast.quantization.measure import Measure
 from narrowcast.tensor import Coding, Preprocessing
 from narrowcast.tensor.centered_tensor import add_center
 from narrowcast.walk.block_decoding import decoded
