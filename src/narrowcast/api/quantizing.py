@@ -13,7 +13,7 @@ from narrowcast.quantization import Mode, ScaleRule
 from narrowcast.quantization.call import prepare_quantize
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import admit, admit_output
-from narrowcast.tensor.pytorch import is_torch, straight_through, to_torch
+from narrowcast.tensor.pytorch import is_torch, straight_through
 from narrowcast.tensor.scales import BlockLike
 from narrowcast.tensor.tensor import is_from_torch
 
@@ -92,10 +92,7 @@ def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
     """
     signature, codes = admit(t, "t", False, True)
     if out is None:
-        values = prepare_dequantize(signature, None, dtype)(codes, None, None)
-        if type(t) is ndarray or not getattr(t, "gives_torch", False):
-            return values
-        return to_torch(values) if type(values) is ndarray else values
+        return prepare_dequantize(signature, None, dtype)(codes, None, None)
     out_signature, destination = admit_output(out)
     prepare_dequantize(signature, out_signature, dtype)(codes, destination, None)
     return out

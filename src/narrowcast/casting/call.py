@@ -75,10 +75,9 @@ def _prepare(
     cast: Cast, x: Argument, out: Argument | None, factors: dict[str, Argument]
 ) -> CastCall:
     """A call runs its job directly. It leaves overlaps and refused values to `Cast.run`."""
-    gives_torch = x.library == "torch"
-    form = out.form if out else cast.result_form(x.form, gives_torch)
+    form = out.form if out else cast.result_form(x.form, x.gives_torch)
     check_output(form, cast.dtype, x.form.shape)
-    allocate = result_allocator(form, gives_torch)
+    allocate = result_allocator(form, x.gives_torch)
 
     def in_general(x: Any, out: Any, varying: Varying | None) -> Any:
         result = allocate()[0] if out is None else out

@@ -52,7 +52,7 @@ class FloatConv:
         self._plan = plan = plan_floats(options, x.form, is_reused)
         self.result_dtype = plan.arithmetic.result
         work = FLOAT64 if plan.arithmetic.dot == _DOUBLE else FLOAT32
-        self._x, self._call = x, conv_call(plan, x.form, x.library == "torch", None, order)
+        self._x, self._call = x, conv_call(plan, x.form, x.gives_torch, None, order)
         self._read_weight, self._read_bias = _reader(weight, work), _reader(bias, work)
         self._activation, self._no_bias = options.activation, zero_bias(plan)
         with np.errstate(over="ignore"):

@@ -101,7 +101,7 @@ class TransposedCall:
         if scaling:
             form = Form.dense(form.dtype, form.shape, self._x.form.order, packs=True)
         scaled = form._replace(scaling=scaling.map(lambda part: part.form)) if scaling else form
-        result, address = _allocator(scaled, self._x.library == "torch", is_aligned=True)(scaling)
+        result, address = _allocator(scaled, self._x.gives_torch, is_aligned=True)(scaling)
         return result, Operand(form, address, result)
 
     def _through_copy(self, bound: list[Convolve], source: Operand, destination: Operand) -> None:

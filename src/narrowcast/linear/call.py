@@ -30,7 +30,7 @@ from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import permute
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.block_tensor import BlockTensor
-from narrowcast.tensor.calls import Argument, admit, admit_output, prepared
+from narrowcast.tensor.calls import Argument, admit, admit_output, prepared, signature_of
 from narrowcast.tensor.outputs import check_output, result_allocator
 from narrowcast.walk.transfer import transfer
 
@@ -60,7 +60,7 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def _admit_blocks(x: BlockTensor, name: str, summed: int) -> tuple[Hashable, Any]:
     if stays_packed(x, summed):
-        return Form.dense(x.dtype, x.shape, packs=True), x
+        return signature_of(x, Form.dense(x.dtype, x.shape, packs=True)), x
     return admit(x, name)
 
 
@@ -75,12 +75,18 @@ def _prepare(a: Argument, b: Argument, out: Argument | None) -> Multiply:
     return prepare_floats(a, b, out)
 
 
+def _gives_torch(a: Argument, b: Argument) -> bool:
+    """A NumPy array says more of what the caller works in than the origin of a `Tensor` does."""
+    libraries = a.library, b.library
+    return "torch" in libraries or ("numpy" not in libraries and (a.gives_torch or b.gives_torch))
+
+
 def _on_operands(
     a: Argument, b: Argument, out: Argument | None, fill: Callable[[Any, Any, Operand, Dot], None]
 ) -> Multiply:
     """A float product that looks at its arrays anew in every call."""
     form, dot = _float_result_form(a, b, out), float_dot(a.form, b.form)
-    allocate = result_allocator(form, "torch" in (a.library, b.library))
+    allocate = result_allocator(form, _gives_torch(a, b))
 
     def call(left: Any, right: Any, out: Any) -> Any:
         result = allocate()[0] if out is None else out
@@ -124,7 +130,7 @@ def prepare_floats(
     right_form, dot = packed.form if packed else b.form, float_dot(a.form, b.form)
     if (gemm := _whole_gemm(a.form, right_form, form, dot, end is not None)) is None:
         return in_pieces
-    gives_torch = "torch" in (a.library, b.library)
+    gives_torch = _gives_torch(a, b)
     allocate = result_allocator(form, gives_torch, is_aligned=form.size >= _ALIGNED_VALUES)
     run, read_a, read_b, (bias, limits) = gemm.run, a.buffers, b.buffers, end or (0, 0)
     if packed:
@@ -162,7 +168,7 @@ def prepare_integers(
 ) -> Multiply:
     shape = ProductShape.of(a.form.shape, b.form.shape)
     form = _result_form(Form.dense(sum_dtype(a.form, b.form), shape.result), out)
-    gives_torch = "torch" in (a.library, b.library)
+    gives_torch = _gives_torch(a, b)
     allocate = result_allocator(form, gives_torch)
 
     def call(left: Any, right: Any, out: Any) -> Any:
@@ -172,7 +178,9 @@ def prepare_integers(
             low, high = (min(max(end, int(form.dtype.min)), int(form.dtype.max)) for end in limits)
             sums = np.asarray(sums.clip(low, high))
         if out is None and scaling:
-            return Tensor(Operand.of(sums).scaled(scaling))
+            scaled = Tensor(Operand.of(sums).scaled(scaling))
+            scaled.gives_torch = gives_torch
+            return scaled
         if out is None and not gives_torch:
             return sums
         result = allocate()[0] if out is None else out

@@ -31,7 +31,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 # A larger array among the options takes longer to key than to check afresh.
 _LARGEST_KEYED_BYTES = 16 * 1024
-_WRITTEN = "written"
+_WRITTEN, _FROM_TORCH = "written", "from torch"
 
 
 class Argument(NamedTuple):
@@ -41,6 +41,8 @@ class Argument(NamedTuple):
     library: Literal["numpy", "torch", "narrowcast"]
     buffers: Callable[[Any], Sequence[Any]]
     """From an admitted array, what a job takes for each of `form.parts`."""
+    gives_torch: bool = False
+    """Whether it is PyTorch's or a `Tensor` made from that, so that results are PyTorch's."""
 
 
 def admit(
@@ -56,9 +58,15 @@ def admit(
         if admit_tensor := pytorch.admitters[type(x)]:
             return admit_tensor(x, name, allows_grad, False)
         if takes_blocks and type(x) is BlockTensor and not x.is_transposed:
-            return x.blocks.form, x
-        x = Tensor(as_operand(x, name))
-    return x.operand.form, x
+            return signature_of(x, x.blocks.form), x
+        plain = Tensor(as_operand(x, name))
+        return signature_of(x, plain.operand.form), plain
+    return (_FROM_TORCH, x.operand.form) if x.gives_torch else x.operand.form, x
+
+
+def signature_of(x: object, form: Form) -> Hashable:
+    """For an array that is admitted as a `Tensor` of this form."""
+    return (_FROM_TORCH, form) if isinstance(x, Tensor) and x.gives_torch else form
 
 
 def admit_output(out: Any, name: str = "out") -> tuple[Hashable, Any]:
@@ -221,8 +229,9 @@ def _describe(signature: Any, name: str) -> Argument | None:
     if signature is None:
         return None
     if isinstance(signature, Form):
-        path = "blocks.addresses" if signature.dtype.is_block else "operand.addresses"
-        return Argument(signature, "narrowcast", operator.attrgetter(path))
+        return _describe_tensor(signature)
+    if signature[0] is _FROM_TORCH:
+        return _describe_tensor(signature[1])._replace(gives_torch=True)
     is_written = signature[0] is _WRITTEN
     dtype, shape, strides = signature[1] if is_written else signature
     if isinstance(dtype, np.dtype):
@@ -231,7 +240,12 @@ def _describe(signature: Any, name: str) -> Argument | None:
         argument = Argument(form, "numpy", lambda array: (array,))
     else:
         form = pytorch.torch_form(dtype, shape, strides, name)
-        argument = Argument(form, "torch", pytorch.buffer_reader(form, name, is_written))
+        argument = Argument(form, "torch", pytorch.buffer_reader(form, name, is_written), True)
     if is_written:
         Operand(form, 0, None).check_writable(name)
     return argument
+
+
+def _describe_tensor(form: Form) -> Argument:
+    path = "blocks.addresses" if form.dtype.is_block else "operand.addresses"
+    return Argument(form, "narrowcast", operator.attrgetter(path))
