@@ -35,7 +35,7 @@ class IntegerFilters:
 
     def __init__(self, weight: Operand, bias: Operand | None) -> None:
         _check_scaling(weight, "weight", "one scale, or one for each filter", may_vary=(0,))
-        self.scaling, filters = weight.scaling, weight.shape[0]
+        self.scaling, filters = weight.form.scaling, weight.shape[0]
         self.scales, zero_points = spread_scales(weight.scaling, filters)
         self.bias = _read_bias(bias) if bias else np.zeros(filters, np.int64)
         self.has_narrow_bias = bias is not None and bias.dtype.bits <= 32
@@ -142,7 +142,9 @@ def output_scaling(dtype: DType, options: ConvOptions) -> Scaling[Operand] | Non
 
 
 def _sum_by_filter(weights: NDArray[Any]) -> Integers:
-    sums: Integers = weights.sum(axis=tuple(range(1, weights.ndim)), dtype=np.int64)
+    """No weight passes 255, and NumPy adds twice as fast in int32."""
+    work = np.int32 if math.prod(weights.shape[1:]) < 2**23 else np.int64
+    sums: Integers = weights.sum(axis=tuple(range(1, weights.ndim)), dtype=work).astype(np.int64)
     return sums
 
 

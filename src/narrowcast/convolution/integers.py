@@ -34,6 +34,7 @@ from narrowcast.convolution.integer_operands import (
 )
 from narrowcast.convolution.options import ConvOptions
 from narrowcast.convolution.planner import Arithmetic, ConvPlan, plan_conv
+from narrowcast.convolution.recent_filters import RecentFilters
 from narrowcast.convolution.reference import window_sums
 from narrowcast.convolution.requantization import (
     FIXED_POINT_RULES,
@@ -61,9 +62,21 @@ _MOST_SCALES = 64
 
 
 class IntegerConv:
-    """Takes filters, and gives what convolves x by them. Their values decide the plan."""
+    """Takes filters, and gives what convolves x by them. Their values decide the plan.
 
-    def __init__(self, options: ConvOptions, x: Argument, *, is_reused: bool) -> None:
+    `weight` and `bias` are given if each call brings its own filters, which may be the same again.
+    """
+
+    def __init__(
+        self,
+        options: ConvOptions,
+        x: Argument,
+        weight: Argument | None = None,
+        bias: Argument | None = None,
+        *,
+        is_reused: bool,
+    ) -> None:
+        self._recent = RecentFilters(weight, bias) if weight else None
         self._options, self._x, self._is_reused = options, x, is_reused
         self._output = output_scaling(x.form.dtype, options)
         self.result_dtype = x.form.dtype if self._output else sum_dtype(x.form.dtype)
@@ -71,14 +84,18 @@ class IntegerConv:
         self._output_scale, self._output_zero_point = float(scale), int(zero_point)
 
     def __call__(self, filters: Filters) -> Convolve:
-        if self._x.form.scaling is None:
-            return self._bind(filters, np.float32(1), 0)
+        if self._recent:
+            self._recent.recall(filters, _detach)
         by_scale: dict[Hashable, Convolve] = filters.derived.setdefault("by scale", {})
+        if self._x.form.scaling is None:
+            bound = by_scale.get(self) or self._bind(filters, np.float32(1), 0)
+            return by_scale.setdefault(self, bound) if self._recent else bound
+        most = 1 if self._recent else _MOST_SCALES
 
         def convolve(x: Any, out: Any) -> Any:
             key = self, *_scale_bytes(x.operand.scaling)
             if (bound := by_scale.get(key)) is None:
-                if len(by_scale) >= _MOST_SCALES:
+                if len(by_scale) >= most:
                     by_scale.clear()
                 bound = by_scale[key] = self._bind(filters, *input_scale(x.operand))
             return bound(x, out)
@@ -181,6 +198,11 @@ def _integers(filters: Filters) -> IntegerFilters:
         integers = IntegerFilters(as_operand(filters.weight, "weight"), bias)
         filters.derived["integers"] = integers
     return integers
+
+
+def _detach(filters: Filters) -> None:
+    weights = _integers(filters)
+    weights.centred = weights.centred.copy()
 
 
 def _scale_bytes(scaling: Scaling[Operand]) -> list[Hashable]:

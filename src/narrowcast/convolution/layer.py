@@ -162,7 +162,7 @@ def prepare_conv(
     options: ConvOptions, x: Argument, *filters: Argument | None, is_reused: bool
 ) -> FloatConv | IntegerConv:
     if _is_exact(options, x.form):
-        return IntegerConv(options, x, is_reused=is_reused)
+        return IntegerConv(options, x, *filters, is_reused=is_reused)
     return FloatConv(options, x, *filters, is_reused=is_reused)
 
 
