@@ -1,7 +1,8 @@
 """`Conv` and `conv` beside PyTorch, ONNX Runtime, OpenVINO and ncnn.
 
 Prepared layers take channels-last NumPy arrays and allocate their results. To hold everyone to
-AVX2 on a wider CPU, set NARROWCAST_TARGET=avx2 and ONEDNN_MAX_CPU_ISA=AVX2.
+AVX2 on a wider CPU, set NARROWCAST_TARGET=avx2 and ONEDNN_MAX_CPU_ISA=AVX2. For int8 that is not
+enough, since narrowcast and ONNX Runtime still use VNNI wherever the CPU reports it.
 """
 
 import dataclasses
@@ -14,6 +15,8 @@ import narrowcast as nc
 from benchmarks import convolution_peers as peers
 from benchmarks.timing import OURS, Case, Group
 from narrowcast.commands.layers.networks import Layer, networks
+from narrowcast.jit import current_target
+from narrowcast.jit.dot import Dot
 
 WIDE = {
     3: Group("Dense 3x3, against the best direct peer: geometric mean", 2.5),
@@ -28,9 +31,10 @@ SUMS = {
     name: Group(f"{name}, summed", target, is_summed=True)
     for name, target in {"vgg16": 2.3, "resnet50": 1.2, "mobilenetv2": 1}.items()
 }
+HAS_VNNI = Dot.of_bytes(current_target()).depth == 4
 INT8_SUMS = {
-    name: Group(f"{name} in int8, summed", 1, is_summed=True)
-    for name in ("resnet50", "mobilenetv2")
+    name: Group(f"{name} in int8, summed", 1 if HAS_VNNI else target, is_summed=True)
+    for name, target in {"vgg16": 1.8, "resnet18": 1.5, "resnet50": 1, "mobilenetv2": 1}.items()
 }
 # ONNX Runtime's threads spin for 60 ms after a call, and would slow the next contestant.
 SETTLE = 0.075
@@ -111,7 +115,7 @@ def cases(scale, folder):
     for name, layer in _network_layers(networks()):
         yield _case("float32", layer, prepared, 0.85, [SUMS[name]] if name in SUMS else [])
     for name, layer in _network_layers(INT8_SUMS):
-        yield _case("int8", layer, quantized, 0.8, [INT8_SUMS[name]])
+        yield _case("int8", layer, quantized, 0.85, [INT8_SUMS[name]])
     for _, layer in _network_layers(networks()):
         yield _case("once", layer, one_shot, 1, [ONCE])
     yield _case("once", SEED_LAYER, one_shot, 2.5)
@@ -131,7 +135,7 @@ def _case(kind, layer, prepare, target, groups=()):
         work=layer.operations,
         groups=groups,
         count=layer.count,
-        aside=("ncnn",),
+        aside=("ncnn", "ONNX Runtime, exact"),
         rounds=3,
         settle=SETTLE,
     )
@@ -188,8 +192,11 @@ def quantized(layer):
         **layer.options,
     )
     x = nc.Tensor.from_codes(peers.channels_last(codes), scale=scales[0], zero_point=128)
+    given = layer, codes, weight, bias, scales
     return {
         OURS: partial(ours, x),
-        "PyTorch": peers.pytorch_quantized(layer, codes, weight, bias, scales),
-        "ONNX Runtime": peers.onnx_runtime_quantized(layer, codes, weight, bias, scales),
+        "PyTorch fbgemm": peers.pytorch_quantized(*given, "fbgemm"),
+        "PyTorch onednn": peers.pytorch_quantized(*given, "onednn"),
+        "ONNX Runtime": peers.onnx_runtime_quantized(*given),
+        "ONNX Runtime, exact": peers.onnx_runtime_quantized(*given, is_exact=True),
     }

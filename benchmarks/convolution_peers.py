@@ -109,7 +109,7 @@ def ncnn(layer, x, weight, bias):
     return run
 
 
-def pytorch_quantized(layer, codes, weight, bias, scales):
+def pytorch_quantized(layer, codes, weight, bias, scales, engine):
     """`scales` are the input's, the weights' and the output's. Zero points are 128, 0 and 128."""
     x = torch._make_per_tensor_quantized_tensor(torch.from_numpy(codes), float(scales[0]), 128)
     x = x.contiguous(memory_format=torch.channels_last)
@@ -119,13 +119,17 @@ def pytorch_quantized(layer, codes, weight, bias, scales):
     )
     real_bias = torch.from_numpy((bias * scales[0] * scales[1]).astype(np.float32))
     options = layer.stride, layer.padding, layer.dilation, layer.groups
+    torch.backends.quantized.engine = engine
     packed = torch.ops.quantized.conv2d_prepack(weights, real_bias, *options)
     run, output_scale = torch.ops.quantized.conv2d.new, float(scales[2])
     return lambda: run(x, packed, output_scale, 128)
 
 
-def onnx_runtime_quantized(layer, codes, weight, bias, scales):
-    """Channels last: the optimiser cancels the transposes against its own."""
+def onnx_runtime_quantized(layer, codes, weight, bias, scales, is_exact=False):
+    """Channels last: the optimiser cancels the transposes against its own.
+
+    Without VNNI its default mode saturates pairs of products at 16 bits.
+    """
     middle = np.array(128, np.uint8)
     constants = {
         "x_scale": np.array(scales[0], np.float32),
@@ -142,7 +146,7 @@ def onnx_runtime_quantized(layer, codes, weight, bias, scales):
         return helper.make_node("QLinearConv", [source, *constants], [target], **_attributes(layer))
 
     x = channels_last(codes)
-    return _session(_model(_between_transposes(node), x, **constants), x)
+    return _session(_model(_between_transposes(node), x, **constants), x, is_exact)
 
 
 def channels_last(x):
@@ -180,8 +184,9 @@ def _model(nodes, x, **constants):
     return onnx.shape_inference.infer_shapes(model)
 
 
-def _session(model, x):
+def _session(model, x, is_exact=False):
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return lambda: session.run(None, {"x": x})
