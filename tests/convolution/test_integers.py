@@ -236,3 +236,19 @@ def test_a_bias_in_other_steps_is_refused_beside_plain_codes_too():
     weight, bias = nc.quantize_layer(weight, [0.5, -7], x.scale)
     with pytest.raises(nc.Error, match="must have the sums' scale"):
         nc.conv(x.codes, weight, bias)
+
+
+@pytest.mark.parametrize(("filters", "groups"), [(96, 1), (32, 2)])
+def test_codes_that_are_made_in_registers_are_the_references(target, filters, groups):
+    rng = np.random.default_rng(0)
+    x = nc.Tensor.from_codes(fenced(codes(rng, (2, 5, 7, 24), "uint8")), scale=1, zero_point=3)
+    scales = rng.uniform(0.5, 2, filters).astype(np.float32)
+    weight = nc.Tensor.from_codes(
+        codes(rng, (filters, 24 // groups, 1, 1), "int8"), scale=scales, axis=0
+    )
+    options = {"groups": groups, "channel_axis": -1, "output_scale": 700, "output_zero_point": 99}
+    direct, reference = (
+        nc.conv(x, weight, np.arange(filters) * 300, algorithm=name, **options).codes
+        for name in ("direct", "reference")
+    )
+    np.testing.assert_array_equal(direct, reference)

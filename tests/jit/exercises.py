@@ -73,6 +73,7 @@ def float_convolutions(folder):
         nc.conv(IMAGE, weight, algorithm=algorithm)
     nc.conv(IMAGE, weight[:, :1], groups=16, stride=2, algorithm="direct")
     nc.conv_transpose(IMAGE, weight[..., :2, :2], stride=2)
+    nc.conv(IMAGE, weight, dilation=4, padding=4, algorithm="direct")
     nc.conv(np.ones((1, 1, 200, 256), np.float32), weight[:1, :1])
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.convolution.engine.epilogue import ConvertedRows, Converting
 from narrowcast.convolution.engine.method import (
     Box,
     ConvAxis,
@@ -21,7 +22,9 @@ from narrowcast.convolution.engine.method import (
     Work,
     box_kernel,
 )
+from narrowcast.convolution.engine.pixels import PixelConversion
 from narrowcast.convolution.geometry import Window
+from narrowcast.convolution.requantization import Requantizing
 from narrowcast.jit import I64, Pointer, Vector, loop, repeat, target
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.records import Address, Quad, Word, read
@@ -42,6 +45,8 @@ class Windows(NamedTuple):
     output_steps: Quad
     group_input_bytes: Word
     group_output_bytes: Word
+    group_bias_bytes: Word
+    group_filters: Word
     group_panels: Word
     input_offsets: Word
     output_offsets: Word
@@ -52,7 +57,9 @@ class Windows(NamedTuple):
         list_offsets(box.scratch + self.input_offsets, box.counts, self.window_steps)
         return list_offsets(box.scratch + self.output_offsets, box.counts, self.output_steps)
 
-    def operands(self, box: Box, group: Vector | int, rows: Vector) -> tuple[Operands, BiasedRows]:
+    def operands(
+        self, box: Box, group: Vector | int, rows: Vector
+    ) -> tuple[Operands, ConvertedRows]:
         """For the listed windows, and a group that is counted from the box's first."""
         panel = (box.first_group + group) * self.group_panels + box.first_panel
         operands = Operands(
@@ -63,9 +70,11 @@ class Windows(NamedTuple):
             panels=box.panels,
             scratch=box.scratch + self.product_scratch,
         )
-        column = group * self.group_output_bytes
-        output = OutputRows(box.output + column, box.scratch + self.output_offsets)
-        return operands, BiasedRows(output, box.bias + column, box.limits, box.residual)
+        first = box.output + group * self.group_output_bytes
+        output = OutputRows(first, box.scratch + self.output_offsets)
+        bias, channel = group * self.group_bias_bytes, group * self.group_filters
+        biased = BiasedRows(output, box.bias + bias, box.limits, box.residual)
+        return operands, ConvertedRows(biased, box.table, box.first_channel + channel)
 
 
 class Direct(ConvMethod):
@@ -93,6 +102,9 @@ class Direct(ConvMethod):
         is_joined = self._segment_taps == 1 or pixel_step == inputs * self.dot.inputs.bytes
         ends_on_a_word = self._segment_taps * inputs % self.dot.depth == 0
         return is_joined and ends_on_a_word and not any(axis.is_padded for axis in axes)
+
+    def applies(self, exit: PixelConversion) -> bool:
+        return isinstance(exit, Requantizing) and exit.is_brief
 
     @property
     def least_pixel_cycles(self) -> float:
@@ -127,12 +139,16 @@ class Direct(ConvMethod):
 
     def _windows(self, frame: Frame, areas: Areas, starts: Sequence[int], words: int) -> Windows:
         channels, block_rows = self.channels, self._block_rows(frame.largest)
+        epilogue = Converting(frame.exit) if frame.exit else BiasAndClamp()
+        output_bytes = frame.exit.dtype.itemsize if frame.exit else self.dot.sums.bytes
         return Windows(
-            product=Product.of(self.register_tile, starts, words, block_rows, BiasAndClamp()),
+            product=Product.of(self.register_tile, starts, words, block_rows, epilogue),
             window_steps=frame.window_steps,
             output_steps=frame.output_steps,
             group_input_bytes=channels.inputs * self.dot.inputs.bytes,
-            group_output_bytes=channels.outputs * self.dot.sums.bytes,
+            group_output_bytes=channels.outputs * output_bytes,
+            group_bias_bytes=channels.outputs * self.dot.sums.bytes,
+            group_filters=channels.outputs,
             group_panels=channels.panels,
             input_offsets=areas.add(table_bytes(frame.largest.pixels)),
             output_offsets=areas.add(table_bytes(frame.largest.pixels)),

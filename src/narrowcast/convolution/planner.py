@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from narrowcast.advice import option
 from narrowcast.convolution.depthwise import Depthwise
+from narrowcast.convolution.dilated import Dilated
 from narrowcast.convolution.direct import Direct, Im2col
 from narrowcast.convolution.engine.box_job import BoxJob
 from narrowcast.convolution.engine.method import AXES, ConvAxis, ConvMethod, axes_of
@@ -175,8 +176,9 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
     if arithmetic.is_wide:
         lanewise, is_accurate = Dot(I16, F64, F64), True
     is_depthwise = is_accurate and Depthwise.suits(window, lanewise.sums)
+    direct = Dilated if Dilated.suits(window) else Direct
     methods: list[ConvMethod] = [
-        Depthwise(window, lanewise) if is_depthwise else Direct(window, dot),
+        Depthwise(window, lanewise) if is_depthwise else direct(window, dot),
         Im2col(window, dot),
     ]
     if Rowwise.suits(window) and is_accurate:

@@ -180,6 +180,11 @@ class Requantizing:
     is_plain = False
     varies_by_channel = True
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is few enough instructions to repeat for each register of a product's tile."""
+        return self.work == self.sums and self.rule in (None, "onnx")
+
     def converter(self, table: Pointer) -> Convert:
         words = table.view(self.sums)
         length, zero_point, low, high = (words[field] for field in range(4))

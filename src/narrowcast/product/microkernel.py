@@ -132,9 +132,10 @@ class _PanelChunk:
         # A tile that runs past the last row does that row again.
         rows = [minimum(row + each, operands.rows - 1) for each in range(height)]
         inputs = [operands.input + operands.input_offsets.view(I64)[each] for each in rows]
-        sums, cursor = tile.zeros(height), Variable(self._pieces[3 * self._first + 2])
+        sums = tile.zeros(height)
         for piece in repeat(self._first, self._stop):
             start, end = self._pieces[3 * piece], self._pieces[3 * piece + 1]
+            cursor = Variable(self._pieces[3 * piece + 2])
             for at in repeat(start, end, format.block_words * tile.dot.sums.bytes):
                 self._fetch_ahead()
                 words = [source + at for source in inputs]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
+from narrowcast.convolution.engine.pixels import PixelConversion
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.jit import I64, POINTER, Pointer, Vector, current_target, kernel, loop, target
 from narrowcast.jit.dot import Dot
@@ -74,6 +75,10 @@ class Frame(NamedTuple):
     input_steps: Shape
     output_steps: Shape
     largest: Work
+    source_axes: tuple[ConvAxis, ...]
+    """As they lie in the caller's array. A slab may close the gaps between the taps of `axes`."""
+    exit: PixelConversion | None = None
+    """What the kernel itself must apply to its sums, if anything."""
 
     @property
     def window_steps(self) -> Shape:
@@ -105,8 +110,13 @@ class Box(NamedTuple):
     """The activation's low and high ends."""
     residual: Word
     """The distance in bytes from an output to what is added before the activation, or 0."""
+    table: Address
+    """With `first_channel`, what the frame's `exit` needs."""
+    first_channel: Word
     padding: Word
     scratch: Address
+    corner: Quad
+    """The index of its first output."""
     counts: Quad
     origins: Quad
     """With `sizes`, where `input` lies in the memory that may be read."""
@@ -144,6 +154,14 @@ class ConvMethod(abc.ABC):
     @abc.abstractmethod
     def reads_in_place(self, axes: Sequence[ConvAxis], pixel_step: int) -> bool:
         """Whether channels-last input of the working type needs no staging."""
+
+    def applies(self, exit: PixelConversion) -> bool:
+        """Whether its kernel can convert its sums like this, and so write results in place."""
+        return False
+
+    def live_share(self, axes: Sequence[ConvAxis]) -> float:
+        """How much of `cycles` is left, on average, once it has skipped the padding."""
+        return 1
 
     @property
     def least_pixel_cycles(self) -> float:

@@ -105,7 +105,8 @@ class Schedule:
     def _cycles(self, split: Split) -> float:
         method, work, tasks = self._method, self.largest(split), split.tasks
         pixels, channels = work.pixels, method.channels
-        box = method.cycles(work) + self.staging.cycles(work) + _BOX_CYCLES
+        box = method.cycles(work) * self.staging.live_share
+        box += self.staging.cycles(work) + _BOX_CYCLES
         box += (
             pixels * work.groups * channels.inputs * method.dot.inputs.bytes / _READ_BYTES_A_CYCLE
         )

@@ -51,11 +51,13 @@ class Staging:
             and channels.groups * channels.inputs == window.channels
             and method.reads_in_place(axes, source.steps[-1])
         )
+        is_converted = not destination.is_planar and method.applies(destination.conversion)
         self.has_sums = not (
-            destination.is_workable
+            (destination.is_workable or is_converted)
             and channels.groups * channels.panels * channels.panel_width == window.filters
             and method.writes_in_place
         )
+        self.live_share = method.live_share(axes)
 
     def pieces(self, work: Work) -> list[tuple[int, int]]:
         """For each axis of the slab, how many runs of inputs it holds, and their length."""
@@ -78,7 +80,7 @@ class Staging:
         return *work.counts, columns * self.method.dot.sums.bytes
 
     def frame(self, work: Work) -> Frame:
-        frame = Frame(self.axes, self.source.steps, self.destination.steps, work)
+        frame = Frame(self.axes, self.source.steps, self.destination.steps, work, self.axes)
         if self.has_slab:
             axes = tuple(
                 axis._replace(dilation=length) if pieces > 1 else axis
@@ -87,6 +89,8 @@ class Staging:
             frame = frame._replace(axes=axes, input_steps=dense_strides(self.slab_shape(work))[:-1])
         if self.has_sums:
             frame = frame._replace(output_steps=dense_strides(self.sums_shape(work))[:-1])
+        elif not self.destination.is_workable:
+            frame = frame._replace(exit=self.destination.conversion)
         return frame
 
     def cycles(self, work: Work) -> float:
