@@ -13,8 +13,13 @@ from narrowcast.comparison import Tolerance
 from narrowcast.comparison.comparing import plan_comparison
 from narrowcast.comparison.noise import measure_noise
 from narrowcast.comparison.statistics import measure
+from narrowcast.convolution.engine.method import ConvAxis, Frame, Work
+from narrowcast.convolution.geometry import Window
+from narrowcast.convolution.paired import Paired
 from narrowcast.dtypes import DTYPES, INT32
 from narrowcast.files.derived import MemoryArray
+from narrowcast.jit import F32
+from narrowcast.jit.dot import Dot
 from narrowcast.jit.pool import team_member
 from narrowcast.models.schemes.packing import UnpackedRows
 from narrowcast.quantization.normalizing import normalize_rows
@@ -136,8 +141,17 @@ def compiled_models(folder):
     team_member.address()
 
 
+def paired_products(folder):
+    """Only one kind of CPU would choose them."""
+    window, axes = Window.of((16, 16, 1, 1)), (ConvAxis(),) * 4
+    Paired(window, Dot.of_floats(F32)).program(
+        Frame(axes, (0,) * 4, (0,) * 4, Work((1,) * 4, 1, 1))
+    )
+
+
 EXERCISES = (
     compiled_models,
+    paired_products,
     searches,
     casts,
     refusal,

@@ -81,9 +81,9 @@ class Direct(ConvMethod):
     algorithm: Literal["direct", "im2col"] = "direct"
     adds_residual = True
 
-    def __init__(self, window: Window, dot: Dot) -> None:
+    def __init__(self, window: Window, dot: Dot, tile: RegisterTile | None = None) -> None:
         super().__init__(window, dot)
-        self.register_tile = RegisterTile.best(dot, window.group_filters, self.cpu)
+        self.register_tile = tile or RegisterTile.best(dot, window.group_filters, self.cpu)
         width = self.register_tile.width
         self.channels = Channels(window.groups, window.group_channels, window.group_filters, width)
         is_dense = window.groups == 1 and window.dilation[-1] == 1

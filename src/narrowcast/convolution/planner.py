@@ -14,6 +14,7 @@ from narrowcast.convolution.engine.pixels import Decoding, Encoding, PixelConver
 from narrowcast.convolution.engine.schedule import Schedule
 from narrowcast.convolution.engine.staging import CallerArray, Staging
 from narrowcast.convolution.geometry import Geometry, Window
+from narrowcast.convolution.paired import Paired
 from narrowcast.convolution.requantization import Requantizing, Rule
 from narrowcast.convolution.rowwise import Rowwise
 from narrowcast.convolution.winograd import (
@@ -123,6 +124,8 @@ def plan_conv(
     if algorithm == "reference" or not geometry.multiplies * math.prod(geometry.size):
         return ConvPlan(geometry, arithmetic, None)
     methods = [m for m in _methods(window, arithmetic) if algorithm in ("auto", m.algorithm)]
+    if algorithm == "auto" and is_reused:  # Its weights are slow to prepare.
+        methods += _paired_methods(window, arithmetic)
     method = _cheapest(methods, geometry, arithmetic, is_reused)
     packing = repr((method.cpu, method.dot, method.description, arithmetic.is_exact))
     return ConvPlan(geometry, arithmetic, method, packing)
@@ -191,6 +194,11 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
     return methods + [
         winograd.Winograd(window, dot, pair) for pair in winograd.tile_choices(window)
     ]
+
+
+@plan_cache
+def _paired_methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
+    return [Paired(window, arithmetic.dot)] if Paired.suits(window, arithmetic.dot) else []
 
 
 @plan_cache

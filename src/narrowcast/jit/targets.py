@@ -26,6 +26,8 @@ class Target:
     has_float16: bool = True
     has_rounding: bool = True
     has_fma: bool = True
+    has_spare_adders: bool = False
+    """Whether two vector additions can issue beside two FMAs, as on Zen 5 with AVX-512."""
 
     @property
     def triple(self) -> str:
@@ -34,6 +36,8 @@ class Target:
 
 _AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Only AMD has the first, and only since Zen 5 the second.
+_ZEN5 = ("sse4a", "avx512vp2intersect")
 
 TARGETS = (
     Target(
@@ -81,7 +85,11 @@ def runnable_targets() -> dict[str, Target]:
         raise Error(f"narrowcast runs on x86-64 and AArch64, but this Python is {architecture}.")
     features = host.features()
     return {
-        row.name: replace(row, extras=tuple(filter(features.__contains__, row.extras)))
+        row.name: replace(
+            row,
+            extras=tuple(filter(features.__contains__, row.extras)),
+            has_spare_adders=row.vector_bytes == 64 and features.issuperset(_ZEN5),
+        )
         for row in rows
         if features.issuperset(row.needs)
     }

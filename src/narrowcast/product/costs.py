@@ -3,10 +3,11 @@
 from narrowcast.jit.targets import Target
 
 CYCLES_A_NANOSECOND = 3
-# Weights that are larger than this come from memory on every pass.
-_SHARED_CACHE_BYTES = 12 << 20
+# Weights that are larger than this come from memory on every pass. In each pair the first figure
+# is Zen 3's, and the second is Zen 5's, which is used for all cores with 64-byte vectors.
+_SHARED_CACHE_BYTES = 12 << 20, 24 << 20
 _SHARED_CACHE_BYTES_A_CYCLE = 12
-_MEMORY_BYTES_A_CYCLE = 5
+_MEMORY_BYTES_A_CYCLE = 5, 8
 # The C library hands out blocks up to this size again. Larger ones are fresh pages every time.
 _RECYCLED_BYTES = 32 << 20
 
@@ -20,8 +21,10 @@ def with_weights(arithmetic: float, streamed_bytes: int, all_bytes: int, cpu: Ta
     """The cycles of a product that reads `streamed_bytes` of a layer's `all_bytes` of weights."""
     if streamed_bytes <= all_bytes <= cache_bytes(cpu) // 2:
         return arithmetic
-    is_cached = all_bytes <= _SHARED_CACHE_BYTES
-    reading = streamed_bytes / (_SHARED_CACHE_BYTES_A_CYCLE if is_cached else _MEMORY_BYTES_A_CYCLE)
+    is_wide = cpu.vector_bytes >= 64
+    is_cached = all_bytes <= _SHARED_CACHE_BYTES[is_wide]
+    rate = _SHARED_CACHE_BYTES_A_CYCLE if is_cached else _MEMORY_BYTES_A_CYCLE[is_wide]
+    reading = streamed_bytes / rate
     # Fetching ahead hides most of the lesser of the two.
     return max(arithmetic, reading) + 0.3 * min(arithmetic, reading)
 

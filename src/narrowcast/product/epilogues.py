@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from narrowcast.jit import I64, Pointer, Variable, Vector, maximum, minimum, when
+from narrowcast.jit.memory import CACHE_LINE
 from narrowcast.jit.records import Address, Word, read
 from narrowcast.product.tiles import RegisterTile, Sums
 
@@ -77,11 +78,15 @@ class BiasAndClamp:
         return bias
 
     def finish(self, arguments: Pointer, finished: FinishedTile) -> None:
-        output, type = read(BiasedRows, arguments), finished.tile.dot.sums
+        output, tile = read(BiasedRows, arguments), finished.tile
+        type = tile.dot.sums
         if type.is_float:
             with when(output.residual != 0):
                 for place, row_sums in output.rows.places(finished):
-                    finished.tile.add_row(place + output.residual, row_sums)
+                    tile.add_row(place + output.residual, row_sums)
+                    # The next panel's would otherwise hold up the sums that wait for it.
+                    for ahead in range(tile.row_bytes, 2 * tile.row_bytes, CACHE_LINE):
+                        (place + output.residual + ahead).prefetch(level=2)
             clamp_sums(finished.sums, output.limits.view(type))
         output.rows.store(finished)
 

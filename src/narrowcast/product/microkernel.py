@@ -32,6 +32,8 @@ class Operands(NamedTuple):
     panels: Word
     scratch: Address
     """The tile's `scratch_bytes`, for this thread alone."""
+    gap: Word = 0
+    """The bytes from the last panel's end to the weights that are wanted next, to fetch ahead."""
 
 
 class Product(NamedTuple):
@@ -124,7 +126,8 @@ class _PanelChunk:
         self._is_last = self._stop == product.piece_count
         # Between them the tiles fetch the next chunk's weights, which follow this one's.
         following = self._pieces[3 * select(self._is_last, 0, self._stop) + 2]
-        self._fetched = Variable(select(self._is_last, product.panel_bytes, following))
+        next_panel = product.panel_bytes + select(panel + 1 == operands.panels, operands.gap, 0)
+        self._fetched = Variable(select(self._is_last, next_panel, following))
         self._fetch_step = fetch_step
 
     def sums(self, row: Vector, height: int) -> Sums:

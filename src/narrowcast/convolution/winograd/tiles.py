@@ -142,11 +142,12 @@ def _multiply_positions(settings: Tiles, box: Box, tiles: list[Vector]) -> None:
     rows = list_offsets(inputs, tiles, _tile_steps(settings))
     list_offsets(sums, [rows], [settings.sums_step])
     first = box.weights + (packed.transformed + _first_panel(settings, box) * packed.panel_bytes)
+    gap = packed.position_bytes - box.panels * packed.panel_bytes
     for position in repeat(0, packed.position_rows * packed.position_columns):
         plane = box.scratch + (settings.planes + position * settings.plane_bytes)
         weights = first + position * packed.position_bytes
         operands = Operands(
-            plane + settings.plane_bytes, inputs, rows, weights, box.panels, scratch
+            plane + settings.plane_bytes, inputs, rows, weights, box.panels, scratch, gap
         )
         settings.product.run(operands, OutputRows(plane, sums))
 
