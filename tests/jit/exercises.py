@@ -137,7 +137,7 @@ def searches(folder):
 
 
 def compiled_models(folder):
-    digest(X.ctypes.data, X.size)
+    digest(X)
     team_member.address()
 
 

@@ -1,6 +1,7 @@
 """A checksum at the speed of memory. It guards against chance, and not against an adversary."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from narrowcast.jit import (
     current_target,
     loop,
     minimum,
-    plan_cache,
     target,
     task_kernel,
 )
 from narrowcast.jit.records import Word, read
+from narrowcast.tensor.calls import Argument, admit, prepared
 
 _TASK_WORDS = 1 << 16
 # Independent states, which hide the latency of the multiplication.
@@ -31,18 +32,24 @@ class _DigestPlan(NamedTuple):
     words: Word
 
 
-def digest(address: int, words: int) -> bytes:
-    """Of that many 32-bit words. A change to any one of them is sure to change it."""
-    job = _digest_job(words)
-    states = np.empty(job.tasks * _VECTORS * current_target().vector_bytes, np.uint8)
-    job.run(address, states)
-    return states.tobytes()
+def digest(array: Any) -> bytes:
+    """Of the memory that a float32 array spans. A change to any one value is sure to change it."""
+    signature, array = admit(array, "A weight", allows_grad=True)
+    return _prepare_digest(signature)(array)
 
 
-@plan_cache
-def _digest_job(words: int) -> Job:
+@prepared("A weight")
+def _prepare_digest(argument: Argument) -> Callable[[Any], bytes]:
+    words, buffers = argument.form.extent()[1] // U32.bytes, argument.buffers
     tasks = -(-words // _TASK_WORDS)
-    return Job(_digest.address(), _DigestPlan(words), tasks, words / _WORDS_A_NANOSECOND)
+    job = Job(_digest.address(), _DigestPlan(words), tasks, words / _WORDS_A_NANOSECOND)
+    size = tasks * _VECTORS * current_target().vector_bytes
+
+    def run(array: Any) -> bytes:
+        job.run(*buffers(array), states := np.empty(size, np.uint8))
+        return states.tobytes()
+
+    return run
 
 
 @task_kernel

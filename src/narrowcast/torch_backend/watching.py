@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from narrowcast.tensor.pytorch import torch_operand
 from narrowcast.torch_backend.digests import digest
 
 _is_marked = torch._C._is_cow_tensor
@@ -27,11 +26,8 @@ def fingerprint(tensor: Any, storage: Any) -> bytes:
         return known
     with _LOCK:
         _digests.pop(storage, None)
-        operand = torch_operand(tensor, "A weight", allows_grad=True)
-        size = operand.form.extent()[1]
-        found = digest(operand.address, size // 4)
-        del operand  # It would count as another holder of the tensor's memory.
-        if size == storage.nbytes() and _is_private(tensor, storage):
+        found = digest(tensor)
+        if _is_private(tensor, storage) and tensor.nbytes == storage.nbytes():
             with contextlib.suppress(RuntimeError):  # Only PyTorch's own allocator allows it.
                 torch._lazy_clone(tensor.detach())
                 _digests[storage] = found
@@ -40,6 +36,7 @@ def fingerprint(tensor: Any, storage: Any) -> bytes:
 
 def _is_private(tensor: Any, storage: Any) -> bool:
     """Whether no array, file or process can already hold a pointer through which to write."""
+    if not storage.resizable() or storage.is_shared():
+        return False
     # The two are the tensor and Python's object for the storage.
-    is_alone = torch._C._storage_Use_Count(storage._cdata) == 2 and tensor._use_count() == 1
-    return bool(is_alone and storage.resizable() and not storage.is_shared())
+    return bool(torch._C._storage_Use_Count(storage._cdata) == 2 and tensor._use_count() == 1)
