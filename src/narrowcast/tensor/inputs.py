@@ -38,7 +38,7 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
     if x.dtype.kind in "OSUT":
         raise Error(
             f"{name} must hold floats, booleans or integers of at most 64 bits, "
-            f"but holds {', '.join(map(repr, x.flat[:3].tolist())) or x.dtype:.80}."
+            f"but holds {', '.join(map(repr, x.flat[:3].tolist())) or x.dtype!s:.80}."
         )
     return Operand.of(x)
 
