@@ -144,3 +144,25 @@ def test_a_refusal_leaves_no_output(capsys, line, message):
     status, printed = run(capsys, f"neighbors {line}")
     assert (status, list(Path().glob("*gt*"))) == (2, [])
     assert message in printed
+
+
+def test_a_benchmark_is_searched_by_the_distance_that_it_names():
+    nc.neighbors_file("base.fbin", "query.fvecs", "set.hdf5", k=5, metric="cosine")
+    assert nc.neighbors_file("set.hdf5", "set.hdf5", "own.ivecs", k=5).metric == "cosine"
+    assert nc.load("own.ivecs").tolist() == nearest("cosine")[0].tolist()
+    assert nc.neighbors_file("set.hdf5", "set.hdf5", "l2.ivecs", k=5, metric="l2").metric == "l2"
+    nc.save("sets.hdf5", {"train": BASE, "test": QUERIES}, metadata={"distance": "jaccard"})
+    with pytest.raises(nc.Error, match="names the distance 'jaccard'"):
+        nc.neighbors_file("sets.hdf5", "sets.hdf5", "no.ivecs", k=5)
+
+
+@pytest.mark.parametrize("shape", [(32,), (3, 2, 32)])
+@pytest.mark.parametrize("recipe", ["int8", "q8_0"])
+def test_quantized_queries_of_another_rank_are_rows(shape, recipe):
+    queries = nc.quantize(BASE.ravel()[: np.prod(shape)].reshape(shape), recipe)
+    nc.save("q.safetensors", queries)
+    rows = np.asarray(queries).reshape(-1, 32 if len(shape) == 1 else 64)
+    base = BASE.reshape(-1, rows.shape[1])
+    assert (
+        nc.neighbors(base, "q.safetensors", 5).ids.tolist() == nearest("l2", base, rows)[0].tolist()
+    )

@@ -15,7 +15,7 @@ COMMAND = Command(
             "target", "OUT", ".bin (DiskANN), .ivecs, .ibin, .npz or .hdf5 (ann-benchmarks)."
         ),
         Flag("k", "K", "The neighbours of each query. By default 100.", int),
-        Flag("metric", "M", f"One of {', '.join(METRICS)}. By default l2."),
+        Flag("metric", "M", f"One of {', '.join(METRICS)}. By default the file's own, or l2."),
         Flag("holdout", "N", "Draw N queries from the base, and write that split too.", int),
         Flag("seed", "S", "The seed of --holdout. By default 0.", int),
         Flag("query_name", "NAME", "The array of QUERIES. --name and --rows are for BASE."),

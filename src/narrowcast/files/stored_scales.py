@@ -136,7 +136,7 @@ def from_metadata(metadata: Mapping[str, str]) -> tuple[dict[str, Record], dict[
     """The records, and the whole of the object that holds them."""
     if KEY not in metadata:
         return {}, {}
-    whole = parse_object(f"the {KEY} metadata", metadata[KEY])
+    whole = parse_object(f"the {KEY} metadata", str(metadata[KEY]))
     if whole.get("version") not in VERSIONS:
         raise Error(
             f"its scales are stored in format version {whole.get('version')!r}, but this "

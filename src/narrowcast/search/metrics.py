@@ -126,6 +126,9 @@ class Hamming(Metric):
 
 METRICS = {each.name: each for each in (SquaredL2(), InnerProduct(), Cosine(), Hamming())}
 HAMMING = METRICS["hamming"]
+# What ann-benchmarks calls them, in a file's attribute `distance`. It has no inner product itself.
+BENCHMARK_NAMES = {"l2": "euclidean", "cosine": "angular", "dot": "dot", "hamming": "hamming"}
+OWN_NAMES = {theirs: ours for ours, theirs in BENCHMARK_NAMES.items()} | {"ip": "dot"}
 
 
 def metric_named(name: object) -> Metric:

@@ -63,7 +63,7 @@ def neighbors_file(
     target: PathLike | None = None,
     *,
     k: int = 100,
-    metric: str = "l2",
+    metric: str | None = None,
     holdout: int | None = None,
     seed: int | None = None,
     query_name: str | None = None,
@@ -75,12 +75,14 @@ def neighbors_file(
     """Write each query's `k` nearest in `base`, in the format that the suffix of `target` names.
 
     With `holdout`, give only the base and the target: that many vectors are drawn from the base to
-    be the queries, and both parts are written too.
+    be the queries, and both parts are written too. `metric` is by default the one that an
+    ann-benchmarks base names, and else l2.
     """
-    measure, (queries, path) = metric_named(metric), _queries_and_output(queries, target, holdout)
+    given = None if metric is None else metric_named(metric)
+    queries, path = _queries_and_output(queries, target, holdout)
     options = read_options(reading, path, progress)
     with running(overwrite, cluster, progress) as run, contextlib.ExitStack() as stack:
-        stored, asked = _open(base, queries, options, measure, holdout, seed, query_name)
+        stored, asked, measure = _open(base, queries, options, given, holdout, seed, query_name)
         coordinates = stored.side.coordinates(measure)
         question = Question.of(stored.side, asked.name, asked.tensor.load(), k, measure)
         files = outputs.plan_files(
@@ -128,18 +130,21 @@ def _open(
     base: PathLike,
     queries: PathLike | None,
     options: ReadOptions,
-    metric: Metric,
+    metric: Metric | None,
     holdout: int | None,
     seed: int | None,
     query_name: str | None,
-) -> tuple[sides.StoredVectors, sides.StoredVectors]:
+) -> tuple[sides.StoredVectors, sides.StoredVectors, Metric]:
     if queries is not None:
         refuse_given(f"nothing is drawn without {option('holdout')}", seed=seed)
         stored, asked = sides.open_both(base, queries, options, query_name)
-        return stored.under(metric), asked.under(metric)
+        metric = metric or stored.own_metric
+        return stored.under(metric), asked.under(metric), metric
     assert holdout is not None
     refuse_given("the queries are drawn from the base", query_name=query_name)
-    return splitting.split(sides.open_base(base, options).under(metric), holdout, seed or 0)
+    whole = sides.open_base(base, options)
+    metric = metric or whole.own_metric
+    return *splitting.split(whole.under(metric), holdout, seed or 0), metric
 
 
 def _opened(

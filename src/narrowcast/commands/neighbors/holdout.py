@@ -34,7 +34,8 @@ def split(vectors: StoredVectors, held: int, seed: int) -> tuple[StoredVectors, 
         )
     if width * array.dtype.bits % 8:
         raise Error(
-            f"{option('holdout')} needs rows of whole bytes, but {vectors.name} is {array}."
+            f"{option('holdout')} needs rows of whole bytes, but {vectors.name} is {array}. "
+            f"Cut them to a multiple of 8 with {option('columns')}, or split the original vectors."
         )
     drawn = _draw(count, held, random.Random(seed_key(seed)))
     base = StoredTensor(RemainingRows((count - held, width), array.dtype, array, drawn))

@@ -31,13 +31,10 @@ from narrowcast.files.writer import output_name
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import rows_of
 from narrowcast.operand.operand import Operand
-from narrowcast.search.metrics import HAMMING, Metric
+from narrowcast.search.metrics import BENCHMARK_NAMES, HAMMING, Metric
 from narrowcast.search.searcher import Neighbors
 from narrowcast.search.vectors import SearchSide, as_rows
 from narrowcast.walk.transfer import transfer
-
-# ann-benchmarks itself has no inner product.
-_ANN_BENCHMARKS = {"l2": "euclidean", "cosine": "angular", "hamming": "hamming", "dot": "dot"}
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ def _ann_benchmarks(
     vectors = {name: (Spec((each.shape[0], width), dtype), each) for name, each in sides.items()}
     metadata = {
         "type": "dense",
-        "distance": _ANN_BENCHMARKS[metric.name],
+        "distance": BENCHMARK_NAMES[metric.name],
         "dimension": width,
         "point_type": "bit" if is_bits else "float",
     }

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from narrowcast.advice import option
 from narrowcast.commands.opening import open_source
 from narrowcast.commands.steps.roles import BASES, QUERIES
+from narrowcast.errors import Error
 from narrowcast.files.arrays import StoredArray
 from narrowcast.files.derived import RealArray
 from narrowcast.files.formats import FileName
@@ -15,7 +17,7 @@ from narrowcast.files.read_options import ReadOptions, resolve_span
 from narrowcast.files.reader import shared_among
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
-from narrowcast.search.metrics import HAMMING, Metric
+from narrowcast.search.metrics import HAMMING, METRICS, OWN_NAMES, Metric
 from narrowcast.search.vectors import SearchSide
 
 _PLAIN = ReadOptions()
@@ -33,6 +35,17 @@ class StoredVectors(NamedTuple):
             self.name, self.tensor.shape, self.tensor.dtype, bool(self.tensor.scaling)
         )
 
+    @property
+    def own_metric(self) -> Metric:
+        """The one that an ann-benchmarks file names, and else l2."""
+        named = str(self.source.metadata.get("distance", "l2"))
+        if (name := OWN_NAMES.get(named, named)) not in METRICS:
+            raise Error(
+                f"{self.source.path} names the distance {named!r}, which is not known here. "
+                f"Give a {option('metric')}: {', '.join(METRICS)}."
+            )
+        return METRICS[name]
+
     def under(self, metric: Metric) -> "StoredVectors":
         """Hamming distance is between the bits, to which no mean is added."""
         return self._replace(tensor=self.tensor.residual) if metric is HAMMING else self
@@ -40,10 +53,7 @@ class StoredVectors(NamedTuple):
     @property
     def array(self) -> StoredArray:
         """The values, or the bits of binary codes, with no scales to go with them."""
-        tensor = self.tensor
-        if tensor.dtype.is_block or len(tensor.parts) > 1:
-            return RealArray(tensor.shape, tensor.real_dtype, tensor)
-        return tensor.codes
+        return _array_of(self.tensor)
 
     @property
     def losses(self) -> list[str]:
@@ -81,6 +91,12 @@ def options_of_both(
     return for_base, for_queries
 
 
+def _array_of(tensor: StoredTensor) -> StoredArray:
+    if tensor.dtype.is_block or len(tensor.parts) > 1:
+        return RealArray(tensor.shape, tensor.real_dtype, tensor)
+    return tensor.codes
+
+
 def _lacks_type(path: PathLike) -> bool:
     name = FileName.by_suffix(as_path(path))
     return name is None or (name.format.takes_type and name.dtype is None)
@@ -94,10 +110,11 @@ def _open(path: PathLike, options: ReadOptions, usual_names: Sequence[str]) -> S
     usual = next((name for name in usual_names if name in source.picked), None)
     one = source.holding({usual: source.picked[usual]}) if usual else source.narrowed()
     ((name, tensor),) = one.tensors.items()
-    if len(tensor.shape) != 2 and tensor.shape and len(tensor.parts) == 1:
+    if len(tensor.shape) != 2 and tensor.shape:
         # Images are searched flat, and a lone vector is one row.
-        matrix = tensor.codes.matrix if len(tensor.shape) > 2 else (1, tensor.codes.size)
-        tensor = StoredTensor(tensor.codes.seen_as(matrix, tensor.dtype))
+        array = _array_of(tensor)
+        matrix = array.matrix if len(array.shape) > 2 else (1, array.size)
+        tensor = StoredTensor(array.seen_as(matrix, array.dtype))
     if crops_later and options.rows is not None and tensor.shape:
         with about(source.subject(name)):
             tensor = tensor.cropped(resolve_span("rows", options.rows, tensor.shape[0]))

@@ -30,10 +30,7 @@ from narrowcast.files.read_options import ReadKeywords, ReadOptions, parse_sizes
 from narrowcast.files.source import PathLike, Source
 from narrowcast.layout import ShapeLike
 from narrowcast.models.folders import Model
-
-# With what an ann-benchmarks file calls them, in its attribute `distance`.
-_DISTANCES = {"euclidean": "l2", "angular": "cosine", "ip": "dot"}
-_DISTANCES |= {name: name for name in _DISTANCES.values()}
+from narrowcast.search.metrics import OWN_NAMES
 
 
 def survey(
@@ -111,12 +108,12 @@ def _is_searched(source: Source, metric: str | None, queries: object, dims: obje
 
 def _metric(source: Source, given: str | None) -> str:
     named = given or str(source.metadata.get("distance", "l2"))
-    if named not in _DISTANCES:
+    if (metric := OWN_NAMES.get(named, named)) not in METRICS or metric == "none":
         raise Error(
             f"{source.path} names the distance {named!r}, which a survey cannot measure. "
             f"Give a {option('metric')}: {', '.join(METRICS)}."
         )
-    return _DISTANCES[named]
+    return metric
 
 
 def _own_queries(source: Source, options: ReadOptions) -> sides.StoredVectors | None:
