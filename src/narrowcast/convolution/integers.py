@@ -138,7 +138,7 @@ class IntegerConv:
             options = options._replace(rule="tflite_single")
         plan = plan_integers(options, x.form, self._is_reused, filters, zero_point)
         forms = scaling.map(lambda part: part.form) if scaling else None
-        call = conv_call(plan, x.form, x.library == "torch", forms)
+        call = conv_call(plan, x.form, x.gives_torch, forms)
         if plan.method is None:
             reference = _reference(weights, zero_point, requantization, sum_bits(x.form.dtype))
             return call.bind(x, Constants((), scaling, reference))
