@@ -146,7 +146,7 @@ def test_bench_judges_a_python_function_on_a_file_of_layers(run):
         "def flat(layer, x): return x.ravel()\n"
     )
     Path("layers.csv").write_text(
-        "\ufeffName, IC,ih,iw,oc,kh,kw\r\n=a,4,5,6,8,1,1\r\n\r\n", "utf-8"
+        "\ufeffName; IC;ih;iw;oc;kh;kw\r\n=a;4;5;6;8.0;1;1\r\n\r\n", "utf-8"
     )
     line, before = "bench --layers layers.csv --algorithm direct --rounds 1", nc.get_num_threads()
     rows = list(

@@ -108,5 +108,5 @@ def test_each_fault_fails_every_seed(sizes, kind, padding, activation, out_of_re
         np.testing.assert_array_equal(kernel(case.arrays), expected)
         missed = {fault for fault in FAULTS if (kernel(case.arrays, fault) == expected).all()}
         assert missed <= out_of_reach, seed
-        assert set(case.coverage.tells_apart) >= {"onnx", "tflite_single"}
+        assert case.coverage.tells_apart == ("onnx", "tflite_single", "tflite_float")
         assert out_of_reach or not case.coverage.lacks

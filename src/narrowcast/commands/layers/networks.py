@@ -3,7 +3,6 @@
 import csv
 import functools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -143,19 +142,21 @@ def read_layers(path: Path) -> dict[str, list[Layer]]:
     """A user's own table, with the columns of layers.csv. Only the six sizes are required."""
     with about(path), path.open(encoding="utf-8-sig", newline="") as file:
         try:
-            return _by_suite(file)
+            return _by_suite(file.readlines())
         except (UnicodeDecodeError, csv.Error) as error:
             raise Error(f"this must be CSV in UTF-8, but is not ({error}).") from None
 
 
-def _by_suite(lines: Iterable[str]) -> dict[str, list[Layer]]:
-    reader, layers = csv.reader(lines, skipinitialspace=True), dict[str, list[Layer]]()
+def _by_suite(lines: list[str]) -> dict[str, list[Layer]]:
+    delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    layers: dict[str, list[Layer]] = {}
     rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
     header = [name.lower() for name in next(rows, [])]
     names = list(filter(None, header))
     if not set(_REQUIRED) <= set(names) <= set(_COLUMNS) or len(set(names)) < len(names):
         raise Error(
-            f"the first line must name the columns {', '.join(_REQUIRED)}, between commas, and "
+            f"the first line must name the columns {', '.join(_REQUIRED)}, and "
             f"may name {', '.join(each for each in _COLUMNS if each not in _REQUIRED)}. "
             f"It has {listed(names, len(_COLUMNS)) or 'nothing'}."
         )
@@ -190,7 +191,7 @@ def _layer(name: str, cells: dict[str, str]) -> Layer:
 
 
 def _count(column: str, cell: str) -> int:
-    least = _DEFAULTS.get(column, 1)
+    least, cell = _DEFAULTS.get(column, 1), cell.removesuffix(".0")
     if not (cell.isdecimal() and len(cell) < 19 and int(cell) >= least):
         raise Error(f"{column} must be a whole number of {least} or more, but is {cell[:40]!r}.")
     return int(cell)

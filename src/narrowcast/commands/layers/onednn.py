@@ -19,7 +19,7 @@ NAME = "oneDNN"
 def obstacle(sample: LayerSample) -> str | None:
     """Why oneDNN cannot take part, if it cannot."""
     if sample.dtype.is_integer:
-        return "its int8 rounding follows none of our rules"
+        return "its integer rounding follows none of our rules"
     if importlib.util.find_spec("torch") is None:
         return "PyTorch is not installed"
     torch = importlib.import_module("torch")

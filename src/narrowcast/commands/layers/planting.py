@@ -18,8 +18,8 @@ from narrowcast.convolution.requantization import FIXED_POINT_RULES, Integers, R
 from narrowcast.dtypes import INT16, DType
 
 PLANTED = 8
-CANDIDATES = 128
-"""Factors that are tried for the precise filters. About one in five will do."""
+CANDIDATES = 512
+"""Factors that are tried for the precise filters. About one in ten will do."""
 _TIES, _PRECISE, _AMPLIFIED, _CLAMPED = (0, 1, 2), (3, 4), 5, (6, 7)
 # With more terms of the largest weights, a sum could pass int32.
 _MOST_HEAVY_TERMS = 1 << 13
@@ -141,8 +141,7 @@ class Planter:
         steps = self.steps_of(scales)
         edges = _least_sums(steps, results + steps.zero_point, 2 * size)
         pairs = np.stack([edges - 1, edges])
-        merits = sum(feels_multiplier(steps, pairs, change).any(0) for change in (-1, 1))
-        best = np.argmax(merits + steps.multipliers % 2)
+        best = np.argmax(_merits(steps, pairs))
         for channel, total in zip(_PRECISE, pairs[:, best], strict=True):
             self.data.scales[channel], sums = scales[best], self.sums[:, channel]
             large = sums[(abs(sums) > large_sum(self.dtype)) & (sums % 2 == 1)]
@@ -167,6 +166,19 @@ def feels_multiplier(steps: Requantization, sums: Integers, change: int) -> NDAr
     other = steps.with_fixed_point(steps.multipliers + change, steps.shifts)
     differs: NDArray[np.bool_] = other.apply(sums) != steps.apply(sums)
     return differs
+
+
+def _merits(steps: Requantization, pairs: Integers) -> Integers:
+    """For each candidate's two sums, how many shortcuts would change a result."""
+    exact = np.rint(pairs * steps.factors) + steps.zero_point
+    exposes = [
+        *(feels_multiplier(steps, pairs, change).any(0) for change in (-1, 1)),
+        steps.multipliers % 2 == 1,
+        np.equal(*pairs.astype(np.float32)),
+        (exact != steps.apply(pairs)).any(0),
+    ]
+    merits: Integers = np.sum(exposes, 0)
+    return merits
 
 
 def _least_sums(steps: Requantization, codes: NDArray[Any], limit: int) -> Integers:

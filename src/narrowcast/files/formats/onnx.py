@@ -158,6 +158,8 @@ def _scaled_inputs(node: Any) -> Iterator[_Scaled]:
         yield _Scaled(inputs[8], (inputs[1], inputs[4]), "", 0)
     elif node.op_type == "QGemm":
         yield _Scaled(inputs[3], (inputs[4],), inputs[5], 0 if numbers.get("transB") else -1)
+        if all(each.f == 1 for each in node.attribute if each.name == "alpha"):
+            yield _Scaled(inputs[6], (inputs[1], inputs[4]), "", 0)
     else:
         axis = 0 if "Conv" in node.op_type else -1
         for stem in (each.removesuffix(_QUANTIZED) for each in inputs if each.endswith(_QUANTIZED)):
