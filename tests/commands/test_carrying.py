@@ -293,3 +293,13 @@ def test_word_vectors_that_are_cut_after_their_counts_are_not_one_word():
     Path("in.vec").write_text("6 32")
     with pytest.raises(nc.Error, match=r"6 words|no rows"):
         nc.load("in.vec")
+
+
+def test_bits_for_pgvector_may_end_within_a_byte():
+    vectors = VALUES[:, :5]
+    table = pa.table({"id": ["a"] * ROWS, "emb": list(vectors)})
+    with pa.ipc.new_file("in.arrow", table.schema) as file:
+        file.write_table(table, 7)
+    nc.quantize_file("in.arrow", "out.copy", "binary")
+    expected = ["a\t" + "".join("01"[int(value > 0)] for value in row) for row in vectors]
+    assert Path("out.copy").read_text().splitlines() == expected

@@ -133,3 +133,9 @@ def test_a_list_or_an_array_is_keyed_by_what_it_holds_now():
     count = len(seen)
     find(sides, 0.0), find(2, scales)
     assert len(seen) == count
+
+
+@pytest.mark.parametrize("dtype", [object, str, bytes])
+def test_an_array_that_holds_no_numbers_is_refused_by_name(dtype):
+    with pytest.raises(nc.Error, match="x must hold floats, booleans or integers"):
+        nc.cast(np.array([1, 2], dtype), "float32")

@@ -19,7 +19,7 @@ SmallSearch = Callable[[NDArray[Any], NDArray[Any]], Neighbors | None]
 """Takes the base and the queries. None leaves the answer, or the refusal, to a `Search`."""
 
 # With more products than this, sharing each query's work among threads pays for a `Search`.
-_MOST_PRODUCTS = 1 << 19
+_MOST_PRODUCTS = 1 << 20
 
 
 @prepared("base", "queries")

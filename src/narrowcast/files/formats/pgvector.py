@@ -33,7 +33,10 @@ def read(file: Input, options: ReadOptions) -> Source:
         raise NoRowsError("it has no rows.")
     layout = find_layout(file, ReadOptions(header=0, delimiter="\t"), is_quoted=False)
     if layout is None:
-        raise Error("its first line must have a vector such as [1,2], between tabs, but has none.")
+        raise Error(
+            "its first line must have a vector such as [1,2], between tabs, but has none. "
+            "Strings of bits are written, but not read."
+        )
     return read_lists(file, layout, options, _unescaped)
 
 
@@ -57,10 +60,9 @@ def export_table(draft: Draft, table: NewTable) -> None:
 
 
 def _number_fields(table: NewTable, name: str, rows: range) -> list[bytes]:
-    array, values = table.arrays[name], table.values(name, rows)
-    if array.dtype is BINARY:  # It is for a column of the type bit(N).
-        digits = np.unpackbits(values.view(np.uint8)).reshape(len(rows), -1) + ord("0")
-        return [row.tobytes() for row in digits]
+    if (array := table.arrays[name]).dtype is BINARY:
+        return _bit_fields(table, name, rows)
+    values = table.values(name, rows)
     if len(array.shape) > 1 and not (is_finite := np.isfinite(values)).all():
         row = rows[int(is_finite.argmin()) // array.matrix[1]]
         raise Error(
@@ -68,6 +70,14 @@ def _number_fields(table: NewTable, name: str, rows: range) -> list[bytes]:
             f"{option('nan')} replaces NaN."
         )
     return number_cells(table, name, rows)
+
+
+def _bit_fields(table: NewTable, name: str, rows: range) -> list[bytes]:
+    """For a column of the type bit(N). Whatever N is, every eighth row starts on a byte."""
+    cover, width = range(rows.start // 8 * 8, rows.stop), table.arrays[name].matrix[1]
+    bits = np.unpackbits(table.values(name, cover).view(np.uint8), count=len(cover) * width)
+    digits = bits.reshape(len(cover), width)[rows.start - cover.start :] + ord("0")
+    return [row.tobytes() for row in digits]
 
 
 def _field(value: Any) -> bytes:
