@@ -6,6 +6,7 @@ Run one as `python benchmarks/file_peers.py NAME IN OUT`.
 import contextlib
 import csv
 import json
+import mmap
 import os
 import sys
 from pathlib import Path
@@ -50,6 +51,18 @@ def bare_write(nbytes, target):
     with synced(target) as file:
         for start in range(0, int(nbytes), len(block)):
             file.write(block[: int(nbytes) - start])
+
+
+def direct_write(nbytes, target):
+    """The same past the page cache, whose new pages can cost more than the disk. Linux only."""
+    block = mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE)
+    block.madvise(mmap.MADV_HUGEPAGE)
+    block.write(b"1" * len(block))
+    file = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+    os.posix_fallocate(file, 0, int(nbytes))
+    for _ in range(0, int(nbytes), len(block)):
+        os.write(file, block)
+    os.fsync(file)
 
 
 def pytorch_cast(source, target):
@@ -149,6 +162,17 @@ def numpy_quantize(source, target):
     values = read_bin(source, np.float32)
     values /= max(values.max(), -values.min()) / 127
     write_bin(target, np.rint(values, out=values).astype(np.int8))
+
+
+def numpy_quantize_each(source, target):
+    from safetensors.numpy import load_file, save_file
+
+    stored = {}
+    for name, values in load_file(source).items():
+        scale = stored[f"{name}_scale"] = np.abs(values).max(1, keepdims=True) / 127
+        stored[name] = np.rint(values / scale).astype(np.int8)
+    save_file(stored, target)
+    os.fsync(os.open(target, os.O_WRONLY))
 
 
 def with_new_vectors(source, target, change):

@@ -16,7 +16,7 @@ from benchmarks.timing import OURS, Case, Command
 
 GB = 10**9
 PEERS = Path(__file__).with_name("file_peers.py")
-BARE = "bare write"
+BARE, DIRECT = "bare write", "direct write"
 TO_FBIN, TO_BFLOAT16 = "convert out.fbin", "convert out.safetensors --to bfloat16"
 MAIN_JOB = "convert out.bin --from int8 --to float32 --bias 0.5 --scale 0.1"
 
@@ -37,11 +37,13 @@ def cases(scale, folder):
     for job in large_jobs(scale * GB):
         # At ten times the size the peers would not fit in memory, and ours is run for its own.
         prepare = partial(contest, folder, job, has_peers=scale == 1)
-        yield Case(job.name, prepare, job.target, rounds=3 if scale == 1 else 1, aside=(BARE,))
+        yield Case(
+            job.name, prepare, job.target, rounds=3 if scale == 1 else 1, aside=(BARE, DIRECT)
+        )
     if scale == 1:
         for job in other_jobs():
             prepare = partial(contest, folder, job, has_peers=True)
-            yield Case(job.name, prepare, job.target, rounds=3, aside=(BARE,))
+            yield Case(job.name, prepare, job.target, rounds=3, aside=(BARE, DIRECT))
         # NumPy takes about 0.1 s to import, and we may take 0.15 s more.
         yield Case("tiny file, beside importing NumPy", partial(tiny, folder), 0.4, rounds=15)
 
@@ -61,6 +63,7 @@ def large_jobs(size):
         partial(vectors, "in.fbin", size, 96),
         "quantize out.i8bin",
         "numpy_quantize",
+        3,
     )
 
 
@@ -75,6 +78,13 @@ def other_jobs():
     yield Job("8M x 128 int8 to float32", partial(codes, 8_000_000), MAIN_JOB, "block_loop")
     yield Job(
         ".fbin to CSV", partial(vectors, "in.fbin", GB // 16, 128), "convert out.csv", "savetxt", 3
+    )
+    yield Job(
+        "quantize 10,000 small tensors",
+        small_weights,
+        "quantize out.safetensors --to int8 --axis 0",
+        "numpy_quantize_each",
+        1,
     )
     yield Job("CSV of 1,536 columns", partial(csv, GB // 2, 1536), TO_FBIN, "loadtxt", 3)
     yield Job("PyTorch file to bfloat16", pytorch_file, TO_BFLOAT16, "pytorch_load")
@@ -115,8 +125,11 @@ def contest(folder, job, *, has_peers):
     if not has_peers:
         return {OURS: ours}
     ours.time()  # This also brings the input into the page cache, and the kernels into theirs.
-    bare = script("bare_write", (folder / name).stat().st_size)
-    return {OURS: ours, job.peer: script(job.peer, source), BARE: bare}
+    size = (folder / name).stat().st_size
+    limits = {BARE: script("bare_write", size)}
+    if job.line == MAIN_JOB and sys.platform == "linux":
+        limits[DIRECT] = script("direct_write", size)
+    return {OURS: ours, job.peer: script(job.peer, source), **limits}
 
 
 def tiny(folder):
@@ -151,6 +164,12 @@ def weights(nbytes, folder):
         folder / "in.safetensors",
         {f"{layer}.weight": weight for layer in range(round(nbytes / weight.nbytes))},
     )
+    return folder / "in.safetensors"
+
+
+def small_weights(folder):
+    weight = normal((64, 128), std=0.02)
+    nc.save(folder / "in.safetensors", {f"{layer}.weight": weight for layer in range(10_000)})
     return folder / "in.safetensors"
 
 
