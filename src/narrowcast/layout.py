@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -50,6 +51,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
+@functools.lru_cache
 def memory_order(shape: Shape, strides: Shape) -> Shape:
     """The axes from outermost to innermost. Those that never move keep their places."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]

@@ -143,6 +143,17 @@ def test_the_noise_alone_is_that_of_a_comparison():
     assert (parts[0] + parts[1]).snr_db == nc.compare(quantized, values).finite.snr_db
 
 
+@pytest.mark.parametrize(
+    "odd_pair", [(1, 1), (1, 1e-9), (1e-9, 1), (3e38, -3e38), (np.inf, 1), (1, np.nan), (0, 1e-44)]
+)
+def test_the_noise_is_exact_where_a_difference_is_no_float32(odd_pair, target):
+    expected = np.random.default_rng(5).standard_normal(9001, np.float32)
+    actual = np.round(expected * 64) / 64
+    actual[4500], expected[4500] = odd_pair
+    noise = measure_noise(Operand.of(actual), Operand.of(expected))
+    assert noise.snr_db == nc.compare(actual, expected).finite.snr_db
+
+
 def test_no_temporary_array_is_made():
     actual, expected = np.ones((2, 1 << 21), np.float32)
     nc.compare(actual, expected)

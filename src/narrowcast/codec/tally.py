@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Literal, NamedTuple
 
 from narrowcast.errors import Error
@@ -23,7 +24,7 @@ class Tally(NamedTuple):
     """Finite and not zero before rounding: those that could have been flushed."""
 
     def __add__(self, other: Tally) -> Tally:  # type: ignore[override]
-        return Tally(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Tally._make(map(operator.add, self, other))
 
 
 class RefusedValueError(Error):

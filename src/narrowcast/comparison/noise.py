@@ -6,19 +6,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narrowcast.comparison.extremes import Largest
+from narrowcast.comparison.extremes import Extreme, Largest
 from narrowcast.comparison.pairs import Judge, Pair
 from narrowcast.comparison.result import decibels, noise_share
 from narrowcast.comparison.sums import Factor, Sums, Totals, sum_words, summing_walk
-from narrowcast.jit import I64, plan_cache
+from narrowcast.dtypes import FLOAT32
+from narrowcast.jit import (
+    F32,
+    F64,
+    I64,
+    MASK,
+    U32,
+    Pointer,
+    Variable,
+    Vector,
+    constant,
+    plan_cache,
+    select,
+    when,
+)
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import share_blocks
 from narrowcast.walk.space import Access
-from narrowcast.walk.tile import Port, Tile, body
+from narrowcast.walk.tile import Port, Span, Tile, body
 from narrowcast.walk.walk import Walk
 
 _NOISE, _SIGNAL = _TERMS = ((0, 0), (1, 1))
+_WORDS = sum_words(_TERMS)
+# A fifth of an element's real cost. Between a run's calls the pool falls asleep, and waking it
+# takes longer than a small tensor does.
+_NANOSECONDS = 0.05
 
 
 class Noise(NamedTuple):
@@ -38,23 +56,31 @@ class Noise(NamedTuple):
 def measure_noise(actual: Operand, expected: Operand) -> Noise:
     actual, expected = share_blocks([actual, expected])
     walk = _plan(actual.form, expected.form)
-    records = np.zeros((walk.threads, sum_words(_TERMS)), np.int64)
+    records = np.zeros((walk.threads, _WORDS), np.int64)
     walk.run(*actual.addresses, *expected.addresses, records)
-    first, *others = (Totals(_TERMS, record) for record in records)
+    first, *others = [Totals(_TERMS, records[thread]) for thread in range(walk.threads)]
     return Noise(sum(others, first))
 
 
 @plan_cache
 def _plan(actual: Form, expected: Form) -> Walk:
-    record = Access.of_record(sum_words(_TERMS))
+    record = Access.of_record(_WORDS)
     operands = {"actual": Access(actual), "expected": Access(expected), "record": record}
-    return summing_walk(_add_squares, actual.shape, operands)
+    return summing_walk(_add_squares, actual.shape, operands, _NANOSECONDS)
 
 
 @body
 def _add_squares(tile: Tile, *, actual: Port, expected: Port, record: Port) -> None:
     words = tile.pointer(record).view(I64)
-    judge, error, signal = Judge(actual, expected), Largest(), Largest()
+    judge, is_done = Judge(actual, expected), Variable(constant(0, MASK))
+    if judge.is_narrow:
+        is_done.value = _add_ordinary(tile, judge, words)
+    with when(~is_done.value):
+        _add_any(tile, judge, words)
+
+
+def _add_any(tile: Tile, judge: Judge, words: Pointer) -> None:
+    error, signal = Largest(), Largest()
     for span in tile.spans():
         gap = Pair(span, judge).difference
         error.see(gap.magnitude.head)
@@ -65,3 +91,31 @@ def _add_squares(tile: Tile, *, actual: Port, expected: Port, record: Port) -> N
         gap = Pair(span, judge).difference
         sums.add(gap.error, Factor(gap.second))
     sums.flush(tile)
+
+
+def _add_ordinary(tile: Tile, judge: Judge, words: Pointer) -> Vector:
+    """Add what `_add_any` would, if every difference is a finite float32. Returns whether it is.
+
+    That is the rule after quantizing, since a value and its code are seldom a factor of two apart.
+    """
+
+    def reals(span: Span) -> list[Vector]:
+        return [select(span.is_live, span.real(port, FLOAT32), 0) for port in judge.ports]
+
+    error, signal, slip = (Extreme(constant(0, U32)) for _ in range(3))
+    for span in tile.spans():
+        first, second = reals(span)
+        gap = first - second
+        error.see(abs(gap).view(U32))
+        signal.see(abs(second).view(U32))
+        # Both are zero only if the subtraction was exact. NaN and infinity leave NaN.
+        slip.see((first - gap - second).view(U32) | (gap + second - first).view(U32))
+    is_ordinary = slip.result() == 0
+    with when(is_ordinary):
+        largest = [each.result().view(F32).to(F64) for each in (error, signal)]
+        sums = Sums(words, _TERMS, largest=largest, is_wide=False, exact=(0, 1))
+        for span in tile.spans():
+            first, second = reals(span)
+            sums.add(Factor((first - second).to(F64)), Factor(second.to(F64)))
+        sums.flush(tile)
+    return is_ordinary

@@ -21,6 +21,8 @@ _STATISTICS = (
 )
 # An error past this share of the expected values is a wrong result, which no tolerance should hide.
 _GROSS_SHARE = 1 / 3
+# A logarithm takes long, and one that becomes a float needs few digits.
+_FOR_FLOATS = decimal.Context(prec=25, traps=[])
 _NO_FAILURES: Positions = np.empty(0, np.int64)
 
 
@@ -272,7 +274,7 @@ def noise_share(noise: decimal.Decimal, signal: decimal.Decimal) -> decimal.Deci
 
 
 def decibels(noise_share: decimal.Decimal) -> float:
-    return 0 - 10 * float(EXACT.log10(noise_share))
+    return 0 - 10 * float(_FOR_FLOATS.log10(noise_share))
 
 
 def show(figure: float, name: str = "") -> str:

@@ -65,12 +65,22 @@ class Factor(NamedTuple):
 
 
 def summing_walk(
-    body: Kernel, shape: Shape, operands: Mapping[str, Access], **options: Hashable
+    body: Kernel,
+    shape: Shape,
+    operands: Mapping[str, Access],
+    nanoseconds: float = 0.5,
+    **options: Hashable,
 ) -> Walk:
     """A walk for a body with `Sums`. More than a register of float32 would crowd those out."""
     lanes = current_target().vector_bytes // 4
     return Walk(
-        body, shape, operands, options, nanoseconds=0.5, lanes=lanes, largest_tile=TILE_ELEMENTS
+        body,
+        shape,
+        operands,
+        options,
+        nanoseconds=nanoseconds,
+        lanes=lanes,
+        largest_tile=TILE_ELEMENTS,
     )
 
 
@@ -103,10 +113,15 @@ class Totals(NamedTuple):
     def total(self, *term: int) -> decimal.Decimal:
         factors = _count_factors(self.terms)
         top = _top_bin(term, self.words[:factors].tolist())
-        bins = self.words[factors:].reshape(len(self.terms), _BINS, 2)[self.terms.index(term)]
-        lower, upper = (low + (high << 32) for low, high in bins[top - 1 : top + 1].tolist())
-        unit = EXACT.power(2, _LOWEST_UNIT + (top - 1) * BIN_BITS)
-        return EXACT.multiply((upper << BIN_BITS) + lower, unit)
+        place = factors + 2 * (_BINS * self.terms.index(term) + top)
+        words = self.words[place - 2 : place + 2].tolist()
+        lower, upper = words[0] + (words[1] << 32), words[2] + (words[3] << 32)
+        return EXACT.multiply((upper << BIN_BITS) + lower, _unit_of(top - 1))
+
+
+@functools.cache
+def _unit_of(bin: int) -> decimal.Decimal:
+    return EXACT.power(2, _LOWEST_UNIT + bin * BIN_BITS)
 
 
 class Sums:

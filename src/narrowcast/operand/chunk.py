@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from narrowcast.layout import Shape, dense_strides
+from narrowcast.layout import Shape
 
 
 class Chunk(NamedTuple):
@@ -26,8 +26,10 @@ class Chunk(NamedTuple):
     @property
     def position(self) -> int:
         """The row-major position of the chunk's first element."""
-        steps = zip(self.origin, dense_strides(self.whole), strict=True)
-        return sum(index * stride for index, stride in steps)
+        position = 0
+        for index, size in zip(self.origin, self.whole, strict=True):
+            position = position * (size or 1) + index
+        return position
 
     @property
     def size(self) -> int:

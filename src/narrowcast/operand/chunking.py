@@ -73,8 +73,8 @@ class Chunks:
         return math.prod(self.shape[: self.axis]) * -(-self.shape[self.axis] // self.step)
 
     def __getitem__(self, number: int) -> Chunk:
-        if not self.shape:
-            return Chunk.of(())
+        if not self.shape or (not self.axis and self.step >= self.shape[0]):
+            return Chunk.of(self.shape)
         length, inner = self.shape[self.axis], self.shape[self.axis + 1 :]
         outer, piece = divmod(number, -(-length // self.step))
         first = piece * self.step
@@ -110,6 +110,8 @@ def scales_under(chunk: Chunk, block: Block, grid: Shape | None = None) -> Chunk
     """
     if grid == ():
         return Chunk.of(())
+    if chunk.shape == chunk.whole and not grid:
+        return Chunk.of(grid_shape(chunk.whole, block))
     blocks = list(map(blocks_under, chunk.ranges, block))
     origin, shape = tuple(each.start for each in blocks), tuple(map(len, blocks))
     return Chunk(grid or grid_shape(chunk.whole, block), origin, shape)

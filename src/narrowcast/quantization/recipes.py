@@ -1,5 +1,6 @@
 """What a quantized tensor is made of, and the recipes that go by name."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,14 +29,19 @@ class Recipe(NamedTuple):
 
     def form(self, shape: Shape, order: Sequence[int] | None = None) -> Form:
         """Packed codes and their scales, each with no gaps."""
-        codes = Form.dense(self.codes, shape, order, packs=True)
-        if self.scaling is None:
-            return codes
-        grid = grid_shape(shape, self.scaling.block)
-        parts = self.scaling.map(lambda dtype: Form.dense(dtype, grid, order))
-        if self.scaling.global_scale:
-            parts = parts._replace(global_scale=Form.dense(self.scaling.global_scale, ()))
-        return codes._replace(scaling=parts)
+        return _form(self.codes, self.scaling, shape, None if order is None else tuple(order))
+
+
+@functools.lru_cache
+def _form(dtype: DType, scaling: Scaling[DType] | None, shape: Shape, order: Shape | None) -> Form:
+    codes = Form.dense(dtype, shape, order, packs=True)
+    if scaling is None:
+        return codes
+    grid = grid_shape(shape, scaling.block)
+    parts = scaling.map(lambda part: Form.dense(part, grid, order))
+    if scaling.global_scale:
+        parts = parts._replace(global_scale=Form.dense(scaling.global_scale, ()))
+    return codes._replace(scaling=parts)
 
 
 # A row gives the block of a vector. A tensor has it along one axis.

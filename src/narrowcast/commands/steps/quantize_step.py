@@ -250,7 +250,10 @@ class QuantizeStep(ValueStep):
         """Whether each chunk can find its own scales. A single scale is always found ahead."""
         if not self.spec.scaling or self.spec.scaling.scale.size <= 1:
             return False
-        first = self.pass_of(self._measure, self._bits, block=self.quantizer.grain).chunks[0]
+        chunks = self.pass_of(self._measure, self._bits, block=self.quantizer.grain).chunks
+        if len(chunks) == 1:
+            return True
+        first = chunks[0]
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 

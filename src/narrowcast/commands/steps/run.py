@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast.commands.steps import rules
-from narrowcast.commands.steps.step import Outcome, Step
+from narrowcast.commands.steps.step import NOTHING, Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver
 from narrowcast.files.columns.table import Carried
@@ -73,10 +73,10 @@ class Run:
         with opener({name: step.spec for name, step in steps.items()}) as slots:
             steps = self._prepared(steps)
             passes = [(name, each) for name in steps for each in steps[name].passes(slots[name])]
-            outcomes = dict.fromkeys(steps, Outcome())
+            outcomes = dict.fromkeys(steps, NOTHING)
             results = self.driver.run(label, [each for _, each in passes])
             for (name, _), outcome in zip(passes, results, strict=True):
-                outcomes[name] += outcome or Outcome()
+                outcomes[name] += outcome or NOTHING
             for name, step in steps.items():
                 step.check(outcomes[name], self.driver)
         return self._summary(path, source, steps, outcomes)
@@ -95,7 +95,7 @@ class Run:
     def _summary(
         self, path: Path, source: Source, steps: Steps, outcomes: Mapping[str, Outcome]
     ) -> Summary:
-        total = sum(outcomes.values(), Outcome())
+        total = sum(outcomes.values(), NOTHING)
         # The first of a weight's originals is its codes, which live on as values.
         stored = (list(tensor.originals)[1:] or [name] for name, tensor in source.tensors.items())
         removed = [name for names in stored for name in names if name not in steps]

@@ -43,8 +43,11 @@ class Outcome(NamedTuple):
     """How many of the flushed values were already zero once text was read in a narrow type."""
 
     def __add__(self, other: Outcome) -> Outcome:  # type: ignore[override]
-        noises = [each for each in (self.noise, other.noise) if each is not None]
-        noise = sum(noises[1:], noises[0]) if noises else None
+        if self is NOTHING or other is NOTHING:
+            return other if self is NOTHING else self
+        noise = (
+            self.noise + other.noise if self.noise and other.noise else self.noise or other.noise
+        )
         flushed = self.flushed_in_reading + other.flushed_in_reading
         return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise, flushed)
 
@@ -62,6 +65,9 @@ class Outcome(NamedTuple):
     @property
     def snr_db(self) -> float | None:
         return None if self.noise is None else self.noise.snr_db
+
+
+NOTHING = Outcome()
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,7 @@ def copy_pass(array: StoredArray, slot: Slot) -> Pass[Outcome]:
 def _copy_chunk(array: StoredArray, slot: Slot, chunk: Chunk, scratch: Scratch) -> Outcome:
     with slot.filling_bytes(chunk, scratch) as data:
         array.read_into(chunk, data, scratch)
-    return Outcome()
+    return NOTHING
 
 
 def copies_of(source: Source, name: str) -> dict[str, Step]:
@@ -151,6 +157,8 @@ class ValueStep(Step):
             values = self.tensor.read(chunk, scratch)
             if self.is_normalized:
                 values, zero_rows = self._normalized(values, chunk, scratch)
+        if not (scratch.flushed or zero_rows):
+            return values, NOTHING
         tally = Tally(flushed=scratch.flushed, nonzero=scratch.flushed)
         return values, Outcome(tally, zero_rows, flushed_in_reading=tally.flushed)
 

@@ -1,5 +1,7 @@
 """Buffers that one thread uses again for each chunk, since fresh memory is slow to touch."""
 
+import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -44,8 +46,7 @@ class Scratch:
 
     def operand(self, dtype: DType, shape: Shape) -> Operand:
         """Room for row-major values."""
-        form = Form.dense(dtype, shape, packs=True)
-        return over(self.take(dtype.nbytes(form.size)), dtype, shape)
+        return over(self.take(dtype.nbytes(math.prod(shape))), dtype, shape)
 
     def recycle(self) -> None:
         self._taken = 0
@@ -70,5 +71,9 @@ def _new_buffer(nbytes: int) -> Bytes:
 
 def over(data: Bytes, dtype: DType, shape: Shape) -> Operand:
     """An operand on bytes as files hold them: row-major and packed."""
-    form = Form.dense(dtype, shape, packs=True)
-    return Operand(form, address_of(data), data, data.flags.writeable)
+    return Operand(_stored_form(dtype, shape), address_of(data), data, data.flags.writeable)
+
+
+@functools.lru_cache
+def _stored_form(dtype: DType, shape: Shape) -> Form:
+    return Form.dense(dtype, shape, packs=True)
