@@ -119,10 +119,11 @@ def _multiply_positions(settings: IntegerTiles, box: Box, transforms: TilePair) 
     list_offsets(sums, [tiles], [settings.sums_step])
     panel = box.first_group * settings.group_panels + box.first_panel
     first = box.weights + panel * settings.product.panel_bytes
+    gap = settings.position_bytes - box.panels * settings.product.panel_bytes
     for position in repeat(0, transforms[0].products * transforms[1].products):
         plane = box.scratch + (settings.planes + position * settings.plane_bytes)
         weights, transformed = first + position * settings.position_bytes, settings.plane_bytes
-        operands = Operands(plane + transformed, inputs, tiles, weights, box.panels, scratch)
+        operands = Operands(plane + transformed, inputs, tiles, weights, box.panels, scratch, gap)
         settings.product.run(operands, OutputRows(plane, sums))
 
 
