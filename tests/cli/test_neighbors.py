@@ -166,3 +166,14 @@ def test_quantized_queries_of_another_rank_are_rows(shape, recipe):
     assert (
         nc.neighbors(base, "q.safetensors", 5).ids.tolist() == nearest("l2", base, rows)[0].tolist()
     )
+
+
+@pytest.mark.parametrize("recipe", ["int4", "int2", "nf4"])
+def test_packed_rows_that_start_within_a_byte_are_read_whole(recipe):
+    base = nc.quantize(BASE[:60, :13], recipe)
+    nc.save("odd.safetensors", base)
+    found = nc.neighbors("odd.safetensors", QUERIES[:, :13], 5)
+    assert found.ids.tolist() == nearest("l2", np.asarray(base), QUERIES[:, :13])[0].tolist()
+    nc.neighbors_file("odd.safetensors", "set.hdf5", k=5, holdout=9)
+    split = [*nc.load("set.hdf5", "train").tolist(), *nc.load("set.hdf5", "test").tolist()]
+    assert sorted(split) == sorted(np.asarray(base).tolist())

@@ -71,7 +71,7 @@ class StoredArray(Spec, abc.ABC):
 
     @abc.abstractmethod
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
-        """Fill `out` with a chunk that starts on a byte: row-major, little-endian and packed."""
+        """Fill `out` with a chunk, from its first byte: row-major, little-endian and packed."""
 
     def read_bytes(self, chunk: Chunk, scratch: Scratch) -> Bytes:
         out = scratch.take(self.dtype.nbytes(chunk.size))
@@ -125,6 +125,10 @@ class DenseArray(StoredArray):
     is_big_endian: bool = False
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
+        if self.dtype.is_packed and (first_bit := self.dtype.nbits(chunk.position)) % 8:
+            run = self.seen_as((chunk.size,), self.dtype, first_bit)
+            run.read_into(Chunk.of(run.shape), out, scratch)
+            return
         self.file.read_into(self.offset + self.bytes_of(chunk).start, out)
         if self.is_big_endian:
             out.view(self.dtype.storage).byteswap(inplace=True)

@@ -145,7 +145,7 @@ class StoredTensor:
         return Chunks.of(self.shape, *bits, block=self.block, whole_rows=whole_rows)
 
     def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
-        """A chunk's codes under their scales. It must start on a byte, but may split blocks.
+        """A chunk's codes under their scales. It may split blocks.
 
         A block type or centred codes come as floats.
         """
