@@ -18,6 +18,7 @@ nav:
       - embeddings.md
       - models.md
       - testing-kernels.md
+      - pytorch.md
       - coming-from.md
   - Files:
       - vector-files.md

@@ -9,7 +9,15 @@ from mkdocs.structure.files import File
 import narrowcast as nc
 from narrowcast.cli import COMMANDS, declared
 from narrowcast.cli.flags import flag
-from narrowcast.cli.parser import Positional
+from narrowcast.cli.parser import Positional, Toggle
+from narrowcast.cli.shared import READING
+
+# Whatever the manual lists is promised to users, so these members and constructors stay out of it.
+INNER = re.compile(
+    r"DType\.(?!(min|max|eps|smallest_subnormal)$).*"
+    r"|Comparison\.of_nothing|Layout\.place|Tensor\.coding"
+)
+NOT_CONSTRUCTED = {"Comparison", "DType", "Error", "Tensor"}
 
 
 def on_files(files, config):
@@ -31,12 +39,16 @@ def home():
 
 def functions():
     entries = (entry(name, getattr(nc, name), "##") for name in sorted(nc.__all__, key=str.lower))
-    return "\n\n".join(["# Functions and classes", "`import narrowcast as nc`", *entries])
+    opening = (
+        "These come from `import narrowcast as nc`. `**reading` stands for the "
+        "[options for reading](commands.md#options-for-reading), with `from_` for `--from`."
+    )
+    return "\n\n".join(["# Functions and classes", opening, *entries])
 
 
 def entry(name, item, heading):
     parts = [f"{heading} {name}"]
-    if callable(item) and not (inspect.isclass(item) and issubclass(item, Exception)):
+    if callable(item) and name not in NOT_CONSTRUCTED:
         parts.append(f"```python\n{name}{bare_signature(item)}\n```")
     prose, mark, example = (inspect.getdoc(item) or "").partition(">>>")
     parts += [prose, f"```pycon\n{mark}{example}\n```" if example else ""]
@@ -44,9 +56,13 @@ def entry(name, item, heading):
         parts += [
             entry(f"{name}.{key}", getattr(item, key), "###")
             for key, member in vars(item).items()
-            if not key.startswith("_") and is_documented_method(member)
+            if is_public(name, key) and is_documented_method(member)
         ]
     return "\n\n".join(filter(None, parts))
+
+
+def is_public(owner, key):
+    return not key.startswith("_") and not INNER.fullmatch(f"{owner}.{key}")
 
 
 def is_documented_method(member):
@@ -60,21 +76,31 @@ def bare_signature(function):
 
 
 def commands():
-    return "\n\n".join(["# Commands", "Each also takes `--json`.", *map(command_entry, COMMANDS)])
+    opening = ["# Commands", "Each also takes `--json`, which prints its report as JSON."]
+    closing = ["## Options for reading", option_table(READING)]
+    return "\n\n".join([*opening, *map(command_entry, COMMANDS), *closing])
 
 
 def command_entry(name):
     command = declared(name)
     places = [each.metavar for each in command.options if isinstance(each, Positional)]
-    rows = "\n".join(map(option_row, command.options))
-    return (
-        f"## {name}\n\n```console\n$ narrowcast {name} {' '.join(places)}\n```\n\n"
-        f"{command.summary} In Python it is `nc.{command.function.__name__}`.\n\n"
-        f"| Option | Meaning |\n|---|---|\n{rows}"
-    )
+    summary = f"{command.summary} In Python it is `nc.{command.function.__name__}`."
+    options = command.options
+    if all(each in options for each in READING):
+        options = [each for each in options if each not in READING]
+        summary += " It also takes the [options for reading](#options-for-reading)."
+    usage = f"```console\n$ narrowcast {name} {' '.join(places)}\n```"
+    return "\n\n".join([f"## {name}", usage, summary, option_table(options)])
+
+
+def option_table(options):
+    return "\n".join(["| Option | Meaning |", "|---|---|", *map(option_row, options)])
 
 
 def option_row(option):
     words = [] if isinstance(option, Positional) else [flag(option.keyword)]
+    spelling = f"`{' '.join([*words, option.metavar]).strip()}`"
+    if isinstance(option, Toggle):
+        spelling += f", `{flag('no_' + option.keyword)}`"
     meaning = option.help.replace("|", r"\|").replace("*", r"\*")
-    return f"| `{' '.join([*words, option.metavar]).strip()}` | {meaning} |"
+    return f"| {spelling} | {meaning} |"

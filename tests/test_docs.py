@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -9,11 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from narrowcast.cli import declared
+from narrowcast.cli.parser import Parser
 from tests.support.platforms import posix_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+ORACLE = re.compile(r"^(?:import|from) (faiss|torch|usearch)", re.MULTILINE)
+TRANSCRIBED = re.compile(r"^\$ narrowcast (.*)", re.MULTILINE)
 
 
 def page_name(page):
@@ -25,7 +30,7 @@ def page_name(page):
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=page_name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    for package in re.findall(r"^(?:import|from) (faiss|usearch)", page.read_text("utf-8"), re.M):
+    for package in ORACLE.findall(page.read_text("utf-8")):
         pytest.importorskip(package)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
@@ -39,6 +44,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
         else:
             done = subprocess.run(["bash", "-e", "-c", code], capture_output=True, text=True)
             assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize(
+    "line",
+    sorted({line for page in PAGES for line in TRANSCRIBED.findall(page.read_text("utf-8"))}),
+)
+def test_commands_that_need_real_data_still_parse(line):
+    name, *words = shlex.split(line, comments=True)
+    assert Parser(name, declared(name)).parse(words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)

@@ -25,7 +25,7 @@ class Specials(enum.Enum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """A number format. There is one instance of each, and `dtype` finds it."""
+    """A number format, with its `name` and its `bits`. `dtype` finds the one instance of each."""
 
     name: str
     kind: Literal["float", "int", "bool", "sign", "block", "table"]

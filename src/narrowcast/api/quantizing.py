@@ -37,12 +37,20 @@ def quantize(
     scale_dtype: object = None,
     center: bool = False,
 ) -> Tensor:
-    """code = clamp(round(x / scale) + zero_point), in a type or by a recipe such as "mxfp4".
+    """Quantize `x` to a type, or by a recipe such as "mxfp4", and return its codes and scales.
 
-    There is one scale for the tensor, for each index of `axis`, for each `block` values along
-    `axis`, or for each tile. Scales come from `scale`, from the tensor `like`, or from the data.
-    `search` looks for those with the least squared error, which `importance` weights by column.
-    `center` first subtracts the mean row. `like` may be a file, of which the scales are enough.
+    Each code is clamp(round(x / scale) + zero_point). There is one scale for the tensor, for each
+    index of `axis`, for each `block` values along `axis`, or for each tile if `block` is a tuple.
+
+    Scales come from `scale` and `zero_point`, from `like`, or from the data by `mode`. `like` is a
+    base or its file, of which the file of scales is enough, and the base's preprocessing is
+    repeated. `percentile` clips outliers first, unless that would leave no range. `center`
+    subtracts the mean row first.
+
+    `search` looks for the positive scales with the least squared error. It does not combine with
+    given scales, `percentile`, `scale_rule` or `rounding`. `importance` weights that error: it has
+    a number from 0 up for each index of the last axis, or a row of them for each matrix of a stack.
+    `scale_dtype` is the type that scales are stored in, and data that they cannot reach is refused.
 
     >>> q = quantize([[1.0, -4.0], [0.5, 0.25]], "int8", axis=0)
     >>> q.codes
@@ -99,7 +107,7 @@ def dequantize(t: Any, dtype: object = "float32", *, out: Any = None) -> Any:
 
 
 def fake_quantize(x: Any, dtype: object = None, **options: Any) -> Any:
-    """What `x` becomes when it is quantized and dequantized, in its own kind of array and type.
+    """Quantize and dequantize `x`. The result has its type, and is the same kind of array.
 
     It takes the options of `quantize`. A PyTorch gradient passes straight through it.
 

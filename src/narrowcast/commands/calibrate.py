@@ -53,7 +53,9 @@ def calibrate(
 ) -> Calibration:
     """Run a model folder on the first `tokens` of a text file, and write a file for `importance`.
 
-    It holds the mean squared input of each column, under each linear weight's own name.
+    The file holds the mean squared input of each column, under each linear weight's own name. The
+    text is UTF-8, and is read in windows of 512 tokens. Weights that are stored transposed, as in
+    GPT-2, get no importance.
     """
     from narrowcast.models.inference import loading
     from narrowcast.models.inference.text import read_text, token_windows

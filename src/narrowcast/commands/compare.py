@@ -128,8 +128,14 @@ def compare_files(
 ) -> FileComparison:
     """Say how two files differ, as `compare` does for arrays. Stored scales are applied.
 
-    `text` is a file, on whose first `tokens` two language models' predictions are compared. That
-    makes it a `report`, which gives figures and no verdict, unless there is a tolerance too.
+    If just one of the files names no type, `from_` applies to that one. A format for matrices
+    matches a tensor whose rows flatten to it. `plot` draws the worst tensor's errors and where they
+    lie. `report` gives the figures and no verdict.
+
+    `text` is a file, on whose first `tokens` two language models' predictions are compared. It
+    implies `report`, unless there is a tolerance. `expected` must then be a folder with its
+    tokenizer. Both models are held in memory: in float32 up to 1.8 billion parameters, and else in
+    bfloat16. Activations are quantized only where a compressed-tensors scheme asks for it.
     """
     if text is None and tokens is not None:
         raise Error(f"{option('tokens')} counts those of a text. Give {option('text')} too.")

@@ -100,9 +100,12 @@ def convert(
     progress: Progress | None = None,
     **reading: Unpack[ReadKeywords],
 ) -> Summary:
-    """`narrowcast convert`: stream a file, shards or a model folder into another type or format.
+    """Stream a file, shards or a model folder into another type or format, and return a summary.
 
-    `from_` is the command's `--from`. `cluster` is a Dask scheduler's address, or a `Client`.
+    The keywords are the options of `narrowcast convert`, with `from_` for `--from`. `normalize`
+    leaves a zero row at zero, and refuses a row with NaN or infinity. `cluster` is a Dask
+    scheduler's address, or a `Client`. `progress` is called with a label, the work done and the
+    total.
     """
     dtype = None if to is None else dtypes.dtype(to)
     conversion = Conversion(

@@ -92,7 +92,11 @@ def info(
     progress: Progress | None = None,
     **reading: Unpack[ReadKeywords],
 ) -> Info:
-    """List the shapes, types and scales in a file. `stats` reads the values, for their range."""
+    """List the shapes, types and scales in a file or a model folder.
+
+    `stats` reads the values, for their range, mean and deviation, the lengths of rows, and the
+    counts of zeros, NaN and infinities. A model's repeated layers are folded into one row.
+    """
     options = replace(ReadOptions.of(**reading), progress=progress)
     source = open_source(path, options, allows_unknown_scheme=True)
     found = _measured(source, options) if stats else {}

@@ -21,10 +21,11 @@ def load(
     dtype: object = None,
     **reading: Unpack[LoadKeywords],
 ) -> Any:
-    """One array, mapped read-only where the format allows. A `Tensor` if packed or scaled.
+    """Read one array from a file. It is a `Tensor` if it is packed or has scales.
 
+    The file is mapped read-only, unless it is text, a table, tiled, compressed or big-endian.
     `dtype` and `shape` say what the file itself does not. `path` may be a folder or a pattern of
-    shards, whose rows are joined.
+    shards, whose rows are joined. It warns if it leaves out lines, rows or files.
     """
     with renaming(from_="dtype"):
         options = ReadOptions.of(from_=dtype, name=name, **reading)

@@ -72,11 +72,19 @@ def quantize_file(
     progress: Progress | None = None,
     **reading: Unpack[ReadKeywords],
 ) -> Summary:
-    """`narrowcast quantize`: the codes that `quantize` would give, streamed, with their scales.
+    """Quantize a file or a model folder, store the scales with it, and return a summary.
 
-    A model folder becomes a folder that loaders run, if `to` is a scheme such as "w4a16".
+    The codes are those that `quantize` would give. A model folder becomes a folder that loaders run
+    if `to` is a scheme such as "w4a16", or a GGUF file if it is a mix such as "q4_k_m".
+
     `like` is a base's file or `Tensor`, whose scales, `columns`, `normalize` and mean are repeated.
-    `importance` is a file with a vector for each tensor, or one vector for all.
+    `importance` is one vector for all tensors, llama-imatrix's file, or a .safetensors with a
+    vector under each weight's name. A weight that the file lacks is searched without weights, and
+    reported.
+
+    Scales for rows or blocks take one pass over the input, and those for columns or the whole
+    tensor take two. `center` adds one, and `percentile` several. A search adds up to four where
+    over 32,768 values share a scale.
     """
     options = QuantizeOptions(
         dtype=to,

@@ -136,7 +136,7 @@ class Comparison:
 
     @property
     def worst_index(self) -> Shape | None:
-        """The mismatch with the largest error, or if there is none the element. None if empty."""
+        """The failing element with the largest error, or the worst of all if none fails."""
         worst = self._findings.worst
         return unravel(-worst.negated_position, worst.whole) if self.size else None
 
@@ -180,7 +180,7 @@ class Comparison:
 
     @property
     def cosine(self) -> float:
-        """Of the angle between the two. It is 1 if both are all zeros, and 0 if one is."""
+        """The cosine of the angle between the two: 1 if both are all zeros, and 0 if one is."""
         actual, expected = (self._totals.total(side, side) for side in (ACTUAL, EXPECTED))
         if self.unmatched or not (actual and expected):
             return math.nan if self.unmatched else float(actual == expected)

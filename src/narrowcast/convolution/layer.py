@@ -48,9 +48,11 @@ def conv(
 ) -> Any:
     """Cross-correlate in 1, 2 or 3 dimensions, with PyTorch's shapes.
 
-    `x` is (N, C, ...), or (N, ..., C) with `channel_axis=-1`; `weight` is (O, C / groups, ...).
-    `padding` is a number, a number or a (before, after) pair for each axis, "valid" or "same".
-    `activation` is "relu", "relu6" or a (low, high) clamp.
+    `x` is (N, C, ...), or (N, ..., C) with `channel_axis=-1`. `weight` is (O, C / groups, ...) in
+    either case, and `bias` is (O,). `stride` and `dilation` are a number, or one for each spatial
+    axis. `padding` is a number, a number or a (before, after) pair for each axis, "valid" or
+    "same". `activation` is "relu", "relu6" or a (low, high) clamp in real values, and NaN stays
+    NaN. `out` may be strided, and may overlap `x`.
 
     Integers of at most 8 bits give exact int32 sums, and an int16 x gives int64 ones. With
     `output_zero_point`, and `output_scale` or else `multipliers` and `shifts`, these become a
@@ -115,7 +117,10 @@ class Conv:
         return self._find(signature)(x, out)
 
     def plan(self, shape: ShapeLike, dtype: object = None) -> ConvPlan:
-        """What will run. The type is float32 by default, or bytes if the layer requantizes.
+        """Say which algorithm will run on an input of `shape`, without compiling it.
+
+        The plan has `output_shape`, `geometry` and the `algorithms` that could run. The type is
+        float32 by default, or bytes if the layer requantizes.
 
         >>> Conv([[[1.0, 1.0]]], stride=2).plan((1, 1, 10)).output_shape
         (1, 1, 5)

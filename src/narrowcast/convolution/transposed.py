@@ -96,7 +96,7 @@ class ConvTranspose:
         return self._find(signature)(x, out)
 
     def output_shape(self, shape: ShapeLike) -> Shape:
-        """For an input of `shape`."""
+        """The shape of the result for an input of `shape`."""
         return self._transposition.output_shape(as_shape(shape))
 
     def requantization(self, x: Any) -> Requantization:

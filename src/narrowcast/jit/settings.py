@@ -51,7 +51,11 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(n: SupportsIndex) -> None:
-    """Set the most threads that one call uses. Results do not depend on it."""
+    """Set the most threads that one call uses, from 1 to 256.
+
+    Kernels never use more than the process has CPUs. Only a float convolution's last bits may
+    depend on the count.
+    """
     global _threads
     _threads = _check_threads("The thread count", n)
     host.usable_cpus.cache_clear()  # The caller may just have moved the process to other CPUs.

@@ -46,7 +46,10 @@ DistributionLike = Distribution | Callable[[], Any]
 
 @dataclass(frozen=True, eq=False)
 class Uniform(Distribution):
-    """Even over [low, high), even after rounding. A plain integer type gets its integers there."""
+    """Values spread evenly over [low, high), which stay in that range after rounding.
+
+    An integer type without scales gets each of its integers in that range equally often.
+    """
 
     low: float = 0
     high: float = 1
@@ -58,6 +61,8 @@ class Uniform(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class Normal(Distribution):
+    """Normally distributed values, which reach 6.6 deviations in float32 and 8.5 in float64."""
+
     mean: float = 0
     std: float = 1
 
@@ -68,7 +73,7 @@ class Normal(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class Integers(Distribution):
-    """Each integer in [low, high) alike: exact to 64 bits, and without bias."""
+    """Each integer in [low, high) equally often. It is exact to 64 bits, and has no bias."""
 
     low: int
     high: int
@@ -91,6 +96,8 @@ class Bernoulli(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Distribution):
+    """The value `v` in every element."""
+
     v: float
 
     def __post_init__(self) -> None:
@@ -151,7 +158,11 @@ class Sparse(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class NonZero(Distribution):
-    """`dist`, drawn again wherever the stored value would be zero."""
+    """`dist`, drawn again wherever the stored value would be zero.
+
+    A ramp, a cycle or a function moves on to a later value. It is refused if a trial of the first
+    64 elements finds nearly all zeros, or on reaching 65,536 zeros in a row.
+    """
 
     dist: DistributionLike
 

@@ -67,12 +67,21 @@ class Scales(TypedDict, total=False):
 
 
 class Tensor(HasOperand):
-    """Storage, a layout and a type. With scales, real = (code - zero_point) * scale.
+    """Codes of any type, packed, with a layout and perhaps scales.
+
+    A real value is (code - zero_point) * scale. `quantize` makes a tensor, and so do `zeros`,
+    `from_codes` and `from_bytes`. Those three take `scale`, `zero_point`, `global_scale`, `axis`
+    and `block`. An array of scales keeps its float type, and Python numbers become float32. A zero
+    point of a float type is added before rounding, and a whole one after.
+
+    `t[i, j]` is a real value, a slice is a view, and `t[ids]` or `t[mask]` is a copy of those rows.
+    Assignment rounds and saturates, and writes nothing if a value is refused. `np.asarray(t)` gives
+    the real values, and `==` compares them. A tensor pickles.
 
     >>> t = Tensor.zeros((2, 3), "int4", scale=0.5)
     >>> t[0, 1] = 9
     >>> t[0, 1], t.tobytes()
-    (3.5, b'p\\x00\\x00')
+    (3.5, b'p\x00\x00')
     """
 
     gives_torch = False
@@ -85,7 +94,7 @@ class Tensor(HasOperand):
 
     @classmethod
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
-        """Real zeros, or the nearest that the type has."""
+        """A new tensor whose real values are zero, or the nearest that the type has."""
         form = _packed_form(dtype, shape)
         form.check_size()
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
@@ -98,7 +107,7 @@ class Tensor(HasOperand):
     def from_codes(cls, codes: Any, dtype: object = None, **scales: Unpack[Scales]) -> Tensor:
         """Share an array of codes. They are copied only to pack them or to change their type.
 
-        Each must be a value of `dtype`, exactly.
+        Each must be a value of `dtype`, exactly. A shared PyTorch storage can no longer be resized.
         """
         tensor = cls._over_codes(pinned(as_operand(codes, "codes")).scaled(None), dtype, **scales)
         tensor.gives_torch = is_from_torch(codes)
@@ -170,7 +179,7 @@ class Tensor(HasOperand):
 
     @property
     def axis(self) -> int | None:
-        """With `block`, which values share a scale, as the constructors take them."""
+        """The axis along which scales vary, as the constructors take it with `block`."""
         return self._granularity.axis
 
     @property
@@ -184,7 +193,7 @@ class Tensor(HasOperand):
 
     @property
     def zero_point(self) -> Any:
-        """Shaped like `scale`."""
+        """The code that stands for zero, in the shape of `scale`."""
         scaling = self.operand.scaling
         if scaling is None:
             return None

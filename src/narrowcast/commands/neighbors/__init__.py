@@ -77,6 +77,9 @@ def neighbors_file(
     With `holdout`, give only the base and the target: that many vectors are drawn from the base to
     be the queries, and both parts are written too. `metric` is by default the one that an
     ann-benchmarks base names, and else l2.
+
+    Ids count from the first row that `rows` chooses, and leave out any that were drawn. An
+    ann-benchmarks file gives `train` as the base and `test` as the queries.
     """
     given = None if metric is None else metric_named(metric)
     queries, path = _queries_and_output(queries, target, holdout)
