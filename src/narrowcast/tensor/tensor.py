@@ -81,7 +81,7 @@ class Tensor(HasOperand):
     >>> t = Tensor.zeros((2, 3), "int4", scale=0.5)
     >>> t[0, 1] = 9
     >>> t[0, 1], t.tobytes()
-    (3.5, b'p\x00\x00')
+    (3.5, b'p\\x00\\x00')
     """
 
     gives_torch = False
