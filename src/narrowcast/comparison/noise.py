@@ -100,7 +100,7 @@ def _add_ordinary(tile: Tile, judge: Judge, words: Pointer) -> Vector:
     """
 
     def reals(span: Span) -> list[Vector]:
-        return [select(span.is_live, span.real(port, FLOAT32), 0) for port in judge.ports]
+        return [select(span.is_live, span.real(port, FLOAT32).to(F32), 0) for port in judge.ports]
 
     error, signal, slip = (Extreme(constant(0, U32)) for _ in range(3))
     for span in tile.spans():
