@@ -168,3 +168,14 @@ def test_faiss_searches_binary_codes_as_they_are(quantize, tmp_path):
     index.add(np.fromfile(tmp_path / "base.u8bin", "u1", offset=8).reshape(70, 5))
     distances, found = index.search(np.packbits(VALUES > 0, axis=1), 1)
     assert (found.ravel().tolist(), distances.max()) == (list(range(70)), 0)
+
+
+def test_a_file_of_integers_is_quantized_and_its_noise_measured(quantize):
+    values = np.uint8(abs(VALUES) * 40)
+    summary, codes = quantize(values, "out.safetensors", "int4")
+    error, signal = np.asarray(codes, np.float64) - values, values.astype(np.float64)
+    assert summary.snr_db == pytest.approx(10 * np.log10((signal**2).sum() / (error**2).sum()))
+
+
+def test_one_quantized_vector_comes_back_from_json_lines(quantize):
+    assert_same_tensor(quantize(VALUES[0], "out.jsonl", "int8")[1], nc.quantize(VALUES[0], "int8"))

@@ -59,7 +59,7 @@ def read(file: Input, options: ReadOptions) -> Source:
             array = _RecordField(
                 (table.rows, *np.shape(example)), dtype, table, name, str(file.path)
             )
-            is_alike = array.shape[1:] == (parser.width,)
+            is_alike = array.shape[1:] == (parser.width,) or len(examples) == 1
             arrays[name] = lines.in_type(array, options.dtype if is_alike else None, file.path)
     why = "holds no numbers in the first lines"
     unread = {name: why for name in table.names if name not in arrays}
