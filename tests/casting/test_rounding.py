@@ -75,6 +75,26 @@ def test_every_narrow_value_goes_to_every_type_in_every_mode(source):
             check(oracle.every_value(source), dtype, rounding)
 
 
+@pytest.mark.parametrize("source", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "int8"])
+def test_many_bytes_convert_as_few_do(source):
+    few = oracle.every_value(source)
+    for dtype in ("float16", "bfloat16", "float8_e4m3fnuz", "float6_e2m3fn", "uint8", "int16"):
+        x = few if oracle.has_nan(dtype) else few[~np.isnan(as_float64(few))]
+        many = np.resize(x, 10_001)
+        for view, rounding in ((many, "nearest_even"), (many[::-2], "up")):
+            expected = oracle.cast(as_float64(view), dtype, rounding)
+            assert_same(nc.cast(view, dtype, rounding=rounding), expected, view)
+
+
+@pytest.mark.parametrize("place", [0, 5000, 10_000])
+def test_one_refused_value_is_found_among_many_bytes(place):
+    x = nc.cast(np.ones(10_001), "float8_e4m3fn")
+    for value, options in ((np.nan, {}), (200, {"overflow": "raise"})):
+        x[place] = value
+        with pytest.raises(nc.Error, match=f"index .?{place}"):
+            nc.cast(x, "int8", **options)
+
+
 def test_every_narrow_type_decodes_alike_on_every_target(target):
     for source in NARROW:
         check(oracle.every_value(source), "float32")

@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple, get_args
 from narrowcast.codec.codebook import nearest_index
 from narrowcast.codec.decoder import code_type, float_format
 from narrowcast.codec.rounding import Rounder, to_float, truncate_integer
-from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT64, DType, Specials
+from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, Specials
 from narrowcast.jit import (
     F16,
     F32,
     F64,
+    I16,
     I32,
     MASK,
     U8,
@@ -31,7 +32,7 @@ from narrowcast.jit import (
     target,
     when,
 )
-from narrowcast.jit.arithmetic import clamp, saturate
+from narrowcast.jit.arithmetic import clamp, multiply_add, saturate
 from narrowcast.jit.lanes import any_nan
 
 Overflow = Literal["auto", "saturate", "nonfinite", "raise"]
@@ -50,7 +51,10 @@ class Encoded(NamedTuple):
 
 
 class _Rounded(NamedTuple):
-    """Codes before the overflow rule, whole and in two parts. The magnitude may be too large."""
+    """Codes before the overflow rule, whole and in two parts. The magnitude may be too large.
+
+    The lanes may be wider than a code's.
+    """
 
     codes: Vector
     sign: Vector
@@ -73,6 +77,7 @@ def encode(
     """
     if dtype.is_float:
         codes, overflowed = _encode_float(value, dtype, rounder, overflow, source)
+        codes = codes.to(code_type(dtype))
     elif dtype.is_integer:
         codes, overflowed = encode_integer(value, dtype, rounder)
     elif dtype.codebook:
@@ -181,6 +186,8 @@ def _round_float(value: Vector, dtype: DType, rounder: Rounder, is_exact: bool) 
         return _split_sign(value.to(F16))
     if value.type == F32 and dtype is BFLOAT16:
         return _split_sign(_round_bfloat16(value, rounder, is_exact))
+    if value.type == F32 and rounder.is_nearest and dtype.bits <= 8 and target().has_fma:
+        return _round_by_adding(value, dtype)
     sign = _sign_bit(value, dtype)
     magnitude = saturate(_round_by_scaling(value, dtype, rounder), code_type(dtype))
     return _Rounded(sign | magnitude, sign, magnitude)
@@ -215,6 +222,23 @@ def _round_by_scaling(value: Vector, dtype: DType, rounder: Rounder) -> Vector:
     # A normal value's leading bit is among `places`, and carries 1 into the exponent field.
     field = (exponent - lowest) >> (source.mantissa_bits - dtype.mantissa_bits)
     return field.to(I32) + places - (not dtype.has_zero)
+
+
+def _round_by_adding(value: Vector, dtype: DType) -> _Rounded:
+    """As `_round_by_scaling`, to nearest, with most steps in 16-bit lanes.
+
+    Adding 1.5 * 2^23 of the format's last places leaves their signed number in the low bits.
+    """
+    spare, exponents = FLOAT32.mantissa_bits - dtype.mantissa_bits, FLOAT32.max_code + 1
+    lowest = (dtype.min_exponent + FLOAT32.bias) << FLOAT32.mantissa_bits
+    power = maximum(value.view(I32) & exponents, lowest).view(F32)
+    places = multiply_add(power, 1.5 * 2.0**spare, value).view(I16)[0::2]
+    top = value.view(U16)[1::2]
+    field = (maximum(top & exponents >> 16, lowest >> 16) - (lowest >> 16)) >> (spare - 16)
+    beyond = (dtype.max_exponent + 1 + dtype.bias) << dtype.mantissa_bits
+    magnitude = minimum(field + abs(places).view(U16), beyond)
+    sign = top >> (16 - dtype.bits) & 1 << (dtype.bits - 1)
+    return _Rounded(sign | magnitude, sign, magnitude)
 
 
 def _round_bfloat16(value: Vector, rounder: Rounder, is_exact: bool) -> Vector:

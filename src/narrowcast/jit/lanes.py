@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from narrowcast.jit.emitter import builder, intrinsic, target
-from narrowcast.jit.vector import F32, I32, I64, MASK, Type, Vector, constant, select
+from narrowcast.jit.vector import F32, I8, I32, I64, MASK, Type, Vector, constant, select
 
 _PERMUTES = {32: "x86.avx2.permps", 64: "x86.avx512.permvar.sf.512"}
 
@@ -73,6 +73,17 @@ def look_up_bytes(table: Vector, indices: Vector) -> Vector:
         picks = (select(indices == at, table[at], 0) for at in range(table.lanes))
         return functools.reduce(operator.or_, picks)
     return Vector(intrinsic(name, table.llvm.type, [table.llvm, indices.llvm]), table.type, 16)
+
+
+def look_up_any_byte(table: Vector, indices: Vector) -> Vector:
+    """`table[index]` for 256 bytes and 64 indices, on a target that `has_byte_tables`."""
+    parts = [part.llvm for part in split(table, 64)]
+    name, kind = "x86.avx512.vpermi2var.qi.512", indices.llvm.type
+    low, high = (
+        Vector(intrinsic(name, kind, [parts[at], indices.llvm, parts[at + 1]]), table.type, 64)
+        for at in (0, 2)
+    )
+    return select(indices.view(I8) < 0, high, low)
 
 
 def look_up(table: Vector, indices: Vector) -> Vector:

@@ -30,6 +30,10 @@ class Target:
     """Whether two vector additions can issue beside two FMAs, as on Zen 5 with AVX-512."""
 
     @property
+    def has_byte_tables(self) -> bool:
+        return "avx512vbmi" in self.extras
+
+    @property
     def triple(self) -> str:
         return f"{self.architecture}-{host.platform()[1]}"
 

@@ -13,7 +13,7 @@ from narrowcast.codec.rounding import ROUNDINGS, Rounding
 from narrowcast.codec.tally import Reason, RefusedValueError, Tally
 from narrowcast.dtypes import FLOAT32, INT8, DType, work_dtype
 from narrowcast.errors import Error, check_choice
-from narrowcast.jit import plan_cache
+from narrowcast.jit import current_target, plan_cache
 from narrowcast.jit.memory import STREAM_ALIGNMENT
 from narrowcast.layout import MAX_SIZE, Shape, spell_index, unravel
 from narrowcast.operand.chunk import Chunk
@@ -21,11 +21,13 @@ from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import share_blocks, view
 from narrowcast.walk.space import Access
-from narrowcast.walk.transfer_kernel import REASONS, Rules, find_refused, move_values
+from narrowcast.walk.transfer_kernel import REASONS, Rules, find_refused, move_by_table, move_values
 from narrowcast.walk.walk import Walk
 
 # An output this large would only push everything else out of the caches.
 STREAMED_BYTES = 8 << 20
+# Fewer values would not repay the making of a table.
+_TABLE_VALUES = 1 << 12
 
 
 class SideInputs(NamedTuple):
@@ -168,6 +170,10 @@ def plan_transfer(
     is_plain = not (source.scaling or destination.scaling or {"bias", "scale"} & operands.keys())
     if is_plain and not _rounds(source.dtype, destination.dtype):
         rules = rules._replace(rounding="nearest_even")  # One kernel will do for every mode.
+    if len(operands) == 2 and is_plain and _gains_from_table(source, destination):
+        return Walk(
+            move_by_table, destination.shape, operands, {"rules": rules}, nanoseconds=0.04, lanes=64
+        )
     cost = _nanoseconds(source.dtype, destination.dtype) + (0.3 if index else 0)
     return Walk(
         move_values,
@@ -177,6 +183,14 @@ def plan_transfer(
         nanoseconds=cost,
         widest=32,
     )
+
+
+def _gains_from_table(source: Form, destination: Form) -> bool:
+    """Floats of a byte or less take many steps to decode or encode, and the table takes 20 ns."""
+    given, wanted = source.dtype, destination.dtype
+    is_slow = given is not wanted and any(t.is_float and t.bits <= 8 for t in (given, wanted))
+    fits = given.itemsize == 1 and wanted.itemsize <= 2 and destination.size >= _TABLE_VALUES
+    return is_slow and fits and current_target().has_byte_tables
 
 
 def _rounds(source: DType, destination: DType) -> bool:

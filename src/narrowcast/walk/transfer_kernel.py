@@ -9,8 +9,16 @@ from narrowcast.codec.philox import Purpose, random_words
 from narrowcast.codec.rounding import Rounder, Rounding, is_same_number
 from narrowcast.codec.tally import Reason, Tally
 from narrowcast.dtypes import BOOL, FLOAT64
-from narrowcast.jit import F64, I64, MASK, U64, Variable, Vector, constant, minimum, select
-from narrowcast.jit.lanes import any_lane, any_nan, count_lanes, fold
+from narrowcast.jit import F64, I64, MASK, U8, U16, U64, Variable, Vector, constant, minimum, select
+from narrowcast.jit.lanes import (
+    any_lane,
+    any_nan,
+    count_lanes,
+    fold,
+    interleave,
+    lane_numbers,
+    look_up_any_byte,
+)
 from narrowcast.jit.records import field_pointers
 from narrowcast.layout import MAX_SIZE
 from narrowcast.walk.storing import encode_real
@@ -73,6 +81,33 @@ def move_values(tile: Tile, *, rules: Rules, lookahead: int, **operands: Port) -
         for total, count in zip(totals.values(), counts, strict=True):
             total.atomic("add", count.value)
     return refused.value
+
+
+@body
+def move_by_table(tile: Tile, *, rules: Rules, source: Port, destination: Port) -> Vector:
+    """`move_values` for plain bytes. It converts each of the 256 once, and looks the rest up."""
+    every, width = (
+        _convert(_EveryByte(), Ports(source, destination), rules),
+        destination.dtype.itemsize,
+    )
+    tables = [(every.codes >> 8 * byte).to(U8) for byte in range(width)]
+    refusals = [is_refused.to(U8) for is_refused in every.refused.values()]
+    refused = Variable(constant(0, U8, tile.lanes))
+    for span in tile.spans():
+        codes = span.load(source).broadcast(span.lanes)
+        found = [look_up_any_byte(table, codes) for table in tables]
+        span.store(destination, interleave(*found).view(U16) if width == 2 else found[0])
+        for table in refusals:
+            refused.value |= select(span.is_live, look_up_any_byte(table, codes), 0)
+    return any_lane(refused.value != 0)
+
+
+class _EveryByte(Span):
+    def __init__(self) -> None:
+        self.count, self.lanes = None, 256
+
+    def load(self, port: Port) -> Vector:
+        return lane_numbers(U8, self.lanes)
 
 
 @body
