@@ -18,6 +18,7 @@ SIZES = [
     (4096, 4096, 64),
     (333, 777, 1111),
 ]
+VECTOR_SIZES = [(64, 64), (384, 10_000), (500, 700), (4096, 4096), (20_000, 100)]
 LAYER = 14336, 4096
 BLOCK = 32
 # OpenBLAS's threads spin for longer than most.
@@ -28,6 +29,9 @@ def cases(scale, folder):
     for m, k, n in SIZES if scale == 1 else [(40_960, 4096, 4096)]:
         name = f"float32 {m} x {k} by {k} x {n}"
         yield Case(name, partial(floats, m, k, n), 0.95, 2 * m * k * n, **TIMING)
+    for k, n in VECTOR_SIZES if scale == 1 else ():
+        for name, sizes in {"vector by matrix": (1, k, n), "matrix by vector": (n, k, 1)}.items():
+            yield Case(f"{name}, {k} to {n}", partial(floats, *sizes), 0.95, 2 * k * n, **TIMING)
     for rows, target in {1: 2, 3: 1.5, 8: 1.5, 256: 0.95}.items() if scale == 1 else ():
         work = 2 * rows * LAYER[0] * LAYER[1]
         yield Case(f"4-bit layer, {rows} rows", partial(four_bits, rows), target, work, **TIMING)

@@ -24,6 +24,7 @@ from narrowcast.linear.ggml import pack_blocks, stays_packed
 from narrowcast.linear.integers import exact_sums, is_exact, sum_dtype, sum_scaling
 from narrowcast.linear.pieces import LayerEnd, multiply
 from narrowcast.linear.shapes import ProductShape, float_result
+from narrowcast.linear.vectors import plan_vector_product
 from narrowcast.linear.weights import PackedWeights, PanelLayout
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
@@ -212,8 +213,11 @@ def check_unscaled(out: Form) -> None:
 def _whole_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: bool) -> Gemm | None:
     """The product as one piece, if it can be."""
     shape = ProductShape.of(a.shape, b.shape)
-    is_whole = out.size and 0 < shape.depth <= MOST_DEPTH and not oversized_side(a, b, dot)
-    if not (is_whole and is_direct(out, shape, len(b.shape))):
+    if not (out.size and 0 < shape.depth <= MOST_DEPTH):
+        return None
+    if isinstance(b, Form) and not is_layer and (gemm := plan_vector_product(a, b, out, dot)):
+        return gemm
+    if oversized_side(a, b, dot) or not is_direct(out, shape, len(b.shape)):
         return None
     return plan_gemm(a, b, out, dot, is_layer)
 

@@ -108,7 +108,7 @@ def plan_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: boo
     return Gemm(run, layout.coded if storage else None)
 
 
-def _holds_words(form: Form, dot: Dot) -> bool:
+def holds_words(form: Form, dot: Dot) -> bool:
     return form.dtype is input_dtype(dot) and not (form.scaling or form.is_swapped)
 
 
@@ -117,7 +117,7 @@ def _is_consecutive(form: Form, axis: int) -> bool:
 
 
 def _has_plain_rows(a: Form, dot: Dot, b_rank: int) -> bool:
-    has_rows = _holds_words(a, dot) and _is_consecutive(a, -1) and a.shape[-1] % dot.depth == 0
+    has_rows = holds_words(a, dot) and _is_consecutive(a, -1) and a.shape[-1] % dot.depth == 0
     return has_rows and (b_rank > 2 or _row_stride(a) is not None)
 
 
@@ -130,7 +130,7 @@ def _storage(b: Form) -> Storage | None:
 def _reading(b: Form, dot: Dot) -> tuple[Storage | None, CodedPanels | None]:
     """How b is packed from where it lies. No storage means that it must be converted first."""
     storage = _storage(b)
-    if _holds_words(b, dot) and dot.depth == 1:
+    if holds_words(b, dot) and dot.depth == 1:
         return storage, None
     is_by_word = len(b.shape) == 2 and b.strides[1] % 8 == 0 and not (b.phase or b.is_swapped)
     may_be_coded = storage == "by_column" and is_by_word and dot.sums == F32

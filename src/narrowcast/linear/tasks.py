@@ -136,8 +136,9 @@ def plan_tasks(
     packed = areas.add(grid.task_panels * layout.panel_bytes if storage else 0)
     decoded = areas.add(grid.task_panels * decoded_bytes)
     format = PlainPanels() if decodes else layout.format
+    summation = summation_of(words, layout.format.block_words)
     plan = _GemmPlan(
-        Product.of(tile, [0], words, block_rows, epilogue, format, _summation(layout)),
+        Product.of(tile, [0], words, block_rows, epilogue, format, summation),
         grid,
         _ThreadAreas(packed, decoded, areas.size),
         layout.packer(storage) if storage else 0,
@@ -159,9 +160,8 @@ def plan_tasks(
     return job, job.threads * areas.size
 
 
-def _summation(layout: PanelLayout) -> Summation:
-    block_words = layout.format.block_words
-    if layout.words <= _ONE_STAGE_WORDS:
+def summation_of(words: int, block_words: int = 1) -> Summation:
+    if words <= _ONE_STAGE_WORDS:
         return Summation(unit_words=block_words)
     return Summation(16 * CHUNK_WORDS, CHUNK_WORDS, block_words)
 
