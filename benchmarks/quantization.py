@@ -57,6 +57,9 @@ def cases(scale, folder):
             yield _case(shape, "float32", "untuned int8 by row", by_row, 1)
             yield _case(shape, "float32", "untuned uint8 by column", by_column, 1)
             yield _case(shape, "float32", "untuned given scale", given_scale, 0.9)
+        yield _case(
+            (8, 32), "float32", "search, tiny", partial(searched, "int4 in blocks of 32"), 0.02
+        )
         yield Case("read one element", element)
 
 

@@ -235,3 +235,15 @@ def test_data_out_of_the_reach_of_float16_scales_is_refused(size, message, optio
 def test_an_option_that_cannot_act_is_refused(dtype, options, message):
     with pytest.raises(nc.Error, match=message):
         nc.quantize(X, dtype, **options)
+
+
+@pytest.mark.parametrize(("dtype", "options"), [*CASES[:3], *CASES[4:9], ("nf4", {})])
+@pytest.mark.parametrize("importance", [None, IMPORTANCE[:192]])
+def test_rows_that_are_searched_where_they_lie_get_the_same_result(dtype, options, importance):
+    view = X[:19, :192]
+    dense, strided = (
+        nc.quantize(x, dtype, search=True, importance=importance, **options)
+        for x in (view.copy(), view)
+    )
+    assert np.array_equal(dense.codes, strided.codes)
+    assert np.array_equal(np.asarray(dense), np.asarray(strided))

@@ -86,14 +86,34 @@ class Quantizer:
 
         It takes those, then three zeros, and returns whether a value was refused.
         """
-        if self.needs_pass() or self.search or self.key or self.rules.is_counted or source.scaling:
+        if self.needs_pass() or self.key or self.rules.is_counted or source.scaling:
             return None
         if self.recipe.method and not self.scaling:
             slabs = plan_slabs(self.recipe.method, source, destination, self.rules, self.shape)
+            if slabs and self.search:
+                return self._then_searching(slabs.run, self.search, source, destination)
             return slabs.run if slabs else None
         if is_streamed(destination):
             return None
         return plan_transfer((("source", source),), destination, self.rules).run
+
+    def _then_searching(
+        self, choose: Callable[..., int], search: ScaleSearch, source: Form, destination: Form
+    ) -> Callable[..., int] | None:
+        """For a small tensor it is quicker to encode twice than to take the steps one by one."""
+        assert destination.scaling is not None
+        if (improve := search.single_job(source, destination.scaling)) is None:
+            return None
+        encode = plan_transfer((("source", source),), destination, self.rules).run
+
+        def run(values: Any, codes: int, *rest: int) -> int:
+            scales = rest[:-3]
+            if choose(values, codes, *rest):
+                return True
+            improve(values, scales[0], scales[-1], 0)
+            return encode(values, codes, *scales)
+
+        return run
 
     def needs_pass(self, has_whole_blocks: bool = True) -> bool:
         if self.scaling or self.recipe.scaling is None:

@@ -21,7 +21,7 @@ from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.searching.pieces import Pieces
-from narrowcast.quantization.searching.staging import CLEAR_GAIN, BatchShape, run_on_batch, staged
+from narrowcast.quantization.searching.staging import CLEAR_GAIN, BatchShape, plan_batch, staged
 from narrowcast.walk.transfer import real_values
 
 Choose = Callable[[NDArray[Any]], Scaling[Operand]]
@@ -113,8 +113,8 @@ def measure_errors(
         owners = _owners(pieces, batch.box)
         parts = [part.astype(batch.values.dtype).take(owners, axis=1) for part in candidates]
         errors = np.empty(parts[0].shape)
-        buffers = [parts[0], parts[-1], errors]
-        run_on_batch(_measure, batch, buffers, count, codes=codes, has_zero_point=len(parts) == 2)
+        measure = plan_batch(_measure, batch, count, codes=codes, has_zero_point=len(parts) == 2)
+        measure(batch.values, parts[0], parts[-1], errors)
         errors = np.rint(np.fmin(errors * (fineness / gap / gap), 2.0**60))
         for total, row in zip(totals, errors, strict=True):
             total += np.bincount(owners, row, blocks)

@@ -1,5 +1,6 @@
 """How a search cuts a tensor up. Only the whole shape decides, so chunks change no result."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -46,18 +47,18 @@ class Pieces:
     """The type in which the encoder divides by the scale."""
     weights: NDArray[np.float32] | None
 
-    @property
+    @functools.cached_property
     def sides(self) -> Shape:
         return tuple(min(side or n, n) for side, n in zip(self.block, self.shape, strict=True))
 
-    @property
+    @functools.cached_property
     def has_large_blocks(self) -> bool:
         size = math.prod(self.sides)
         axes = zip(self.block, self.shape, dense_strides(self.shape), strict=True)
         reach = max((n * stride for side, n, stride in axes if not side and n > 1), default=0)
         return size > LARGEST_BLOCK or (size > SHORT_BLOCK and reach > LARGEST_CHUNK)
 
-    @property
+    @functools.cached_property
     def piece(self) -> Shape:
         """What one lane holds, and so what no chunk may split: a block, or part of a large one."""
         if not self.has_large_blocks:
@@ -81,6 +82,14 @@ class Pieces:
                 origin = tuple(first + at + cut.start for first, at, cut in starts)
                 region = values[*cuts, ...]
                 yield self._batch(region, Chunk(self.shape, origin, region.shape), piece)
+
+    def batch_in_place(self, source: Form) -> Batch | None:
+        """The one batch of a small tensor, if its rows are the tensor's own memory as it lies."""
+        if not 0 < source.size <= LARGEST_BLOCK or source != Form.dense(self.work, self.shape):
+            return None
+        positions = np.arange(source.size, dtype=self.work.numpy)
+        first, *_ = self.batches(Operand.of(positions.reshape(self.shape)), Chunk.of(self.shape))
+        return first if np.array_equal(first.values.ravel(), positions) else None
 
     def _real(self, source: Operand) -> NDArray[Any]:
         if source.dtype is not self.work or source.scaling or source.form.is_swapped:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +12,13 @@ from numpy.typing import NDArray
 from narrowcast.dtypes import DType, work_dtype
 from narrowcast.layout import Shape
 from narrowcast.operand.chunk import Chunk
-from narrowcast.operand.form import Scaling
+from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.methods.affine import FullRange
 from narrowcast.quantization.recipes import Recipe
 from narrowcast.quantization.searching.large_blocks import Choose, Narrowing, measure_errors
 from narrowcast.quantization.searching.pieces import Pieces
-from narrowcast.quantization.searching.small_blocks import improve_scales
+from narrowcast.quantization.searching.small_blocks import improve_scales, plan_improvement
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class ScaleSearch:
         """For small blocks: overwrite a chunk's scales wherever better ones are found."""
         is_free = self.has_free_zero_point
         improve_scales(self.pieces, source, chunk, self.codes, scaling, has_free_zero_point=is_free)
+
+    def single_job(self, source: Form, scaling: Scaling[Form]) -> Callable[..., int] | None:
+        """`improve` for a whole small tensor, on buffers, if they need no copying."""
+        if (batch := self.pieces.batch_in_place(source)) is None:
+            return None
+        dtypes, is_free = scaling.map(lambda part: part.dtype), self.has_free_zero_point
+        return plan_improvement(self.pieces, batch, self.codes, dtypes, is_free=is_free)
 
     def started(self, extremes: NDArray[Any], choose: Choose) -> ScaleSearch:
         """For large blocks: the search that is ready for its first pass of `errors`."""

@@ -1,6 +1,7 @@
 """The search for blocks that one vector lane can hold."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,12 @@ from narrowcast.operand.chunking import scales_under
 from narrowcast.operand.form import Scaling
 from narrowcast.operand.operand import Operand
 from narrowcast.quantization.fitting import Best, reciprocal
-from narrowcast.quantization.searching.pieces import Pieces
+from narrowcast.quantization.searching.pieces import Batch, Pieces
 from narrowcast.quantization.searching.staging import (
     CLEAR_GAIN,
     BatchShape,
     StagedRows,
-    run_on_batch,
+    plan_batch,
     staged,
 )
 from narrowcast.quantization.searching.trials import Trials, trials_for
@@ -48,10 +49,7 @@ def improve_scales(
     has_free_zero_point: bool,
 ) -> None:
     """Overwrite a chunk's scales and zero points wherever better ones are found."""
-    dtypes = scaling.map(lambda part: part.dtype)._replace(block=())
-    trials = trials_for(
-        codes, dtypes, math.prod(pieces.sides), is_weighted=pieces.weights is not None
-    )
+    dtypes = scaling.map(lambda part: part.dtype)
     grids: list[Any] = [part.to_numpy() for part in (scaling.scale, scaling.zero_point) if part]
     overall = scaling.global_scale.address if scaling.global_scale else 0
     corner = scales_under(chunk, pieces.piece).origin
@@ -59,17 +57,19 @@ def improve_scales(
         origin = tuple(at - first for at, first in zip(batch.box.origin, corner, strict=True))
         places = [grid[*batch.box._replace(origin=origin).slices, ...] for grid in grids]
         parts = [place.flatten() for place in places]
-        run_on_batch(
-            _improve,
-            batch,
-            [parts[0], parts[-1], overall],
-            codes=codes,
-            dtypes=dtypes,
-            trials=trials,
-            is_free=has_free_zero_point,
-        )
+        improve = plan_improvement(pieces, batch, codes, dtypes, is_free=has_free_zero_point)
+        improve(batch.values, parts[0], parts[-1], overall)
         for place, part in zip(places, parts, strict=True):
             np.copyto(place, part.reshape(place.shape))
+
+
+def plan_improvement(
+    pieces: Pieces, batch: Batch, codes: DType, dtypes: Scaling[DType], *, is_free: bool
+) -> Callable[..., int]:
+    """What takes the buffers of a batch's values, scales, zero points and global scale."""
+    dtypes, is_weighted = dtypes._replace(block=()), pieces.weights is not None
+    trials = trials_for(codes, dtypes, math.prod(pieces.sides), is_weighted=is_weighted)
+    return plan_batch(_improve, batch, codes=codes, dtypes=dtypes, trials=trials, is_free=is_free)
 
 
 @task_kernel

@@ -1,7 +1,7 @@
 """The rows of a batch, turned so that each lies in a vector lane, and their exact errors."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,10 +50,13 @@ def levels_of(codes: DType) -> Levels:
     return FloatLevels(codes) if codes.is_float else IntegerLevels(codes.min, codes.max)
 
 
-def run_on_batch(
-    kernel: Kernel, batch: Batch, buffers: Sequence[Any], candidates: int = 0, **options: Hashable
-) -> None:
-    """Run a kernel that reads the batch through `staged`. Its own `buffers` come first."""
+def plan_batch(
+    kernel: Kernel, batch: Batch, candidates: int = 0, **options: Hashable
+) -> Callable[..., int]:
+    """What runs a kernel that reads a batch like this one through `staged`.
+
+    It takes the batch's values, and then the kernel's own buffers.
+    """
     (rows, size), work = batch.values.shape, Type("float", 8 * batch.values.itemsize)
     lanes = current_target().vector_bytes // work.bytes
     rows_a_task = lanes * max(1, TASK // (lanes * size))
@@ -63,8 +66,9 @@ def run_on_batch(
         -(-rows // rows_a_task),
         NANOSECONDS * rows * size,
     )
-    scratch = np.empty((job.threads, 2, lanes * -(-size // lanes), lanes), batch.values.dtype)
-    job.run(*buffers, batch.values, batch.weights, batch.weight_rows, scratch)
+    room, dtype = (job.threads, 2, lanes * -(-size // lanes), lanes), batch.values.dtype
+    weights = batch.weights, batch.weight_rows
+    return lambda values, *buffers: job.run(*buffers, values, *weights, np.empty(room, dtype))
 
 
 class StagedRows:
@@ -130,7 +134,7 @@ def staged(
     thread: Vector,
     floors: Pointer | None = None,
 ) -> Iterator[StagedRows]:
-    """Loop over a task's rows. `buffers` points to those that `run_on_batch` adds.
+    """Loop over a task's rows. `buffers` points to those that `plan_batch` adds.
 
     `floors` has a magnitude for each row, which must stay within range together with its values.
     """
