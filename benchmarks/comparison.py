@@ -41,12 +41,14 @@ def cases(scale, folder):
     for power in (8, 16):
         prepare = partial(plain, "float32", "float32", 2**power)
         yield _case(f"float32, 2^{power}", prepare, 2, 2**power)
+    for power in (16, 24):
+        yield _case(f"assert_close, 2^{power}", partial(asserted, 2**power), 5, 2**power)
     for types in (("float64",) * 2, ("bfloat16", "float32"), ("float16",) * 2, ("int64",) * 2):
         yield _case(f"{' with '.join(types)}, large", partial(plain, *types, size), 2, size)
     yield _case("float32, a tenth failing", partial(failing, size), 2, size)
     yield _case("float32, errors that grow", partial(growing, size), 2, size)
     for recipe in ("int8", "mxfp4"):
-        yield _case(f"{recipe} with float32, large", partial(quantized, recipe, size), 2, size)
+        yield _case(f"{recipe} with float32, large", partial(quantized, recipe, size), 4, size)
     for name, view in VIEWS.items():
         yield _case(f"float32, {name}", partial(strided, view), 2, None)
 
@@ -74,6 +76,12 @@ def contest(actual, expected, *, decode=lambda x: x):
 
 def plain(actual_type, expected_type, size):
     return contest(*pair(size, actual_type, expected_type))
+
+
+def asserted(size):
+    actual, expected = pair(size)
+    ours = partial(nc.assert_close, actual, expected, rtol=RTOL, atol=ATOL)
+    return contest(actual, expected) | {OURS: ours}
 
 
 def failing(size):

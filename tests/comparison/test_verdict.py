@@ -1,5 +1,6 @@
 """Which elements pass, which is the worst, and what the report says."""
 
+import itertools
 import math
 import re
 
@@ -210,3 +211,33 @@ def test_shapes_must_be_equal():
 def test_a_tolerance_that_makes_no_sense_is_refused(given):
     with pytest.raises(nc.Error, match=next(iter(given))):
         nc.compare(VALUES, VALUES, **given)
+
+
+def passes(actual, expected, **limits):
+    try:
+        nc.assert_close(actual, expected, **limits)
+    except AssertionError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "types", [("float32",) * 2, ("bfloat16", "float32"), ("float64",) * 2, ("int8", "float32")]
+)
+def test_assert_close_passes_just_what_compare_does(types):
+    nearby = [1 + step * 2.0**-23 for step in (0, 1, 2**21, 2**21 + 1)]
+    values = [0, -0.0, 1e-45, 0.4, 0.75, *nearby, 100, 3e38, -3e38, INF, -INF, NAN]
+    choices = [{}, {"rtol": 0.25}, {"atol": 0.25}, {"atol": 0}, {"ulps": 1}, {"atol": INF}]
+    sides = [
+        [nc.cast([1] * 20 + [x], t, nan=0 if t == "int8" else None) for x in values] for t in types
+    ]
+    for actual, expected, limits in itertools.product(*sides, choices):
+        assert passes(actual, expected, **limits) == nc.compare(actual, expected, **limits).ok
+
+
+def test_assert_close_finds_one_failure_under_scales():
+    codes = nc.quantize(VALUES, "int8", axis=0)
+    changed = VALUES.copy()
+    changed[-1, -1] += 0.1
+    assert passes(codes, VALUES)
+    assert not passes(codes, changed)

@@ -66,6 +66,7 @@ def percentile(folder):
 
 def comparisons(folder):
     nc.compare(X, nc.random(X.shape, "float16", nc.Normal(), seed=0))
+    nc.assert_close(X, X)
     form = as_operand(X).form
     assert plan_comparison(form, form, X.shape, Tolerance(), form).lister
     measure(as_operand(X), pivot=1)
@@ -102,6 +103,8 @@ def block_types(folder):
 def matrix_products(folder):
     weight = np.ones((40, 256), np.float32)
     nc.matmul(X.astype(np.float16), X.astype(np.float16))
+    nc.matmul(X, X[0])
+    nc.matmul(X[0], X)
     nc.matmul(X.astype(np.int8), X.astype(np.int8))
     nc.Linear(nc.Tensor.zeros(weight.shape, "q4_k"))(weight.astype(np.float64))
     nc.Linear(nc.Tensor.zeros(weight.shape, "float4_e2m1fn", scale=1.0))(weight[0])

@@ -9,15 +9,18 @@ from narrowcast import comparison
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import Rounding
 from narrowcast.comparison import Comparison, Tolerance
-from narrowcast.comparison.comparing import atol_array, plan_comparison
+from narrowcast.comparison.comparing import atol_array, plan_comparison, with_worst_codes
+from narrowcast.comparison.verdict import plan_verdict
 from narrowcast.errors import Error
 from narrowcast.layout import ShapeLike
+from narrowcast.operand.chunk import Chunk
 from narrowcast.sampling import DistributionLike, Filler
 from narrowcast.sampling.filling import array_form
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import Argument, admit, admit_output, prepared, single_use
 from narrowcast.tensor.inputs import is_dask, is_untyped
 from narrowcast.tensor.outputs import array_allocator
+from narrowcast.tensor.pytorch import is_torch
 
 
 def random(
@@ -111,8 +114,22 @@ def assert_close(
 ) -> None:
     """Raise `AssertionError`, with `msg` and the report of `compare`, unless all elements pass."""
     __tracebackhide__ = True  # pytest then points at the caller's line.
+    if _is_seen_to_pass(actual, expected, rtol, atol, ulps):
+        return
     if not (found := compare(actual, expected, rtol=rtol, atol=atol, ulps=ulps)):
         raise AssertionError(str(found) if msg is None else f"{msg}\n{found}")
+
+
+def _is_seen_to_pass(actual: Any, expected: Any, rtol: Any, atol: Any, ulps: Any) -> bool:
+    """The verdict alone, for arrays in memory under plain limits. False leaves it to `compare`."""
+    for side in (actual, expected):
+        if not (type(side) is np.ndarray or type(side) is Tensor or is_torch(side)):
+            return False
+    if atol is not None and type(atol) is not float and _is_array(atol):
+        return False
+    first, actual = admit(actual, "actual", True)
+    second, expected = admit(expected, "expected", True)
+    return _prepare_verdict(first, second, rtol, atol, ulps)(actual, expected)
 
 
 def _is_array(atol: Any) -> bool:
@@ -162,6 +179,18 @@ def _prepare_fill(
 
 
 @prepared("actual", "expected")
+def _prepare_verdict(
+    actual: Argument, expected: Argument, *limits: float | None
+) -> Callable[[Any, Any], bool]:
+    tolerance = Tolerance.checked(*limits)
+    comparison.check_same_shape(actual.form.shape, expected.form.shape)
+    if actual.form.scaling and expected.form.scaling:
+        return lambda a, b: False
+    passes = plan_verdict(actual.form, expected.form, tolerance)
+    return lambda a, b: passes(actual.buffers(a), expected.buffers(b))
+
+
+@prepared("actual", "expected")
 def _prepare_compare(
     actual: Argument, expected: Argument, *limits: float | None
 ) -> Callable[[Any, Any], Comparison]:
@@ -173,7 +202,10 @@ def _prepare_compare(
     read_actual, read_expected = actual.buffers, expected.buffers
     if not (actual.form.scaling or expected.form.scaling):
         return lambda a, b: run((*read_actual(a), *read_expected(b)), 0, True)
-    return lambda a, b: (
-        run((*read_actual(a), *read_expected(b)), 0)
-        or (comparison.compare_and_explain(*comparison.as_sides(a, b), tolerance))
-    )
+    whole = Chunk.of(actual.form.shape)
+
+    def under_scales(a: Any, b: Any) -> Comparison:
+        found = run((*read_actual(a), *read_expected(b)), 0, True)
+        return found or with_worst_codes(found, *comparison.as_sides(a, b), whole)
+
+    return under_scales

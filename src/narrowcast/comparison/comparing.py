@@ -65,7 +65,15 @@ def compare_and_explain(
     (first, second), chunk = share_blocks([actual, expected]), chunk or Chunk.of(actual.shape)
     plan = plan_comparison(first.form, second.form, chunk.whole, tolerance, atol and atol.form)
     buffers = [*first.addresses, *second.addresses, *(atol.addresses if atol else ())]
-    found = plan.run(buffers, chunk.position, locates=True)
+    return with_worst_codes(
+        plan.run(buffers, chunk.position, locates=True), actual, expected, chunk
+    )
+
+
+def with_worst_codes(
+    found: Comparison, actual: Operand, expected: Operand, chunk: Chunk
+) -> Comparison:
+    """If a side has scales, a report of failures also gives the worst element's codes."""
     if found.ok or not (actual.scaling or expected.scaling):
         return found
     index = [at - start for at, start in zip(found.worst_index or (), chunk.origin, strict=True)]
@@ -129,13 +137,18 @@ class ComparisonPlan:
         }
         operands = self._operands | {"record": Access.of_record(self._words)}
         self._walk = summing_walk(kernel.compare_tile, actual.shape, operands)
+        self._sums = (
+            np.s_[:, _FINDINGS_WORDS:] if self._walk.threads > 1 else np.s_[0, _FINDINGS_WORDS:]
+        )
 
     def run(self, buffers: Sequence[Any], position: int, locates: bool = False) -> Comparison:
         records = np.zeros((self._walk.threads, self._words), np.int64)
         self._walk.run(*buffers, position, self._limits, records)
-        comparison = self._read(records[0], self._size)
+        findings = self._read(records[0], self._size)
         for thread in range(1, len(records)):
-            comparison += self._read(records[thread], 0)
+            findings = findings.merged(self._read(records[thread], 0))
+        totals = Totals(self._terms, records[self._sums])
+        comparison = Comparison(findings, totals, self._tolerance)
         if comparison.failures is None and locates and comparison.mismatches <= MOST_LISTED:
             comparison.failures = self.lister.run([*buffers, position, self._limits])
         return comparison
@@ -144,7 +157,7 @@ class ComparisonPlan:
     def lister(self) -> FailureLister:
         return FailureLister(self._shape, self._operands)
 
-    def _read(self, record: Any, size: int) -> Comparison:
+    def _read(self, record: Any, size: int) -> Findings:
         found = self._unpack(record)
         max_abs, error = found.max_abs, found.worst_error
         if self._are_integers:
@@ -153,8 +166,7 @@ class ComparisonPlan:
         place = -found.worst_position, self._whole
         worst = Worst(found.severity, error, *place, found.worst_actual, found.worst_expected)
         counts = size, found.beyond_tolerance, found.unmatched, found.nonfinite
-        findings = Findings(*counts, max_abs, found.max_rel, found.max_ulp, found.max_excess, worst)
-        return Comparison(findings, Totals(self._terms, record[_FINDINGS_WORDS:]), self._tolerance)
+        return Findings(*counts, max_abs, found.max_rel, found.max_ulp, found.max_excess, worst)
 
 
 plan_comparison = plan_cache(ComparisonPlan)

@@ -35,11 +35,18 @@ def can_screen(judge: Judge) -> bool:
     return judge.is_narrow and are_floats and not judge.atol
 
 
+def shrunk_limits(judge: Judge) -> list[Vector]:
+    """rtol and atol, for `is_clearly_within`."""
+    limits = judge.limits.rtol, judge.limits.atol
+    return [(minimum(limit, 2.0**100) / _MARGIN).to(F32) for limit in limits]
+
+
+def is_clearly_within(actual: Vector, expected: Vector, rtol: Vector, atol: Vector) -> Vector:
+    return abs(actual - expected) < abs(expected) * rtol + atol
+
+
 def screen(tile: Tile, judge: Judge) -> Bounds:
-    rtol, atol = (
-        (minimum(limit, 2.0**100) / _MARGIN).to(F32)
-        for limit in (judge.limits.rtol, judge.limits.atol)
-    )
+    rtol, atol = shrunk_limits(judge)
     error, relative, ulps, *sides = (Largest() for _ in range(5))
     doubts = Variable(constant(0, I32, tile.lanes))
     for span in tile.spans():
@@ -52,7 +59,9 @@ def screen(tile: Tile, judge: Judge) -> Bounds:
         ulps.see(*distance)
         for side, value in zip(sides, reals, strict=True):
             side.see(abs(value).view(U32))  # As integers, NaN is above infinity.
-        may_fail = ~(magnitude < abs(expected) * rtol + atol) & distance.exceeds(judge.limits.ulps)
+        may_fail = ~is_clearly_within(actual, expected, rtol, atol) & distance.exceeds(
+            judge.limits.ulps
+        )
         doubts.value |= select(may_fail, constant(-1, I32), 0)
     magnitudes = [side.result().to(U32).view(F32).to(F64) for side in sides]
     is_finite = (magnitudes[0] < math.inf) & (magnitudes[1] < math.inf)

@@ -104,17 +104,25 @@ class Totals(NamedTuple):
 
     terms: Sequence[Term]
     words: NDArray[np.int64]
+    """Or a row of them for each thread, which are added up only if they are asked for."""
+
+    def _merged(self) -> Totals:
+        if self.words.ndim == 1:
+            return self
+        return functools.reduce(operator.add, (Totals(self.terms, row) for row in self.words))
 
     def __add__(self, other: Totals) -> Totals:  # type: ignore[override]
+        if self.words.ndim > 1 or other.words.ndim > 1:
+            return self._merged() + other._merged()
         words, reaches = self.words + other.words, slice(_count_factors(self.terms))
         words[reaches] = np.maximum(self.words[reaches], other.words[reaches])
         return Totals(self.terms, words)
 
     def total(self, *term: int) -> decimal.Decimal:
-        factors = _count_factors(self.terms)
-        top = _top_bin(term, self.words[:factors].tolist())
+        factors, rows = _count_factors(self.terms), self.words.reshape(-1, self.words.shape[-1])
+        top = _top_bin(term, list(map(max, rows[:, :factors].T.tolist())))
         place = factors + 2 * (_BINS * self.terms.index(term) + top)
-        words = self.words[place - 2 : place + 2].tolist()
+        words = list(map(sum, rows[:, place - 2 : place + 2].T.tolist()))
         lower, upper = words[0] + (words[1] << 32), words[2] + (words[3] << 32)
         return EXACT.multiply((upper << BIN_BITS) + lower, _unit_of(top - 1))
 
