@@ -209,3 +209,16 @@ def test_small_searches_have_the_bits_of_the_general_one(metric, dtype):
         small = nc.neighbors(base, queries, k, metric=metric)
         general = nc.neighbors(nc.Tensor.from_codes(base), queries, k, metric=metric)
         assert all(map(np.array_equal, small, general))
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+def test_a_base_that_is_mostly_copies_has_the_same_neighbours(metric, monkeypatch):
+    monkeypatch.setattr(searcher, "_FEW_PRODUCTS", 0)
+    monkeypatch.setattr(searcher, "_MANY_PRODUCTS", 0)
+    monkeypatch.setattr("narrowcast.search.vectors._IN_PLACE_BYTES", BASE[:500].nbytes)
+    base = BASE[np.random.default_rng(1).choice(len(BASE), 2000) % 2]
+    base[::9], base[500:1000] = BASE[:223], BASE[:500]
+    assert_exact(nc.neighbors(base, QUERIES, 20, metric=metric), base, QUERIES, 20, metric)
+    base[1701, 3] = np.nan
+    with pytest.raises(nc.Error, match="Row 1,701 of base has NaN"):
+        nc.neighbors(base, QUERIES, 20, metric=metric)

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from narrowcast.errors import Error
 from narrowcast.jit import current_target
 from narrowcast.jit.job import threads_for
 from narrowcast.operand.operand import Operand
+from narrowcast.search.copies import rows_worth_searching
 from narrowcast.search.direct import TASK_QUERIES, Pairs, VectorRows, offer_all
 from narrowcast.search.frames import Cloud
 from narrowcast.search.heaps import Heaps
@@ -26,6 +28,8 @@ from narrowcast.search.vectors import Question, check_rows, windows
 _FEW_QUERIES = 8
 # Fewer products than this take less time than coding the queries does.
 _FEW_PRODUCTS = 1 << 22
+# From this many on, a look for copies in the base adds under 1% to the time.
+_MANY_PRODUCTS = 1 << 29
 # A direct job of this many products is over soon enough for Ctrl-C and for a progress bar.
 _DIRECT_PRODUCTS = 1 << 30
 # The heaps of further stripes may take this many entries in all.
@@ -48,9 +52,9 @@ def search_part(question: Question, part: Operand, first_id: int = 0) -> Neighbo
 
 
 def merged(metric: Metric, k: int, *parts: Neighbors) -> Neighbors:
-    """The `k` nearest, from those of some parts of a base, in the order of their ids."""
+    """The `k` nearest, from those of some parts of a base."""
     ids, distances = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-    order = np.argsort(metric.reported(distances), axis=1, kind="stable")[:, :k]
+    order = np.lexsort((ids, metric.reported(distances)))[:, :k]
     return Neighbors(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
 
 
@@ -67,12 +71,19 @@ class Search:
         self._screens = screens_for(current_target(), metric, width) if pays else []
         self._screeners: dict[int, Screener] = {}
         self._ledger = Ledger(self._screens, width, asked * k)
+        self._aside: Neighbors | None = None
+        """The nearest in those parts that did not go through the heaps."""
 
     def add(
         self, base: Operand, first_id: int = 0, advance: Callable[[int], None] = lambda rows: None
     ) -> None:
         """`advance` is told of each number of rows that are done."""
         for first, rows in windows(base, self._metric) if len(self._queries) else ():
+            if len(self._queries) * rows.size > _MANY_PRODUCTS and self._add_few(
+                rows, first_id + first
+            ):
+                advance(len(rows))
+                continue
             pairs = Pairs(
                 VectorRows.of(rows), first_id + first, VectorRows.of(self._queries), self._heaps
             )
@@ -83,7 +94,20 @@ class Search:
 
     def result(self) -> Neighbors:
         ids, distances = self._heaps.drained()
-        return Neighbors(ids, self._metric.reported(distances))
+        found = Neighbors(ids, self._metric.reported(distances))
+        return merged(self._metric, self._question.k, found, self._aside) if self._aside else found
+
+    def _add_few(self, rows: NDArray[Any], first_id: int) -> bool:
+        """If most rows are copies, search the others on their own, and return True."""
+        if not self._screens or (kept := rows_worth_searching(rows, self._question.k)) is None:
+            return False
+        try:
+            ids, distances = search_part(self._question, Operand.of(rows[kept]))
+        except Error:  # The search of all the rows refuses the same row, by its true number.
+            return False
+        parts = filter(None, (self._aside, Neighbors(first_id + kept[ids], distances)))
+        self._aside = merged(self._metric, self._question.k, *parts)
+        return True
 
     def _direct(self, pairs: Pairs, advance: Callable[[int], None]) -> bool:
         """This and `_screened` stop, and return True, at a distance that is not finite."""
