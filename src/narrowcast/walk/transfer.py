@@ -21,7 +21,7 @@ from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.operand.views import share_blocks, view
 from narrowcast.walk.space import Access
-from narrowcast.walk.transfer_kernel import REASONS, Rules, find_refused, move_by_table, move_values
+from narrowcast.walk.transfer_kernel import REASONS, Rules, find_refused, move_values
 from narrowcast.walk.walk import Walk
 
 # An output this large would only push everything else out of the caches.
@@ -171,9 +171,8 @@ def plan_transfer(
     if is_plain and not _rounds(source.dtype, destination.dtype):
         rules = rules._replace(rounding="nearest_even")  # One kernel will do for every mode.
     if len(operands) == 2 and is_plain and _gains_from_table(source, destination):
-        return Walk(
-            move_by_table, destination.shape, operands, {"rules": rules}, nanoseconds=0.04, lanes=64
-        )
+        options = {"rules": rules, "by_table": True}
+        return Walk(move_values, destination.shape, operands, options, nanoseconds=0.04, lanes=64)
     cost = _nanoseconds(source.dtype, destination.dtype) + (0.3 if index else 0)
     return Walk(
         move_values,

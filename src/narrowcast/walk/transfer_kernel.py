@@ -59,9 +59,13 @@ class _Converted(NamedTuple):
 
 
 @body
-def move_values(tile: Tile, *, rules: Rules, lookahead: int, **operands: Port) -> Vector:
+def move_values(
+    tile: Tile, *, rules: Rules, lookahead: int = 0, by_table: bool = False, **operands: Port
+) -> Vector:
     """Write the destination, add to the counts at `report`, and say whether any was refused."""
     ports = Ports(**operands)
+    if by_table:
+        return _move_by_table(tile, ports, rules)
     refused = Variable(constant(0, MASK))
     counts = [Variable(0) for _ in Tally._fields]
     for span in tile.spans():
@@ -83,20 +87,16 @@ def move_values(tile: Tile, *, rules: Rules, lookahead: int, **operands: Port) -
     return refused.value
 
 
-@body
-def move_by_table(tile: Tile, *, rules: Rules, source: Port, destination: Port) -> Vector:
-    """`move_values` for plain bytes. It converts each of the 256 once, and looks the rest up."""
-    every, width = (
-        _convert(_EveryByte(), Ports(source, destination), rules),
-        destination.dtype.itemsize,
-    )
+def _move_by_table(tile: Tile, ports: Ports, rules: Rules) -> Vector:
+    """For plain bytes: convert each of the 256 once, and look the tile's up."""
+    every, width = _convert(_EveryByte(), ports, rules), ports.destination.dtype.itemsize
     tables = [(every.codes >> 8 * byte).to(U8) for byte in range(width)]
     refusals = [is_refused.to(U8) for is_refused in every.refused.values()]
     refused = Variable(constant(0, U8, tile.lanes))
     for span in tile.spans():
-        codes = span.load(source).broadcast(span.lanes)
+        codes = span.load(ports.source).broadcast(span.lanes)
         found = [look_up_any_byte(table, codes) for table in tables]
-        span.store(destination, interleave(*found).view(U16) if width == 2 else found[0])
+        span.store(ports.destination, interleave(*found).view(U16) if width == 2 else found[0])
         for table in refusals:
             refused.value |= select(span.is_live, look_up_any_byte(table, codes), 0)
     return any_lane(refused.value != 0)
