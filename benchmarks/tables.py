@@ -28,6 +28,13 @@ def jobs(size):
             ("int8", f"quantize out.{suffix} --to int8", "pyarrow_int8"),
         ):
             yield Job(f"{suffix} with payload to {name}", make, line, peer, 1.5)
+    yield Job(
+        "compressed Feather",
+        partial(feather, size),
+        "convert out.arrow --to float16",
+        "pyarrow_float16",
+        1,
+    )
     yield Job("JSON Lines", partial(json_lines, size // 2), TO_FBIN, "json_lines", 5)
     yield Job("CSV with lists", partial(csv_lists, size // 2), TO_FBIN, "json_cells", 5)
     yield Job("fastText", partial(words, "in.vec", size // 5), TO_FBIN, "gensim_load", 5)
@@ -52,6 +59,19 @@ def table(suffix, nbytes, folder):
         for _ in range(round(nbytes / piece.nbytes)):
             out.write_table(piece)
     return path
+
+
+def feather(nbytes, folder):
+    """Batches of Feather's default size, each of which must be unpacked whole."""
+    import pyarrow as pa
+
+    rows, columns = 65_536, 768
+    piece = pa.table({"emb": pa.FixedSizeListArray.from_arrays(normal(rows * columns), columns)})
+    options = pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_file(folder / "in.arrow", piece.schema, options=options) as out:
+        for _ in range(round(nbytes / piece.nbytes)):
+            out.write_table(piece)
+    return folder / "in.arrow"
 
 
 def repeat_rows(path, nbytes):

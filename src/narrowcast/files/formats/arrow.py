@@ -60,12 +60,23 @@ class _Batches:
     # What is known of a stream once it has been iterated to its end.
     has_end_mark, has_more = True, False
 
-    def __init__(self, file: Input, fields: list[int] | None, offsets: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        file: Input,
+        fields: list[int] | None,
+        offsets: Sequence[int] = (),
+        *,
+        is_large: bool = False,
+    ) -> None:
         arrow, self.is_stream = import_arrow(), file.peek(0, len(_FILE_MARK)) != _FILE_MARK
         self._file, self._offsets, self._has_begun = _MappingFile(file), offsets, False
         options = arrow.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         open_reader = arrow.ipc.open_stream if self.is_stream else arrow.ipc.open_file
-        self.reader = open_reader(arrow.PythonFile(self._file, "r"), options=options)
+        # Arrow's own allocator is quicker, but holds on to a batch or two that have been freed.
+        pool = arrow.system_memory_pool() if is_large else None
+        self.reader = open_reader(
+            arrow.PythonFile(self._file, "r"), options=options, memory_pool=pool
+        )
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         """Each batch, after the offset from which a stream reads it."""
@@ -91,30 +102,60 @@ class _Batches:
 
 class _ArrowReader:
     def __init__(
-        self, file: Input, schema: Any, is_mapped: bool, offsets: Sequence[int], groups: list[int]
+        self,
+        file: Input,
+        schema: Any,
+        is_mapped: bool,
+        offsets: Sequence[int],
+        groups: list[int],
+        is_large: bool,
     ) -> None:
-        """`groups` are the numbers of the batches at which groups start."""
+        """`groups` are the numbers of the batches at which groups start.
+
+        `is_large` says that a batch takes much memory once it is unpacked.
+        """
         self._file, self.schema, self._is_mapped = file, schema, is_mapped
-        self._offsets, self._groups = offsets, groups
+        self._offsets, self._groups, self._is_large = offsets, groups, is_large
 
     def batches(self, names: Sequence[str], first_group: int, rows: int | None) -> Iterator[Any]:
         # To pick fields pyarrow copies them, which is worth it only where they are not mapped.
         fields = None if self._is_mapped else list(map(self.schema.get_field_index, names))
-        batches = _Batches(self._file, fields, self._offsets)
+        batches = _Batches(self._file, fields, self._offsets, is_large=self._is_large)
         # A stream may change a dictionary at any batch, so none may be skipped or read twice.
         kinds = (str(self.schema.field(name).type) for name in names)
         is_in_order = batches.is_stream and any("dictionary<" in kind for kind in kinds)
         first = self._groups[first_group] if self._groups else 0
         for number in range(0 if is_in_order else first, len(self._offsets)):
-            (batch := batches[number].select(names)).validate()
-            fitting = len(batch) * _MAPPED_BYTES // max(batch.get_total_buffer_size(), 1) + 1
-            for start in range(0, len(batch) if number >= first else 0, fitting):
-                if start and self._is_mapped and not is_in_order:
-                    batch = batches[number].select(names)
-                part, step = batch.slice(start, fitting), rows or fitting
-                for at in range(0, len(part), step):
-                    (piece := part.slice(at, step)).validate(full=True)
-                    yield piece
+            if number < first:
+                batches[number].select(names).validate()
+            else:
+                yield from self._pieces(batches, number, names, rows, can_repeat=not is_in_order)
+
+    def _pieces(
+        self,
+        batches: _Batches,
+        number: int,
+        names: Sequence[str],
+        rows: int | None,
+        *,
+        can_repeat: bool,
+    ) -> Iterator[Any]:
+        (batch := batches[number].select(names)).validate()
+        fitting = len(batch) * _MAPPED_BYTES // max(batch.get_total_buffer_size(), 1) + 1
+        for start in range(0, len(batch), fitting):
+            if start and self._is_mapped and can_repeat:
+                batch = batches[number].select(names)
+            part, step = batch.slice(start, fitting), rows or fitting
+            for at in range(0, len(part), step):
+                (piece := part.slice(at, step)).validate(full=True)
+                # A piece that is still in use would keep all of its batch beside the next.
+                yield _copied(piece) if self._is_large else piece
+
+
+def _copied(batch: Any) -> Any:
+    arrow = import_arrow()
+    columns = [arrow.concat_arrays([column]) for column in batch.columns]
+    return arrow.record_batch(columns, schema=batch.schema)
 
 
 def read(file: Input, options: ReadOptions) -> Source:
@@ -122,7 +163,7 @@ def read(file: Input, options: ReadOptions) -> Source:
         hint = diagnosis.signature_hint(file)
         raise Error(f"it starts as neither an Arrow file nor an Arrow stream does. {hint}")
     with arrow_faults(file, _FILE_MARK):
-        batches = _Batches(file, None)
+        batches = _Batches(file, None, is_large=True)
         schema = batches.reader.schema
         is_mapped, nbytes = _first_batch(file, batches)
         offsets, counts, rows = [], [], 0
@@ -134,9 +175,9 @@ def read(file: Input, options: ReadOptions) -> Source:
                 break
     _check_end(batches, rows)
     groups = list(range(len(counts)))
-    if not is_mapped and nbytes > _MOST_UNPACKED_BYTES:
+    if is_large := not is_mapped and nbytes > _MOST_UNPACKED_BYTES:
         groups, counts = [0], [rows]
-    opener = functools.partial(_ArrowReader, file, schema, is_mapped, offsets, groups)
+    opener = functools.partial(_ArrowReader, file, schema, is_mapped, offsets, groups, is_large)
     return source_of(ColumnarTable(file, _FILE_MARK, opener, schema, counts), opener(), options)
 
 
