@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 from mkdocs.structure.files import File
@@ -49,7 +50,8 @@ def functions():
 def entry(name, item, heading):
     parts = [f"{heading} {name}"]
     if callable(item) and name not in NOT_CONSTRUCTED:
-        parts.append(f"```python\n{name}{bare_signature(item)}\n```")
+        call = textwrap.fill(f"{name}{bare_signature(item)}", 100, subsequent_indent="    ")
+        parts.append(f"```python\n{call}\n```")
     prose, mark, example = (inspect.getdoc(item) or "").partition(">>>")
     parts += [prose, f"```pycon\n{mark}{example}\n```" if example else ""]
     if inspect.isclass(item):
