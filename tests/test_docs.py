@@ -59,3 +59,10 @@ def test_commands_that_need_real_data_still_parse(line):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8")))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_names_only_modules_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    modules = [each for folder in ("src", "tests") for each in (ROOT / folder).rglob("*.py")]
+    assert named
+    assert [name for name in named if not any(each.match(name) for each in modules)] == []
