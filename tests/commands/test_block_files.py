@@ -67,3 +67,9 @@ def test_what_would_not_fit_is_refused(stored, tmp_path):
 def test_blocks_go_into_gguf_as_they_are(stored, tmp_path):
     nc.convert(stored, tmp_path / "q.gguf")
     assert nc.load(tmp_path / "q.gguf", "w").tobytes() == nc.load(stored, "w").tobytes()
+
+
+def test_data_too_faint_for_blocks_gets_advice_that_suits_them(tmp_path):
+    nc.save(tmp_path / "x.npy", X * np.float32(1e-12))
+    with pytest.raises(nc.Error, match="Scale the data up, use a type such as int8, or"):
+        nc.quantize_file(tmp_path / "x.npy", tmp_path / "q.gguf", "q4_0")

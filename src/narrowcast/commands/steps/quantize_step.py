@@ -217,6 +217,8 @@ class QuantizeStep(ValueStep):
         options = self.quantization.options
         if self.is_given:
             return self._way_to_other_scales("smaller")
+        if (codes := self.spec.codes.dtype).is_block:
+            return f"The scales of {codes} are float16. Scale the data up, use a type such as int8"
         if options.block is not None:
             return f"Give a smaller {option('block')}, or use a wider type"
         if options.axis is not None and all(side in (None, 1) for side in self._block):
@@ -227,7 +229,8 @@ class QuantizeStep(ValueStep):
                 ways.append(f"give fewer values a scale with {option('block', 32)}")
             # The values that are left are the outliers, if they are few enough to clip at one end.
             left = 100 * (tally.nonzero - tally.flushed) / self.tensor.codes.size
-            if enough := [each for each in (99.9, 99) if 2 * left < 100 - each]:
+            enough = [each for each in (99.9, 99) if 2 * left < 100 - each]
+            if enough and not options.searches(False):
                 ways.append(f"clip outliers with {option('percentile', enough[0])}")
         return ", ".join(ways)
 
