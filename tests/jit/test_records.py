@@ -111,3 +111,12 @@ def test_every_task_runs_once_and_their_results_are_joined(set_threads, threads)
     assert [job.run(runs, highest) for _ in range(5)] == [0b1111] * 5
     assert (runs == 5).all()
     assert highest[0] < job.threads == threads
+
+
+def test_a_record_s_arrays_live_as_long_as_the_function_that_runs_its_job():
+    values = np.zeros(4)
+    watched, run = weakref.ref(values), Job(0, (values,), 0, 1).run
+    del values
+    assert watched() is not None
+    del run
+    assert watched() is None

@@ -39,7 +39,7 @@ def threads_for(nanoseconds: float) -> int:
 class Job:
     """Made once for a plan, and run any number of times, from any threads.
 
-    `parameters` is a record, as `records` defines them, and the job keeps its arrays alive.
+    `parameters` is a record, as `records` defines them, and `run` keeps its arrays alive.
     `run(*buffers)` takes up to 32 plain NumPy arrays (no subclasses) or integers, and returns
     the OR of the tasks' results. `nanoseconds` is a rough cost of all the tasks on one core,
     or 0 if that is unknown.
@@ -48,7 +48,7 @@ class Job:
     def __init__(
         self, address: int, parameters: Sequence[Any], tasks: int, nanoseconds: float
     ) -> None:
-        self.tasks, self.nanoseconds, self._parameters = tasks, nanoseconds, parameters
+        self.tasks, self.nanoseconds = tasks, nanoseconds
         self.threads = max(1, min(threads_for(nanoseconds), tasks))
         turn = self.threads * max(1, int(tasks * NANOSECONDS_A_TURN / max(nanoseconds, 1)))
         header = {
@@ -59,3 +59,4 @@ class Job:
         }
         self.words = np.array([*header.values(), *pack(parameters)], np.int64)
         self.run: Callable[..., int] = functools.partial(launcher(), self.words)
+        vars(self.run)["parameters"] = parameters  # Callers keep `run`, and drop the job.
