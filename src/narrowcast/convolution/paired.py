@@ -73,7 +73,7 @@ class _PairedPlaces(NamedTuple):
     panels: Word
 
 
-class _Pairing(NamedTuple):
+class _PairedPlan(NamedTuple):
     windows: Windows
     product: Product
     packed: _PairedPlaces
@@ -151,7 +151,7 @@ class Paired(Direct):
 
     def program(self, frame: Frame) -> Program:
         areas, tile, rows = Areas(), self.register_tile, self._patch_rows(frame.largest)
-        settings = _Pairing(
+        settings = _PairedPlan(
             windows=self.windows(frame, areas),
             product=Product.of(
                 tile, [0], self._words, rows, Unpairing(), PairedPanels(), SUMMATION
@@ -173,7 +173,7 @@ class Paired(Direct):
 
 @box_kernel
 def _paired(planned: Pointer, given: Pointer) -> None:
-    settings, box = read(_Pairing, planned), read(Box, given)
+    settings, box = read(_PairedPlan, planned), read(Box, given)
     windows, block_rows = settings.windows, settings.product.block_rows
     tables = [
         (box.scratch + each).view(I64) for each in (windows.input_offsets, windows.output_offsets)
@@ -197,7 +197,7 @@ def _paired(planned: Pointer, given: Pointer) -> None:
 
 
 def _copy_windows(
-    settings: _Pairing, box: Box, offsets: Pointer, rows: Vector, terms: Pointer
+    settings: _PairedPlan, box: Box, offsets: Pointer, rows: Vector, terms: Pointer
 ) -> None:
     """Write each window's patch and terms. A scale of -1 marks one for the direct product.
 
@@ -223,12 +223,12 @@ def _copy_windows(
         terms[2 * row + 1] = _surplus(_patch(settings, box, row), settings.words)
 
 
-def _patch(settings: _Pairing, box: Box, row: Vector) -> Pointer:
+def _patch(settings: _PairedPlan, box: Box, row: Vector) -> Pointer:
     patch: Pointer = (box.scratch + (settings.patches + row * settings.patch_bytes)).view(F32)
     return patch
 
 
-def _vectors(settings: _Pairing, window: Pointer) -> Iterator[tuple[Vector, Vector]]:
+def _vectors(settings: _PairedPlan, window: Pointer) -> Iterator[tuple[Vector, Vector]]:
     """A window's inputs, with their places in its patch. A segment's last vector ends in zeros."""
     lanes, words = target().vector_bytes // F32.bytes, settings.segment_words
     whole = words & -lanes
@@ -255,7 +255,7 @@ def _surplus(patch: Pointer, words: Vector) -> Vector:
 
 
 def _multiply_patches(
-    settings: _Pairing, box: Box, offsets: Pointer, rows: Vector, terms: Pointer
+    settings: _PairedPlan, box: Box, offsets: Pointer, rows: Vector, terms: Pointer
 ) -> None:
     packed, product = settings.packed, settings.product
     operands = Operands(
