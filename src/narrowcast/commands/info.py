@@ -5,10 +5,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from narrowcast.commands.opening import open_source
-from narrowcast.commands.steps.moments import Statistics, statistics
 from narrowcast.commands.tables import printable, table
-from narrowcast.comparison.result import show
-from narrowcast.drivers.threads import Driver
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.messages import Loss, counted, dimensions, readable_size
 from narrowcast.files.metadata import plain
@@ -21,6 +18,7 @@ from narrowcast.operand.form import Block
 
 if TYPE_CHECKING:
     from narrowcast.commands.row_statistics import RowStatistics
+    from narrowcast.comparison.statistics import Statistics
 
 _LONGEST_METADATA, _LONGEST_LIST = 200, 8
 _FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")
@@ -42,7 +40,7 @@ class TensorInfo:
     centered: bool
     columns: tuple[int, int, int] | None
     """The start and the stop of those that were kept, and how many there were."""
-    statistics: Statistics | None
+    statistics: "Statistics | None"
     rows: "RowStatistics | None"
     """With `statistics`, for a matrix of vectors."""
 
@@ -70,11 +68,7 @@ class Info:
         return "\n".join([printable(title), rows, *self._lengths(), *metadata, *self.notes])
 
     def _lengths(self) -> Iterator[str]:
-        cells = [
-            [each.name, *("-" if figure is None else show(figure) for figure in astuple(each.rows))]
-            for each in self.tensors
-            if each.rows
-        ]
+        cells = [[each.name, *map(_cell, astuple(each.rows))] for each in self.tensors if each.rows]
         if cells:
             yield f"\n{table(('rows of', *_ROW_FIGURES), cells)}"
 
@@ -113,10 +107,12 @@ def info(
 
 def _measured(
     source: Source, options: ReadOptions
-) -> Mapping[str, tuple[Statistics, "RowStatistics | None"]]:
+) -> Mapping[str, tuple["Statistics", "RowStatistics | None"]]:
     """Vectors get their rows' lengths too. A model's weights do only if they are named."""
     from narrowcast.commands.row_statistics import row_statistics
+    from narrowcast.commands.steps.moments import statistics
     from narrowcast.commands.steps.roles import roles_of
+    from narrowcast.drivers.threads import Driver
 
     driver, has_vectors = Driver(options.progress), options.names or not holds_model(source)
     vectors = {
@@ -137,7 +133,7 @@ def _brief(value: Any) -> str:
 
 
 def _describe(
-    name: str, tensor: StoredTensor, found: Statistics | None, rows: "RowStatistics | None"
+    name: str, tensor: StoredTensor, found: "Statistics | None", rows: "RowStatistics | None"
 ) -> TensorInfo:
     scaling = tensor.scaling
     return TensorInfo(
@@ -161,8 +157,14 @@ def _row(tensor: TensorInfo) -> list[str]:
     return [
         *(tensor.name, dimensions(tensor.shape), tensor.dtype),
         *(_scales(tensor), readable_size(tensor.nbytes)),
-        *("-" if figure is None else show(figure) for figure in figures),
+        *map(_cell, figures),
     ]
+
+
+def _cell(figure: float | None) -> str:
+    from narrowcast.comparison.result import show  # Only statistics need that package.
+
+    return "-" if figure is None else show(figure)
 
 
 def _scales(tensor: TensorInfo) -> str:
