@@ -91,6 +91,9 @@ def command_entry(name):
     if all(each in options for each in READING):
         options = [each for each in options if each not in READING]
         summary += " It also takes the [options for reading](#options-for-reading)."
+    summary += "".join(
+        f" `{flag(view)}` prints the report as {view.upper()}." for view in command.views
+    )
     usage = f"```console\n$ narrowcast {name} {' '.join(places)}\n```"
     return "\n\n".join([f"## {name}", usage, summary, option_table(options)])
 
