@@ -5,6 +5,7 @@ rubbish, and a call that depends on one may stop early with an `Error`. Each cal
 """
 
 import contextlib
+import inspect
 
 import numpy as np
 
@@ -149,25 +150,12 @@ def paired_products(folder):
     """Only one kind of CPU would choose them."""
     window, axes = Window.of((16, 16, 1, 1)), (ConvAxis(),) * 4
     Paired(window, Dot.of_floats(F32)).program(
-        Frame(axes, (0,) * 4, (0,) * 4, Work((1,) * 4, 1, 1))
+        Frame(axes, (0,) * 4, (0,) * 4, Work((1,) * 4, 1, 1), axes)
     )
 
 
-EXERCISES = (
-    compiled_models,
-    paired_products,
-    searches,
-    casts,
-    refusal,
-    recipes,
-    scale_searches,
-    percentile,
-    comparisons,
-    float_convolutions,
-    integer_convolutions,
-    block_types,
-    matrix_products,
-    reading_text,
-    writing_text,
-    normalizing,
-)
+EXERCISES = [
+    each
+    for each in list(globals().values())
+    if inspect.isfunction(each) and each.__module__ == __name__
+]
