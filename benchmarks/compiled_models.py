@@ -11,6 +11,7 @@ import warnings
 from functools import partial
 
 import torch
+import torch._inductor.config
 
 from benchmarks.convolution import SETTLE
 from benchmarks.convolution_peers import THREADS, onnxruntime
@@ -43,7 +44,10 @@ def forward_passes(name, batch):
         "ONNX Runtime": onnx_runtime(last, x),
     }
     if os.environ.get("INDUCTOR"):
-        passes["Inductor"] = partial(torch.compile(last, options={"freezing": True}), last_x)
+        passes["Inductor"] = partial(torch.compile(last), last_x)
+        # Dynamo must see this setting too, so `options` would not do.
+        with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+            passes["Inductor"]()
     return {name: torch.no_grad()(each.__call__) for name, each in passes.items()}
 
 

@@ -29,7 +29,7 @@ OTHERS = Group("Layers of other networks: geometric mean", 1)
 ONCE = Group("One-shot, NCHW: geometric mean", 1)
 SUMS = {
     name: Group(f"{name}, summed", target, is_summed=True)
-    for name, target in {"vgg16": 2.3, "resnet50": 1.2, "mobilenetv2": 1}.items()
+    for name, target in {"vgg16": 2.3, "resnet50": 1.6, "mobilenetv2": 1}.items()
 }
 HAS_VNNI = Dot.of_bytes(current_target()).depth == 4
 INT8_SUMS = {
