@@ -96,6 +96,11 @@ class BlockTensor(Tensor):
     def coding(self) -> Coding:
         return Coding(self.dtype, self.shape, None, self.preprocessing)
 
+    def _packed_rows(self) -> NDArray[np.uint8]:
+        *rows, width = self.shape
+        data = np.frombuffer(bytearray(self.tobytes()), np.uint8)
+        return data.reshape(*rows, self.dtype.nbytes(width))
+
     def tobytes(self) -> bytes:
         """ggml's blocks, row by row."""
         return self._code_array().tobytes()

@@ -9,12 +9,10 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-import narrowcast
 from narrowcast import dtypes
 from narrowcast.advice import option
-from narrowcast.block_types import BlockType, stored_dtype
-from narrowcast.codec.tally import RefusedValueError
-from narrowcast.dtypes import BINARY, BOOL, NF4, DType
+from narrowcast.block_types import BlockType
+from narrowcast.dtypes import BINARY, NF4, DType
 from narrowcast.errors import Error
 from narrowcast.layout import (
     Layout,
@@ -22,12 +20,9 @@ from narrowcast.layout import (
     ShapeLike,
     as_axis,
     as_integers,
-    as_shape,
-    spell_index,
 )
-from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
-from narrowcast.operand.regrouping import has_rows_of_bytes, reshaped, rows_at
+from narrowcast.operand.regrouping import reshaped
 from narrowcast.operand.views import permute, view
 from narrowcast.tensor.coding import NO_PREPROCESSING, Coding, Preprocessing, row_shape
 from narrowcast.tensor.elements import SATURATING, Elements
@@ -40,6 +35,16 @@ from narrowcast.tensor.indexing import (
     resolved_shape,
 )
 from narrowcast.tensor.inputs import HasOperand, as_operand, check_broadcast
+from narrowcast.tensor.operators import RealOperators
+from narrowcast.tensor.packing import (
+    as_stored,
+    code_array,
+    gathered_rows,
+    packed_bytes,
+    packed_copy,
+    packed_form,
+    packed_rows,
+)
 from narrowcast.tensor.pytorch import is_torch, pinned, to_torch
 from narrowcast.tensor.scales import (
     BlockLike,
@@ -48,12 +53,9 @@ from narrowcast.tensor.scales import (
     public_shape,
     whole_zero_point_type,
 )
-from narrowcast.walk.transfer import check_transfer, copy, real_dtype, real_values, transfer
-from narrowcast.walk.transfer_kernel import Rules
+from narrowcast.walk.transfer import check_transfer, real_dtype, real_values, transfer
 
 Part = TypeVar("Part")
-
-_EXACT = Rules(overflow="raise", is_exact=True)
 
 
 class Scales(TypedDict, total=False):
@@ -66,7 +68,7 @@ class Scales(TypedDict, total=False):
     block: BlockLike
 
 
-class Tensor(HasOperand):
+class Tensor(HasOperand, RealOperators):
     """Codes of any type, packed, with a layout and perhaps scales.
 
     A real value is (code - zero_point) * scale. `quantize` makes a tensor, and so do `zeros`,
@@ -95,7 +97,7 @@ class Tensor(HasOperand):
     @classmethod
     def zeros(cls, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         """A new tensor whose real values are zero, or the nearest that the type has."""
-        form = _packed_form(dtype, shape)
+        form = packed_form(dtype, shape)
         form.check_size()
         memory = np.zeros(form.dtype.nbytes(form.size), np.uint8)
         tensor = cls.from_bytes(memory, form.shape, form.dtype, **scales)
@@ -116,17 +118,17 @@ class Tensor(HasOperand):
     @classmethod
     def _over_codes(cls, given: Operand, dtype: object, **scales: Unpack[Scales]) -> Tensor:
         if str(dtype).strip().lower() == NF4.name:  # Its codes are places in the table.
-            places = _as_stored(given, dtypes.dtype("uint4"))
+            places = as_stored(given, dtypes.dtype("uint4"))
             return cls._with_scales(places._replace(form=places.form._replace(dtype=NF4)), **scales)
         wanted = given.dtype if dtype is None else dtypes.dtype(dtype)
-        return cls._with_scales(_as_stored(given, wanted), **scales)
+        return cls._with_scales(as_stored(given, wanted), **scales)
 
     @classmethod
     def from_bytes(
         cls, buffer: Any, shape: ShapeLike, dtype: object, **scales: Unpack[Scales]
     ) -> Tensor:
         """Share a buffer that holds what `tobytes` gives."""
-        form = _packed_form(dtype, shape)
+        form = packed_form(dtype, shape)
         try:
             memory = np.frombuffer(buffer, np.uint8)
         except (TypeError, ValueError, BufferError) as error:
@@ -240,23 +242,10 @@ class Tensor(HasOperand):
         return self._handed_out(self._packed_rows())
 
     def _packed_rows(self) -> NDArray[np.uint8]:
-        *rows, width = self.shape or (1,)
-        shape = (*rows, self.dtype.nbytes(width))
-        if self.dtype.is_block or self.dtype.nbits(width) % 8 == 0 or not rows:
-            return np.frombuffer(bytearray(self.tobytes()), np.uint8).reshape(shape)
-        # Eight codes of any width are whole bytes.
-        wider = Form.dense(self.dtype, (*rows, width + -width % 8), packs=True)
-        memory = np.zeros((*rows, self.dtype.nbytes(wider.shape[-1])), np.uint8)
-        place = view(Operand.of(memory)._replace(form=wider), list(map(range, self.shape)))
-        transfer(self.operand.scaled(None), place)
-        return np.ascontiguousarray(memory[..., : shape[-1]])
+        return packed_rows(self.operand)
 
     def _code_array(self) -> NDArray[Any]:
-        codes = self.operand.scaled(None)
-        if codes.form.is_packed:
-            unpacked = Form.dense(self.dtype, self.shape, codes.form.order)
-            codes = copy(codes, unpacked)._replace(is_writable=False)
-        return codes.to_numpy().view(self.dtype.numpy)
+        return code_array(self.operand)
 
     @functools.cached_property
     def coding(self) -> Coding:
@@ -265,8 +254,7 @@ class Tensor(HasOperand):
 
     def tobytes(self) -> bytes:
         """The codes in row-major order, little-endian and packed."""
-        packed = copy(self.operand.scaled(None), Form.dense(self.dtype, self.shape, packs=True))
-        return np.asarray(packed.owner).tobytes()
+        return packed_bytes(self.operand)
 
     def transpose(self, *axes: Any) -> Tensor:
         """A view with the axes in the given order, or reversed."""
@@ -293,20 +281,11 @@ class Tensor(HasOperand):
     def _reshaped(self, shape: Shape) -> Tensor:
         result = reshaped(self.operand, shape)
         if result is None:
-            codes = copy(self.operand.scaled(None), Form.dense(self.dtype, self.shape, packs=True))
-            return Tensor(codes.scaled(self.operand.scaling))._reshaped(shape)
+            return Tensor(packed_copy(self.operand).scaled(self.operand.scaling))._reshaped(shape)
         return Tensor(result)
 
     def _rows(self, ids: NDArray[np.intp]) -> Tensor:
-        codes = self.operand
-        if not has_rows_of_bytes(codes.form):
-            codes = copy(codes.scaled(None), Form.dense(self.dtype, self.shape)).scaled(
-                codes.scaling
-            )
-        rows = rows_at(codes, ids)
-        if rows.form.is_packed != self.dtype.is_packed:
-            packed = Form.dense(self.dtype, rows.shape, packs=True)
-            rows = copy(rows.scaled(None), packed).scaled(rows.scaling)
+        rows = gathered_rows(self.operand, ids)
         return Tensor(rows, self.preprocessing if self.ndim > 1 else NO_PREPROCESSING)
 
     def __getitem__(self, subscript: object) -> Any:
@@ -353,37 +332,6 @@ class Tensor(HasOperand):
         if not self.shape:
             raise TypeError("A tensor of rank 0 has no length.")
         return self.shape[0]
-
-    def __eq__(self, other: object) -> Any:
-        """By real value, element by element, as in NumPy."""
-        return np.asarray(self) == other
-
-    def __ne__(self, other: object) -> Any:
-        return np.asarray(self) != other
-
-    def __matmul__(self, other: Any) -> Any:
-        return _matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return _matmul(other, self)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """`array @ tensor` is narrowcast's product. NumPy's other functions get the real values."""
-        if ufunc is np.matmul and method == "__call__" and not options:
-            return _matmul(*inputs)
-        written = [*options.get("out", ()), *inputs[: method == "at"]]
-        if any(isinstance(each, Tensor) for each in written):
-            return NotImplemented
-        options = {name: _as_array(each) for name, each in options.items()}
-        return getattr(ufunc, method)(*map(_as_array, inputs), **options)
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise Error(
-                f"A tensor of {self.size:,} values is neither true nor false. "
-                "Use np.any or np.all, or test `is None`."
-            )
-        return bool(np.asarray(self))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -456,39 +404,3 @@ class Tensor(HasOperand):
 
 def is_from_torch(x: object) -> bool:
     return x.gives_torch if isinstance(x, Tensor) else is_torch(x)
-
-
-def _matmul(a: Any, b: Any) -> Any:
-    """The product lies in a higher layer, so it is reached by its public name."""
-    return narrowcast.matmul(a, b)
-
-
-def _as_array(x: Any) -> Any:
-    return np.asarray(x) if isinstance(x, Tensor) else x
-
-
-def _packed_form(dtype: object, shape: ShapeLike) -> Form:
-    form = Form.dense(stored_dtype(dtype), as_shape(shape), packs=True)
-    if isinstance(form.dtype, BlockType):
-        form.dtype.check_shape(form.shape)
-    return form
-
-
-def _as_stored(codes: Operand, dtype: DType) -> Operand:
-    """Codes as a `Tensor` keeps them: of `dtype`, packed, and a whole number of codes apart."""
-    form = Form.dense(dtype, codes.shape, codes.form.order, packs=True)
-    is_even = all(stride % form.width == 0 for stride in codes.form.strides)
-    if codes.form._replace(strides=form.strides, phase=0) == form and is_even:
-        return codes
-    if dtype is BINARY and codes.dtype is not BINARY:
-        bits = _as_stored(codes, BOOL)
-        codes = Operand.of((bits.to_numpy() != 0).view(np.uint8).reshape(codes.shape), BINARY)
-    stored = Operand.empty(form)
-    try:
-        transfer(codes, stored, _EXACT, is_fresh=True)
-    except RefusedValueError as refused:
-        raise Error(
-            f"Codes must be values of {dtype}, but that at index {spell_index(refused.index)} is "
-            f"{refused.value!r}. To round real values, use cast or quantize."
-        ) from None
-    return stored
