@@ -310,3 +310,31 @@ def test_bits_for_pgvector_may_end_within_a_byte():
     nc.quantize_file("in.arrow", "out.copy", "binary")
     expected = ["a\t" + "".join("01"[int(value > 0)] for value in row) for row in vectors]
     assert Path("out.copy").read_text().splitlines() == expected
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("width", [5, 16])
+def test_bits_for_pgvector_are_read_back_with_their_ids(width):
+    vectors = nc.random((12, width), seed=1) + np.float32(2)
+    write("in.arrow", pa.table({"id": range(10, 22), "emb": list(vectors)}))
+    nc.quantize_file("in.arrow", "out.copy", "binary", center=True)
+    bits = vectors > vectors.mean(0)
+    np.testing.assert_array_equal(nc.load("out.copy").packed, np.packbits(bits, axis=1))
+    np.testing.assert_allclose(nc.load("out.copy").center, vectors.mean(0), 1e-6)
+    nc.convert("out.copy", "part.u8bin", rows="3:", ids="ids.txt")
+    np.testing.assert_array_equal(nc.load("part.u8bin").packed, np.packbits(bits[3:], axis=1))
+    assert Path("ids.txt").read_text().split() == [str(each) for each in range(13, 22)]
+    Path("ragged.copy").write_text("1\t0110\n2\t011\n")
+    with pytest.raises(nc.Error, match=r"row 1 .* not 4 bits"):
+        nc.load("ragged.copy")
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_named_column_for_pgvector_is_read_back_under_its_scales():
+    write("in.arrow", pa.table({"id": range(ROWS), "emb": list(VALUES)}))
+    nc.quantize_file("in.arrow", "out.copy", "int8")
+    np.testing.assert_array_equal(nc.load("out.copy"), nc.quantize(VALUES, "int8"))
+    write("two.arrow", pa.table({"a": list(VALUES), "b": list(VALUES)}))
+    nc.quantize_file("two.arrow", "two.copy", "int8", include=["a", "b"])
+    with pytest.raises(nc.Error, match="cannot be paired"):
+        nc.load_all("two.copy")

@@ -173,7 +173,7 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
     )
     source = format.read(file, told)
     tensors: dict[str, StoredTensor] = dict(source.tensors)
-    names = {name: name for name in sidecar.records} if format.has_names else {UNNAMED: first_name}
+    names = _recorded_names(source, sidecar) if format.has_names else {UNNAMED: first_name}
     is_cut = any(
         tensors[name].codes.nbytes < sidecar.records[recorded].in_bytes.nbytes
         for name, recorded in names.items()
@@ -184,6 +184,19 @@ def _with_sidecar(file: Input, format: Format, sidecar: Sidecar, options: ReadOp
     for name in names.keys() & tensors.keys():
         tensors[name] = sidecar.attach(names[name], tensors[name].codes)
     return source.holding(tensors).also_reading(sidecar.path)
+
+
+def _recorded_names(source: Source, sidecar: Sidecar) -> dict[str, str]:
+    """What the scales call each array. The text of COPY keeps no names, so it may hold one."""
+    names = {name: name for name in sidecar.records}
+    if source.table is None or names.keys() <= set(source.table.names):
+        return names
+    if len(names) == 1 and UNNAMED in source.table.names:
+        return {UNNAMED: next(iter(names))}
+    raise Error(
+        f"it does not name its columns, so the scales in {sidecar.path.name} cannot be paired "
+        "with them. Remove those to read the raw codes."
+    )
 
 
 def _gunzipped(file: Input, format: Format, options: ReadOptions) -> Unpacked:

@@ -113,5 +113,14 @@ def parse_lists(data: Bytes, offsets: NDArray[Any], width: int, *, is_fast: bool
     return one_by_one(cells, width, in_brackets)
 
 
+def parse_bits(cells: Sequence[bytes], width: int) -> Bytes:
+    """Strings such as 0110, each packed into whole bytes."""
+    for row, cell in enumerate(cells):
+        if len(cell) != width or cell.translate(None, b"01"):
+            raise BadRowError(row, f"is {decode(cell[:40])!r}, and not {counted(width, 'bit')}")
+    digits = np.frombuffer(b"".join(cells), np.uint8).reshape(-1, width)
+    return np.packbits(digits & 1, axis=1).ravel()
+
+
 def is_worth_scanning(file: Input) -> bool:
     return file.size_up_to(FAST_BYTES) == FAST_BYTES

@@ -12,12 +12,14 @@ import numpy as np
 from narrowcast.advice import option
 from narrowcast.dtypes import BINARY
 from narrowcast.errors import Error
-from narrowcast.files.arrays import NoRowsError
+from narrowcast.files.arrays import UNNAMED, NoRowsError
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.printing import as_json, number_cells, write_lines
 from narrowcast.files.columns.table import Records
 from narrowcast.files.formats import Backend
-from narrowcast.files.formats.text.lists import find_layout, read_lists
+from narrowcast.files.formats.text.dialect import end_of_line
+from narrowcast.files.formats.text.lines import start_of_text
+from narrowcast.files.formats.text.lists import CellLayout, find_layout, read_lists
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
 from narrowcast.files.read_options import ReadOptions
@@ -32,12 +34,19 @@ def read(file: Input, options: ReadOptions) -> Source:
     if not file.peek(0, 1):
         raise NoRowsError("it has no rows.")
     layout = find_layout(file, ReadOptions(header=0, delimiter="\t"), is_quoted=False)
-    if layout is None:
-        raise Error(
-            "its first line must have a vector such as [1,2], between tabs, but has none. "
-            "Strings of bits are written, but not read."
-        )
-    return read_lists(file, layout, options, _unescaped)
+    return read_lists(file, layout or _bits_layout(file), options, _unescaped)
+
+
+def _bits_layout(file: Input) -> CellLayout:
+    """The vectors are the longest string of bits, since an id such as 10 looks like one too."""
+    start = start_of_text(file)
+    fields = file.peek(start, end_of_line(file, start) - start).rstrip(b"\r\n").split(b"\t")
+    widths = [0 if field.strip(b"01") else len(field) for field in fields]
+    if max(widths) < 2:
+        raise Error("its first line must have a vector such as [1,2] or 0110, but has none.")
+    place = len(widths) - 1 - widths[::-1].index(max(widths))
+    names = [UNNAMED if at == place else f"column_{at}" for at in range(len(fields))]
+    return CellLayout(start, "\t", False, names, {UNNAMED: widths[place]}, has_bits=True)
 
 
 def _unescaped(text: str) -> str | None:

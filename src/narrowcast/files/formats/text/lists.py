@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from narrowcast.advice import option
+from narrowcast.dtypes import BINARY, UINT8, DType
 from narrowcast.errors import Error
-from narrowcast.files.arrays import UNNAMED
+from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.columns import cells
 from narrowcast.files.columns.arrow_arrays import flat_values
 from narrowcast.files.columns.columnar import arrow_faults
@@ -28,8 +29,10 @@ from narrowcast.files.io.input import Input, Spool
 from narrowcast.files.io.parallel import ordered_map
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, listed
+from narrowcast.files.padded_bits import PaddedBits
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
+from narrowcast.files.stored_scales import in_bytes
 
 _SAMPLE_BYTES, _SAMPLE_ROWS = 512 << 10, 20
 # The name of what follows a delimiter at the end of each line.
@@ -47,6 +50,8 @@ class CellLayout:
     widths: dict[str, int]
     """Of the columns that hold lists."""
     notes: Sequence[str] = ()
+    has_bits: bool = False
+    """Whether those columns hold strings such as 0110 instead."""
 
 
 def find_layout(file: Input, options: ReadOptions, *, is_quoted: bool = True) -> CellLayout | None:
@@ -147,7 +152,7 @@ def read_lists(
 
     def parse(numbered: tuple[int, Any]) -> tuple[Any, list[Any]]:
         first, batch = numbered
-        return batch, [_values(batch, name, widths[name], first, is_fast) for name in widths]
+        return batch, [_values(batch, name, layout, first, is_fast) for name in widths]
 
     pieces = ordered_map(parse, _batches(file, layout, list(widths), options))
     with arrow_faults(file, b""), contextlib.closing(pieces):
@@ -159,15 +164,15 @@ def read_lists(
             table.append(_as_stream(batch.select(others)), len(batch))
             if table.rows >= (options.rows_needed or float("inf")):
                 break
+    spooled = _spooled_bits if layout.has_bits else lines.spooled_array
     arrays = {
-        name: lines.spooled_array(spools[name], table.rows, width, options.dtype)
+        name: spooled(spools[name], table.rows, width, options.dtype)
         for name, width in widths.items()
     }
     table.names = [name for name in layout.names if name not in unused]
     unread = {name: "holds text" for name in others if name not in unused}
-    source = Source.of(
-        file, arrays, layout.notes, default=only_vectors(arrays), unread=unread, table=table
-    )
+    default = UNNAMED if layout.has_bits else only_vectors(arrays)
+    source = Source.of(file, arrays, layout.notes, default=default, unread=unread, table=table)
     return source if source.format.has_columns else replace(source, format=TEXT_WITH_LISTS)
 
 
@@ -216,11 +221,23 @@ def _without_empty_end(batch: Any) -> Any:
     return batch[:rows]
 
 
-def _values(batch: Any, name: str, width: int, first_row: int, is_fast: bool) -> Any:
+def _values(batch: Any, name: str, layout: CellLayout, first_row: int, is_fast: bool) -> Any:
+    width = layout.widths[name]
     try:
+        if layout.has_bits:
+            return cells.parse_bits(batch[name].cast("binary").to_pylist(), width)
         return flat_values(batch[name], width, is_fast=is_fast)
     except cells.BadRowError as bad:
         raise Error(f"row {first_row + bad.row:,} (from 0) of {name!r} {bad.fault}.") from None
+
+
+def _spooled_bits(spool: Spool, rows: int, width: int, dtype: DType | None) -> StoredArray:
+    """A file of scales asks for packed codes as uint8."""
+    stored = DenseArray((rows, BINARY.nbytes(width)), UINT8, spool, 0)
+    bits = PaddedBits((rows, width), BINARY, stored)
+    if dtype is UINT8:
+        return bits.seen_as(in_bytes(bits).shape, UINT8)
+    return lines.in_type(bits, dtype, spool.path)
 
 
 def _as_stream(batch: Any) -> bytes:
