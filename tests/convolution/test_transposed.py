@@ -171,3 +171,18 @@ def test_a_long_stride_costs_no_more_than_its_outputs():
 def test_what_does_not_fit_is_refused(shape, options, message):
     with pytest.raises(nc.Error, match=message):
         nc.conv_transpose(np.ones(shape), np.ones((2, 3, 2)), **options)
+
+
+@pytest.mark.parametrize(("groups", "filters"), [(2, 3), (4, 1), (4, 2)])
+def test_each_filter_of_a_grouped_layer_gets_its_own_scale(groups, filters):
+    rng = np.random.default_rng(3)
+    shapes = (1, 4, 5), (4, filters, 2), groups * filters
+    x, weight, bias = (rng.standard_normal(n, np.float32) for n in shapes)
+    weight[: 4 // groups, 0] *= 1e-9
+    qx = nc.quantize(x, "int8")
+    qw, qb = nc.quantize_layer(weight, bias, qx.scale, axis=1)
+    assert len(np.unique(qw.scale)) == len(bias)
+    result = nc.conv_transpose(qx, qw, qb, stride=2, groups=groups)
+    assert result.dtype.name == "int32"
+    expected = pytorch(x, weight, bias, stride=2, groups=groups)
+    np.testing.assert_allclose(result, expected, atol=0.08)

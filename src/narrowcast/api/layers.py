@@ -8,6 +8,7 @@ from narrowcast.advice import option
 from narrowcast.api.quantizing import quantize
 from narrowcast.dtypes import INT32, INT64, dtype
 from narrowcast.errors import Error
+from narrowcast.layout import Shape
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.inputs import as_number
 from narrowcast.tensor.tensor import is_from_torch
@@ -30,7 +31,7 @@ def quantize_layer(
 ) -> tuple[Tensor, Tensor]:
     """int8 weights with a scale for each filter, and the integer bias that goes with them.
 
-    `axis` is the filters', which is 1 in a transposed layer.
+    `axis` is the filters', which is 1 in a transposed layer. Its groups follow from the bias.
     `bias_dtype` is int32, or int64, which runtimes take with an int16 input.
 
     The bias is counted in steps of `input_scale` times its filter's scale. Where a filter is so
@@ -47,9 +48,16 @@ def quantize_layer(
         raise Error(f"{option('bias_dtype')} must be int32 or int64, but is {codes}.")
     if axis not in (0, 1):
         raise Error(f"{option('axis')} must be 0, or 1 for a transposed layer, but is {axis!r}.")
-    alone = quantize(Tensor(as_operand(weight, "weight", allows_grad=True)), "int8", axis=axis)
-    by_filter = np.moveaxis(alone.codes, axis, 0)
+    given = Tensor(as_operand(weight, "weight", allows_grad=True))
     biases = real_values(as_operand(bias, "bias", allows_grad=True)).astype(np.float64)
+    groups = _groups(given.shape, biases.size) if axis else 1
+    each_filter: dict[str, Any] = {"axis": axis}
+    if groups > 1:
+        each_filter = {"block": (len(given) // groups, 1, *given.shape[2:])}
+    alone = quantize(given, "int8", **each_filter)
+    by_filter = np.concatenate(
+        [np.moveaxis(part, axis, 0) for part in np.split(alone.codes, groups)]
+    )
     if biases.shape != by_filter.shape[:1] or not np.isfinite(biases).all():
         raise Error(
             f"bias must have one finite value for each of the {len(by_filter)} filters, but has "
@@ -58,7 +66,7 @@ def quantize_layer(
     is_nonzero = by_filter.any(axis=tuple(range(1, alone.ndim)))
     least = np.maximum(abs(biases) / step / _LARGEST_BIAS_CODE, _SMALLEST_SCALE / min(step, 1))
     with np.errstate(over="ignore"):  # `quantize` refuses an infinite scale.
-        scales = np.maximum(np.where(is_nonzero, np.asarray(alone.scale), 0), least).astype(
+        scales = np.maximum(np.where(is_nonzero, np.ravel(alone.scale), 0), least).astype(
             np.float32
         )
     bias_codes = quantize(biases, INT32, axis=0, scale=step * scales)
@@ -67,4 +75,14 @@ def quantize_layer(
             bias_codes.codes.astype(np.int64), scale=step * scales, axis=0
         )
     bias_codes.gives_torch = is_from_torch(bias)
-    return quantize(weight, "int8", axis=axis, scale=scales), bias_codes
+    return quantize(
+        weight, "int8", scale=scales.reshape(alone.scale.shape), **each_filter
+    ), bias_codes
+
+
+def _groups(shape: Shape, filters: int) -> int:
+    """Of a transposed weight, which is (C, filters / groups, ...). It is 1 if no number fits."""
+    if len(shape) < 2 or not (filters and shape[1]):
+        return 1
+    groups, rest = divmod(filters, shape[1])
+    return 1 if rest or shape[0] % groups else groups
