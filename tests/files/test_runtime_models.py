@@ -107,3 +107,28 @@ def test_what_is_no_onnx_model_is_refused(tmp_path, data):
     (tmp_path / "m.onnx").write_bytes(data)
     with pytest.raises(nc.Error, match="no ONNX model"):
         nc.info(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("name", [b"w_quantized", b"DequantizeLinear"])
+def test_a_damaged_name_in_onnx_is_refused(tmp_path, name):
+    data = dequantizing(np.zeros(4, np.int8), np.float32(1), np.int8(0)).SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(data.replace(name, b"\xff" + name[1:]))
+    with pytest.raises(nc.Error, match="damaged"):
+        nc.info(tmp_path / "m.onnx")
+
+
+@pytest.mark.usefixtures("_litert")
+def test_a_survey_of_tflite_filters_has_blocks_along_their_channels(tmp_path):
+    path, _ = lite_file(tmp_path, LiteLayer.random(3, "conv"))
+    blocked = [row.command for row in nc.survey(path).rows if "block" in row.command]
+    assert blocked
+    assert not any("axis" in command for command in blocked)
+
+
+@pytest.mark.usefixtures("_litert")
+def test_a_layer_whose_output_has_another_batch_is_refused(tmp_path):
+    layer = LiteLayer.random(3, "conv")
+    batch, *rest = layer.ours("tflite").shape
+    (tmp_path / "m.tflite").write_bytes(layer.model((batch + 1, *rest)))
+    with pytest.raises(nc.Error, match="its input and options give"):
+        nc.testcase(tmp_path, model=tmp_path / "m.tflite", layer=0)

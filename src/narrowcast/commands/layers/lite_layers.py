@@ -70,12 +70,13 @@ class _LiteOperator:
         self._check_types()
         dtype, weight = self._model.dtype_of(self._x), self._constant(self._weight, "weights")
         assert dtype is not None
-        if weight.ndim != (2 if self._kind == "linear" else 4):
+        if weight.ndim != (2 if self._kind == "linear" else 4) or not weight.size:
             raise Error(f"its weights have the shape {weight.shape}, which is not known.")
         if self._kind == "linear":
             weight = weight[:, None, None]
         weight = weight.transpose((3, 0, 1, 2) if self._kind == "depthwise" else (0, 3, 1, 2))
         layer, epilogue = self._layer(weight.shape), {"activation": self._activation()}
+        self._check_output(layer)
         check_size(layer, dtype)
         bias = np.zeros(weight.shape[0], (dtype if dtype.is_float else sum_dtype(dtype)).numpy)
         if self._bias is not None:
@@ -121,7 +122,7 @@ class _LiteOperator:
         if self._kind == "linear":
             return Layer("", (math.prod(shape) // depth, depth, 1, 1), weight_shape, kind="linear")
         batch, height, width, channels = shape
-        layer = (TransposedLayer if self._kind == "transposed" else Layer)(
+        return (TransposedLayer if self._kind == "transposed" else Layer)(
             "",
             (batch, channels, height, width),
             weight_shape,
@@ -131,9 +132,16 @@ class _LiteOperator:
             groups=channels // depth,
             kind=self._kind,
         )
-        if (size := shape_of(self._output)[1:3]) not in ((), layer.output_shape[2:]):
-            raise Error(f"its output is {size}, where its padding gives {layer.output_shape[2:]}.")
-        return layer
+
+    def _check_output(self, layer: Layer) -> None:
+        """A model may leave the shape out. A fully connected layer may keep its input's axes."""
+        stated, (batch, filters, *sizes) = shape_of(self._output), layer.output_shape
+        found = (batch, *sizes, filters)
+        is_same = (
+            math.prod(stated) == math.prod(found) if self._kind == "linear" else stated == found
+        )
+        if stated and not is_same:
+            raise Error(f"its output is {stated}, but its input and options give {found}.")
 
 
 def _tamed(sample: LayerSample) -> LayerSample:

@@ -110,12 +110,16 @@ def plain_integers(whole_range: tuple[float, float] | None) -> list[Candidate]:
 
 
 def candidates(
-    tensors: Sequence[StoredTensor], whole_range: tuple[float, float] | None
+    tensors: Sequence[StoredTensor],
+    whole_range: tuple[float, float] | None,
+    *,
+    is_channels_last: bool,
 ) -> list[Candidate]:
     """Those for weights that are no wider than the tensors."""
     has_rows = all(len(each.shape) > 1 for each in tensors)
     chosen = [*plain_integers(whole_range), *_FOR_ANY, *_FOR_MATRICES * has_rows]
-    if has_rows and any(len(each.shape) > 2 and each.shape[-1] < 16 for each in tensors):
+    has_filters = any(len(each.shape) > 2 and each.shape[-1] < 16 for each in tensors)
+    if has_rows and has_filters and not is_channels_last:
         # A filter's last axis is too short for a block, so blocks go along its input channels.
         chosen = [
             each._replace(axis=1) if each.block or each.to in RECIPES else each for each in chosen

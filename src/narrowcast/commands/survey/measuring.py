@@ -41,7 +41,9 @@ def survey_source(source: Source, seed: int = 0, progress: Progress | None = Non
     tensors = excerpt.worth_surveying(source)
     samples = excerpt.draw_samples(source, tensors, excerpt.MOST_VALUES, seed_key(seed))
     samples = excerpt.with_ends(samples, tensors, Driver(progress))
-    tried = candidates([*tensors.values()], whole_range(samples))
+    tried = candidates(
+        [*tensors.values()], whole_range(samples), is_channels_last=source.format.is_channels_last
+    )
     trials = []
     for done, sample in enumerate(samples, 1):
         trials.append([_try(candidate, sample) for candidate in tried])

@@ -62,6 +62,8 @@ class Format:
     """Whether it knows no shape but rows and columns."""
     has_columns: bool = False
     """Whether columns of any type may stand beside its arrays."""
+    is_channels_last: bool = False
+    """Whether its filters are OHWI, and not OIHW."""
     takes_type: bool = False
     """Whether the file's contents name no type, so that the caller may."""
 
@@ -158,7 +160,14 @@ FORMATS = (
     SAFETENSORS,
     GGUF,
     PYTORCH,
-    Format("TensorFlow Lite", "tflite", {".tflite": None}, options=(), has_names=True),
+    Format(
+        "TensorFlow Lite",
+        "tflite",
+        {".tflite": None},
+        options=(),
+        has_names=True,
+        is_channels_last=True,
+    ),
     Format("ONNX", "onnx", {".onnx": None}, options=(), has_names=True),
     Format("NumPy", "npy", {".npy": None}, _in_numpy),
     Format("NumPy archive", "npz", {".npz": None}, _in_numpy, (), has_names=True),

@@ -45,6 +45,7 @@ def read(file: Input, options: ReadOptions) -> Source:
     onnx = import_extra("onnx", "onnx")
     graphs = list(_graphs(_parse(onnx, file).graph))
     nodes = [node for graph in graphs for node in graph.node]
+    _check_names(graphs, nodes)
     unread = {
         sparse.values.name: "is sparse" for graph in graphs for sparse in graph.sparse_initializer
     }
@@ -76,6 +77,16 @@ def _parse(onnx: Any, file: Input) -> Any:
     if model is None or not model.HasField("graph"):
         raise Error("this is no ONNX model, or it is damaged or cut short.")
     return model
+
+
+def _check_names(graphs: list[Any], nodes: list[Any]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    names = [text for node in nodes for text in (node.op_type, *node.input)]
+    for name, tensor in _constants(graphs):
+        names += [name, *(each.value for each in tensor.external_data)]
+    for name in names:
+        if isinstance(name, bytes):
+            raise Error(f"the name {name[:40]!r} is not UTF-8, so the model is damaged.")
 
 
 def _graphs(graph: Any) -> Iterator[Any]:
