@@ -142,3 +142,10 @@ def test_options_that_cannot_act_are_refused(options, message):
     np.save("narrow.npy", QUERIES[:, :5])
     with pytest.raises(nc.Error, match=message):
         nc.survey("v.npy", **options)
+
+
+def test_one_query_does_not_make_the_smallest_format_the_advice(tmp_path):
+    nc.save(tmp_path / "x.npy", nc.random((300, 16), seed=1))
+    np.save(tmp_path / "q.npy", nc.random((1, 16), seed=2))
+    found = nc.survey(tmp_path / "x.npy", queries=tmp_path / "q.npy")
+    assert found.advice[0].row.recall >= 0.9

@@ -10,10 +10,12 @@ from narrowcast.commands.survey.recall import NEIGHBOURS, RESCORED, Recalls
 from narrowcast.commands.survey.report import Survey, SurveyRow
 from narrowcast.commands.survey.vector_formats import VectorFormat
 from narrowcast.commands.tables import printable, table
-from narrowcast.files.messages import readable_size
+from narrowcast.files.messages import counted, readable_size
 from narrowcast.files.source import Source
 
 RATIOS = (4, 8, 32)
+# With few queries any gap is within the noise, but advice never gives up more recall than this.
+_MOST_LOST = 0.02
 _SUFFIXES = {"int8": ".i8bin", "uint8": ".u8bin", "binary": ".u8bin", "float16": ".f16bin"}
 _LEGEND = f"""\
 * Better, by more than the noise, than every smaller format whose raw codes can be searched.
@@ -56,8 +58,9 @@ class VectorSurvey(Survey):
         for each in self.advice:
             row = each.row
             lines += [
-                f"{each.ratio}x smaller than float32, searched by {row.search_on_codes}: "
-                f"recall {row.recall:.3f}, and {row.rescored_recall:.3f} rescored.",
+                f"For {each.ratio}x less than float32: {counted(row.vector_bytes, 'byte')}, "
+                f"searched by {row.search_on_codes}, with recall {row.recall:.3f}, "
+                f"and {row.rescored_recall:.3f} rescored.",
                 f"  {printable(each.command)}",
             ]
         return "\n".join(lines)
@@ -86,13 +89,15 @@ class Measured(NamedTuple):
         return self.row.search_on_codes is not None and not overflows
 
 
-def _choice(measured: Sequence[Measured], most_bytes: int) -> Measured | None:
+def _choice(measured: Sequence[Measured], most_bytes: int, most_lost: float = 1) -> Measured | None:
     """Of those that fit, the smallest and then simplest that the best does not clearly beat."""
     fitting = [m for m in measured if m.is_deployable and m.row.vector_bytes <= most_bytes]
     if not fitting:
         return None
     best = max(fitting, key=lambda each: each.recalls.raw.mean())
     as_good = (each for each in fitting if not best.recalls.beats(each.recalls))
+    least = best.recalls.raw.mean() - most_lost
+    as_good = (each for each in as_good if each.recalls.raw.mean() >= least)
     return min(as_good, key=lambda each: each.row.vector_bytes)
 
 
@@ -111,7 +116,7 @@ def recommendations(
     """`reading` are the options that pick the same vectors again."""
     found = []
     for ratio in RATIOS:
-        if choice := _choice(measured, -(-4 * width // ratio)):
+        if choice := _choice(measured, -(-4 * width // ratio), _MOST_LOST):
             found.append(
                 Recommendation(ratio, choice.row, _command(choice, source, ratio, reading))
             )
