@@ -69,3 +69,8 @@ def test_codes_are_shown_as_codes_after_the_callers_message():
 def test_integers_are_said_to_be_compared_exactly():
     assert "fail (exact equality)" in str(nc.compare(np.int8([1, 2]), np.int8([1, 3])))
     assert "pass (exact equality)" in str(nc.compare(np.int8([1, 2]), np.int8([1, 2])))
+
+
+def test_a_function_as_the_message_is_given_the_report():
+    with pytest.raises(AssertionError, match=r"^layer 3: 1 of 2 values"):
+        nc.assert_close([1, 2], [1, 3], msg=lambda report: f"layer 3: {report}")

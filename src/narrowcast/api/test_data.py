@@ -112,11 +112,16 @@ def assert_close(
     ulps: float | None = None,
     msg: object = None,
 ) -> None:
-    """Raise `AssertionError`, with `msg` and the report of `compare`, unless all elements pass."""
+    """Raise `AssertionError`, with `msg` and the report of `compare`, unless all elements pass.
+
+    As in PyTorch, a function as `msg` is given the report, and returns the whole message.
+    """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     if _is_seen_to_pass(actual, expected, rtol, atol, ulps):
         return
     if not (found := compare(actual, expected, rtol=rtol, atol=atol, ulps=ulps)):
+        if callable(msg):
+            raise AssertionError(msg(str(found)))
         raise AssertionError(str(found) if msg is None else f"{msg}\n{found}")
 
 
