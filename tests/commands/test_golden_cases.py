@@ -192,3 +192,17 @@ def test_a_bad_file_of_layers_is_refused(run, table, message):
 def test_an_option_that_could_not_act_is_refused(run, options, flag):
     assert flag.split()[0] in run(f"testcase out {options} {flag}", 2)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "fault"),
+    [
+        ("def f(layer, x):\n    raise SystemExit(0)", r"SystemExit: 0 .*k\.py, line 2"),
+        ("def f(layer, x):\n    return layer.nothing", "AttributeError"),
+        ("def (", "SyntaxError"),
+    ],
+)
+def test_a_kernel_that_raises_is_named_as_the_cause(tmp_path, source, fault):
+    (tmp_path / "k.py").write_text(source)
+    with pytest.raises(nc.Error, match=f"The kernel raised {fault}"):
+        nc.bench((1, 1, 1, 1, 1, 1, 1), kernel=f"{tmp_path}/k.py:f", algorithm="direct", rounds=1)

@@ -7,7 +7,6 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from narrowcast.advice import option
@@ -24,6 +23,7 @@ from narrowcast.convolution.options import Limits, read_activation
 from narrowcast.convolution.requantization import Rule
 from narrowcast.dtypes import DType
 from narrowcast.errors import Error, check_choice
+from narrowcast.files.io.paths import as_path
 from narrowcast.files.io.progress import Progress
 from narrowcast.jit import current_target, get_num_threads
 from narrowcast.jit.host import usable_cpus
@@ -148,7 +148,7 @@ def bench(
 
 
 def _listed_layers(suite: str | None, path: str | os.PathLike[str] | None) -> list[Layer]:
-    suites = networks() if path is None else read_layers(Path(path))
+    suites = networks() if path is None else read_layers(as_path(path))
     suite = check_choice(option("suite"), "all" if suite is None else suite, [*suites, "all"])
     return [layer for name, each in suites.items() if suite in (name, "all") for layer in each]
 

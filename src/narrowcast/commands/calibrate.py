@@ -16,7 +16,7 @@ from narrowcast.files.arrays import Spec
 from narrowcast.files.formats import SAFETENSORS
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.output import Output
-from narrowcast.files.io.paths import as_path
+from narrowcast.files.io.paths import as_path, check_local
 from narrowcast.files.io.progress import Progress
 from narrowcast.files.io.scratch import Scratch
 from narrowcast.files.messages import counted, listed
@@ -60,6 +60,7 @@ def calibrate(
     from narrowcast.models.inference import loading
     from narrowcast.models.inference.text import read_text, token_windows
 
+    check_local(target)
     started, path = time.perf_counter(), Path(target)
     if path.suffix.lower() not in SAFETENSORS.suffixes:
         raise Error(f"{path}: importance is written as .safetensors, so name it that.")

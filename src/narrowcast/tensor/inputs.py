@@ -36,6 +36,8 @@ def as_operand(x: Any, name: str = "x", *, allows_grad: bool = False) -> Operand
     if x.dtype.kind == "c":
         raise Error(f"{name} is complex. Pass its .real and .imag parts one at a time.")
     if x.dtype.kind in "OSUT":
+        if any("://" in str(each) for each in x.flat[:3]):  # It may hold a secret.
+            raise Error(f"{name} must be an array, but is an address. Read that with load.")
         raise Error(
             f"{name} must hold floats, booleans or integers of at most 64 bits, "
             f"but holds {', '.join(map(repr, x.flat[:3].tolist())) or x.dtype!s:.80}."

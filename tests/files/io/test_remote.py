@@ -250,3 +250,22 @@ def test_no_command_shows_or_writes_a_secret(server, capsys, line, status, view)
     written = b"".join(path.read_bytes() for path in Path().iterdir()).decode("latin-1")
     text = "".join(capsys.readouterr()) + written
     assert not [secret for secret in SECRETS if secret in text]
+
+
+def test_an_address_given_for_an_array_or_a_kernel_is_not_quoted():
+    address = "memory://user:hush@x.npy?key=hush"
+    assert "hush" not in str(as_path(f" {address}"))
+    for call in (
+        lambda: nc.cast(address, "int8"),
+        lambda: nc.compare([address], [1]),
+        lambda: nc.bench((1,) * 7, kernel=address),
+        lambda: nc.calibrate("model", "text.txt", address),
+    ):
+        with pytest.raises(nc.Error) as refused:
+            call()
+        assert "hush" not in "".join(traceback.format_exception(refused.value))
+
+
+def test_a_table_of_layers_is_read_at_an_address(publish):
+    Path("layers.csv").write_text("ic,ih,iw,oc,kh,kw\n1,1,1,1,1,1\n")
+    assert nc.bench(layers=publish("layers.csv"), algorithm="direct", rounds=1).ok

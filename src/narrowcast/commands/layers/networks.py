@@ -12,6 +12,7 @@ from narrowcast.convolution import Conv, ConvTranspose, allowed_error
 from narrowcast.convolution.geometry import Geometry, PaddingLike, Window
 from narrowcast.convolution.phases import Transposition
 from narrowcast.errors import Error
+from narrowcast.files.io.paths import input_at
 from narrowcast.files.messages import about, listed
 from narrowcast.layout import Shape
 
@@ -140,9 +141,10 @@ def networks() -> dict[str, list[Layer]]:
 
 def read_layers(path: Path) -> dict[str, list[Layer]]:
     """A user's own table, with the columns of layers.csv. Only the six sizes are required."""
-    with about(path), path.open(encoding="utf-8-sig", newline="") as file:
+    with about(path):
+        file = input_at(path)
         try:
-            return _by_suite(file.readlines())
+            return _by_suite(file.peek(0, file.size).decode("utf-8-sig").splitlines(keepends=True))
         except (UnicodeDecodeError, csv.Error) as error:
             raise Error(f"this must be CSV in UTF-8, but is not ({error}).") from None
 

@@ -5,6 +5,7 @@ import functools
 import pkgutil
 import re
 import runpy
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from narrowcast.commands.layers.cases import arguments_of
 from narrowcast.commands.layers.interface import ARRAYS, LayerStruct, numbers_of
 from narrowcast.commands.layers.samples import LayerSample
 from narrowcast.errors import Error
+from narrowcast.files.io.paths import check_local
 from narrowcast.tensor import Tensor
 
 NAME = "kernel"
@@ -34,7 +36,8 @@ class UserKernel(NamedTuple):
         """A function, "file.py:function", "module:function", or "library.so[:symbol]"."""
         if callable(given):
             return cls(given, False, getattr(given, "__name__", type(given).__name__))
-        parts = _SPEC.fullmatch(text := str(given))
+        check_local(text := str(given), option("kernel"))
+        parts = _SPEC.fullmatch(text)
         assert parts is not None
         path, name = Path(parts["place"]), parts["function"] or _SYMBOL
         is_native = path.is_file() and path.suffix != ".py"
@@ -54,7 +57,7 @@ class UserKernel(NamedTuple):
         x = arrays.pop("input")
         if not self.is_native:
             layer = SimpleNamespace(**numbers, **dict.fromkeys(ARRAYS) | arrays)
-            return functools.partial(self.function, layer, x)
+            return functools.partial(_users_code, self.function, layer, x)
         # Fresh memory could still hold another contestant's right answer.
         output = np.empty(numbers["output_shape"], x.dtype)
         output.view(np.uint8)[...] = 0x5A
@@ -84,6 +87,16 @@ def channels_first(output: Any, sample: LayerSample) -> Any:
     return Tensor.from_codes(output).transpose(0, 3, 1, 2)
 
 
+def _users_code(function: Callable[..., Any], *arguments: object) -> Any:
+    """Its failure is not a bug of ours, and its `exit(0)` is no pass."""
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if isinstance(error, SyntaxError) else f" ({last.filename}, line {last.lineno})"
+        raise Error(f"The kernel raised {type(error).__name__}: {error}{place}.") from error
+
+
 def _native(path: Path, name: str) -> Any:
     try:
         return getattr(ctypes.CDLL(str(path.absolute())), name, None)
@@ -93,7 +106,7 @@ def _native(path: Path, name: str) -> Any:
 
 def _in_python(path: Path, name: str, text: str) -> Any:
     if path.is_file():
-        return runpy.run_path(str(path)).get(name)
+        return _users_code(runpy.run_path, str(path)).get(name)
     try:
         return pkgutil.resolve_name(text)
     except (ImportError, AttributeError, ValueError) as error:

@@ -11,8 +11,8 @@ from narrowcast.files.io.input import Input, InputFile
 if TYPE_CHECKING:
     from narrowcast.files.io.remote_path import RemotePath
 
-# `Path` turns :// into :/, so that is an address too.
-_SCHEME = re.compile(r"(\w[\w+.-]+(?:::[\w+.-]+)*):/(/?)")
+# `Path` turns :// into :/, so that is an address too. A pasted one may follow a space.
+_SCHEME = re.compile(r"\s*(\w[\w+.-]+(?:::[\w+.-]+)*):/(/?)")
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:
