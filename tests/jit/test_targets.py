@@ -12,6 +12,7 @@ from llvmlite import binding
 import narrowcast as nc
 from narrowcast.jit import F64, compiler, host, launcher, settings, task_kernel
 from narrowcast.jit.targets import TARGETS, runnable_targets
+from narrowcast.walk import transfer
 from tests.jit.exercises import EXERCISES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads ELF objects.")
@@ -53,7 +54,15 @@ def test_every_kernel_builds_and_calls_no_helper_library(cpu, monkeypatch, tmp_p
                 needs[variant] = undefined_symbols(code)
         return idle
 
+    def copy_by_numpy(source, destination, *arguments, planned=transfer.transfer, **keywords):
+        """Scales are copied and then checked, so plain copies must still take place."""
+        tally = planned(source, destination, *arguments, **keywords)
+        if all(each.dtype.in_numpy and not each.scaling for each in (source, destination)):
+            destination.to_numpy()[...] = source.to_numpy()
+        return tally
+
     monkeypatch.setattr(compiler.Kernel, "address", compile_only)
+    monkeypatch.setattr(transfer, "transfer", copy_by_numpy)
     monkeypatch.setitem(runnable_targets(), "foreign", cpu)
     settings.set_target("foreign")
     try:
