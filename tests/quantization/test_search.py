@@ -40,6 +40,9 @@ LARGE_CASES = [
 def _large_blocks(monkeypatch):
     monkeypatch.setattr(pieces, "LARGEST_BLOCK", 100)
     monkeypatch.setattr(pieces, "PIECE", 64)
+    settings.set_target(None)  # Forgets the calls that were prepared under other limits.
+    yield
+    settings.set_target(None)
 
 
 def errors(x, q, importance=1):
