@@ -54,9 +54,10 @@ def names_folder(destination: PathLike) -> bool:
     path = Path(destination)
     if str(destination).endswith(("/", os.sep)):
         return True
-    if FileName.by_suffix(path):
+    name = FileName.by_suffix(path)
+    if name and (name.format.backend.lay_out or name.format.is_exported):
         return False
-    if _FILE_SUFFIX.fullmatch(path.suffix.lower()) and not path.is_dir():
+    if name or (_FILE_SUFFIX.fullmatch(path.suffix.lower()) and not path.is_dir()):
         raise Error(
             f"{path} names a {path.suffix} file, which narrowcast cannot write. "
             "Name a .safetensors file, or end the name with / to write a folder."
