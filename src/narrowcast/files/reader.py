@@ -23,7 +23,7 @@ from narrowcast.files.io.paths import as_path, input_at
 from narrowcast.files.io.progress import Meter
 from narrowcast.files.messages import Loss, about
 from narrowcast.files.read_options import ReadOptions
-from narrowcast.files.sidecar import Sidecar, doubts_about_scales
+from narrowcast.files.sidecar import Sidecar, check_no_scales_are_hidden
 from narrowcast.files.source import PathLike, Source
 from narrowcast.files.tensors import StoredTensor
 
@@ -115,8 +115,9 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
             source = _with_own_scales(name.format.read(file, options), options)
     if isinstance(file, Unpacked) and file.was_cut and not source.notes:
         source = source.noting(Loss(f"{path} is cut short: kept what could be unpacked."))
-    if not (sidecar or name.format.has_room_for_scales):
-        source = source.noting(*doubts_about_scales(path, source.tensors))
+    if not (sidecar or name.format.has_room_for_scales or options.dtype or options.wants_codes):
+        with about(path):
+            check_no_scales_are_hidden(path, source.tensors)
     metadata = {key: text for key, text in source.metadata.items() if key != stored_scales.KEY}
     return dataclasses.replace(source, metadata=metadata)
 

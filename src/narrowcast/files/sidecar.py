@@ -19,7 +19,7 @@ from narrowcast.files.io.input import Input, LocalInput
 from narrowcast.files.io.parallel import MAX_THREADS, ordered_map
 from narrowcast.files.io.paths import as_remote, input_at
 from narrowcast.files.io.scratch import Bytes, Scratch
-from narrowcast.files.messages import Loss, about
+from narrowcast.files.messages import about
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.stored_scales import Record
 from narrowcast.files.tensors import StoredTensor
@@ -46,14 +46,17 @@ def fingerprint(file: Input) -> str:
     return digest.hexdigest()
 
 
-def doubts_about_scales(data: Path, tensors: Mapping[str, StoredTensor]) -> list[str]:
+def check_no_scales_are_hidden(data: Path, tensors: Mapping[str, StoredTensor]) -> None:
     """An address that is signed for one file cannot show whether its codes have scales."""
     remote = as_remote(data)
-    if remote is None or all(each.dtype.bits > 8 for each in tensors.values()):
-        return []
-    if (scales := remote.with_name(data.name + SUFFIX)).absence is not PermissionError:
-        return []
-    return [Loss(f"Access to {scales} is denied. If that file exists, these are raw codes.")]
+    narrow = [each.dtype for each in tensors.values() if each.dtype.bits <= 8]
+    if remote is None or not narrow:
+        return
+    if (scales := remote.with_name(data.name + SUFFIX)).absence is PermissionError:
+        raise Error(
+            f"access to {scales} is denied, so these may be codes without their scales.\n"
+            f"If they are plain values, give {option('from_', narrow[0].name)}."
+        )
 
 
 class _AbsentCodes(StoredArray):

@@ -212,11 +212,12 @@ def test_a_missing_file_is_not_found(publish):
     assert "absent.fbin" in refusal(nc.load, publish("absent.fbin"), kind=FileNotFoundError)
 
 
-def test_scales_that_are_forbidden_are_reported(server):
+def test_codes_whose_scales_may_be_forbidden_are_read_only_on_request(server):
     nc.quantize_file("x.fbin", "x.i8bin")
     server.fault = lambda path, *_: path.suffix != ".i8bin" and (403, {"Content-Length": 0}, b"")
-    with pytest.warns(UserWarning, match="denied. If that file exists, these are raw codes"):
-        nc.load(server.url("x.i8bin"))
+    url = server.url("x.i8bin")
+    assert "If they are plain values, give dtype='int8'" in refusal(nc.load, url)
+    assert np.array_equal(nc.load(url, dtype="int8"), nc.load("x.i8bin").codes)
 
 
 def test_misplaced_addresses_are_refused_without_their_secrets(server, monkeypatch):
