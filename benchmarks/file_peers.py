@@ -213,11 +213,19 @@ def json_cells(source, target):
     write_bin(target, np.stack(rows))
 
 
+def json_column(source, target):
+    import pyarrow.parquet as pq
+
+    batches = pq.ParquetFile(source).iter_batches(1000, columns=["emb"])
+    cells = (cell for batch in batches for cell in batch["emb"].to_pylist())
+    write_bin(target, np.stack([np.array(json.loads(cell), np.float32) for cell in cells]))
+
+
 def gensim_load(source, target):
     from gensim.models import KeyedVectors
 
-    is_binary = not source.endswith(".vec")
-    write_bin(target, KeyedVectors.load_word2vec_format(source, binary=is_binary).vectors)
+    form = {"binary": source.endswith(".word2vec"), "no_header": source.endswith(".glove")}
+    write_bin(target, KeyedVectors.load_word2vec_format(source, **form).vectors)
 
 
 if __name__ == "__main__":

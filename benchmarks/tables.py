@@ -14,38 +14,37 @@ TO_FBIN = "convert out.fbin"
 
 
 def cases(scale, folder):
-    for job in jobs(scale * GB):
+    # The peers are slow, and gensim the slowest, so they race on smaller files.
+    sizes = (GB // 2, GB // 5) if scale == 1 else (scale * GB, scale * GB)
+    for job in jobs(*sizes):
         # At ten times the size the peers would not fit in memory, and ours is run for its own.
         prepare = partial(contest, folder / "tables", job, has_peers=scale == 1)
         yield Case(job.name, prepare, job.target, rounds=2 if scale == 1 else 1, aside=(BARE,))
 
 
-def jobs(size):
-    for suffix in ("arrow", "parquet"):
-        make = partial(table, suffix, size // 2)
-        for name, line, peer in (
-            ("float16", f"convert out.{suffix} --to float16", "pyarrow_float16"),
-            ("int8", f"quantize out.{suffix} --to int8", "pyarrow_int8"),
-        ):
-            yield Job(f"{suffix} with payload to {name}", make, line, peer, 1.5)
-    yield Job(
-        "compressed Feather",
-        partial(feather, size),
-        "convert out.arrow --to float16",
-        "pyarrow_float16",
-        1,
-    )
-    yield Job("JSON Lines", partial(json_lines, size // 2), TO_FBIN, "json_lines", 5)
-    yield Job("CSV with lists", partial(csv_lists, size // 2), TO_FBIN, "json_cells", 5)
-    yield Job("fastText", partial(words, "in.vec", size // 5), TO_FBIN, "gensim_load", 5)
-    yield Job("word2vec", partial(words, "in.word2vec", size // 2), TO_FBIN, "gensim_load", 5)
+def jobs(size, word_size):
+    for name, make in (("arrow", arrow), ("parquet", parquet)):
+        for dtype, command in (("float16", "convert"), ("int8", "quantize")):
+            line, peer = f"{command} out.{name} --to {dtype}", f"pyarrow_{dtype}"
+            yield Job(f"{name} with payload to {dtype}", partial(make, size), line, peer, 1.5)
+    to_half = "convert out.{} --to float16"
+    for codec, columns in (("lz4", 768), ("zstd", 1536)):
+        name, make = f"Feather, {codec}, {columns} columns", partial(feather, codec, columns, size)
+        yield Job(name, make, to_half.format("arrow"), "pyarrow_float16", 1.5)
+    make = partial(parquet, size, group_rows=None)
+    yield Job("parquet, default groups", make, to_half.format("parquet"), "pyarrow_float16", 1.5)
+    yield Job("JSON Lines", partial(json_lines, size), TO_FBIN, "json_lines", 5)
+    yield Job("CSV with lists", partial(csv_lists, size), TO_FBIN, "json_cells", 5)
+    yield Job("lists as text in Parquet", partial(parquet_lists, size), TO_FBIN, "json_column", 5)
+    yield Job("fastText", partial(words, "in.vec", word_size), TO_FBIN, "gensim_load", 5)
+    yield Job("GloVe", partial(words, "in.glove", word_size), TO_FBIN, "gensim_load", 5)
+    yield Job("word2vec", partial(words, "in.word2vec", size), TO_FBIN, "gensim_load", 5)
 
 
-def table(suffix, nbytes, folder):
+def table(nbytes, rows=10_000, columns=768):
+    """It takes little memory, since all its batches are the same one."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    rows, columns, path = 10_000, 768, folder / f"in.{suffix}"
     offsets = np.arange(rows + 1, dtype=np.int32) * columns
     piece = pa.table(
         {
@@ -55,23 +54,41 @@ def table(suffix, nbytes, folder):
             "emb": pa.ListArray.from_arrays(offsets, normal(rows * columns)),
         }
     )
-    with (pq.ParquetWriter if suffix == "parquet" else pa.ipc.new_file)(path, piece.schema) as out:
-        for _ in range(round(nbytes / piece.nbytes)):
-            out.write_table(piece)
-    return path
+    return pa.concat_tables([piece] * round(nbytes / piece.nbytes))
 
 
-def feather(nbytes, folder):
-    """Batches of Feather's default size, each of which must be unpacked whole."""
-    import pyarrow as pa
+def arrow(nbytes, folder):
+    import pyarrow.feather
 
-    rows, columns = 65_536, 768
-    piece = pa.table({"emb": pa.FixedSizeListArray.from_arrays(normal(rows * columns), columns)})
-    options = pa.ipc.IpcWriteOptions(compression="lz4")
-    with pa.ipc.new_file(folder / "in.arrow", piece.schema, options=options) as out:
-        for _ in range(round(nbytes / piece.nbytes)):
-            out.write_table(piece)
+    pyarrow.feather.write_feather(table(nbytes), folder / "in.arrow", "uncompressed")
     return folder / "in.arrow"
+
+
+def feather(codec, columns, nbytes, folder):
+    """In batches of Feather's default size."""
+    import pyarrow.feather
+
+    pyarrow.feather.write_feather(table(nbytes, 65_536, columns), folder / "in.arrow", codec)
+    return folder / "in.arrow"
+
+
+def parquet(nbytes, folder, group_rows=10_000):
+    import pyarrow.parquet as pq
+
+    pq.write_table(table(nbytes), folder / "in.parquet", group_rows)
+    return folder / "in.parquet"
+
+
+def parquet_lists(nbytes, folder):
+    """`nbytes` counts the text, before Parquet compresses it."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    cells = list(map(str, normal((2000, 384), std=0.04).tolist()))
+    piece = pa.table({"id": range(len(cells)), "emb": cells})
+    whole = pa.concat_tables([piece] * round(nbytes / piece.nbytes))
+    pq.write_table(whole, folder / "in.parquet", 10_000, use_dictionary=False)
+    return folder / "in.parquet"
 
 
 def repeat_rows(path, nbytes):
@@ -97,10 +114,10 @@ def csv_lists(nbytes, folder):
 
 def words(name, nbytes, folder):
     rows = [row.tobytes() for row in normal((500, 300), std=0.2)]
-    if name.endswith(".vec"):
+    if not name.endswith(".word2vec"):
         rows = [b" ".join(b"%.4f" % each for each in np.frombuffer(row, "f4")) for row in rows]
     count = nbytes // len(rows[0])
     with (folder / name).open("wb") as file:
-        file.write(b"%d 300\n" % count)
+        file.write(b"" if name.endswith(".glove") else b"%d 300\n" % count)
         file.writelines(b"word%d %b\n" % (n, rows[n % len(rows)]) for n in range(count))
     return folder / name

@@ -83,13 +83,6 @@ def test_every_other_column_passes_through_in_order(source, out):
     assert contents(after) == contents(before) | {"emb": VALUES[31:81].astype("f2").tolist()}
 
 
-def test_columns_pass_through_from_compressed_batches_that_count_as_large(monkeypatch):
-    monkeypatch.setattr("narrowcast.files.formats.arrow._MOST_UNPACKED_BYTES", 0)
-    write("in.feather", table_of_every_type())
-    nc.convert("in.feather", "out.arrows", rows="31:81")
-    assert contents(read("out.arrows")) == contents(read("in.feather").slice(31, 50))
-
-
 def test_quantized_codes_come_back_as_real_values_beside_their_columns():
     write("in.parquet", table_of_every_type())
     nc.quantize_file("in.parquet", "codes.arrow", "int8")

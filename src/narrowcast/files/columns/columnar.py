@@ -82,6 +82,12 @@ class ColumnarTable(OpenedTable):
         )
 
 
+def arrow_file(file: Input) -> Any:
+    """The file as pyarrow reads it by itself, without the GIL if it has a path."""
+    arrow, source = import_arrow(), file.for_library()
+    return (arrow.OSFile if isinstance(source, str) else arrow.PythonFile)(source, "r")
+
+
 def arrow_faults(file: Input, signature: bytes) -> AbstractContextManager[None]:
     faults = import_arrow().ArrowException, OSError, UnicodeError
     return diagnosis.library_faults(file, "pyarrow", faults, signature)

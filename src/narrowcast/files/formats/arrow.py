@@ -1,32 +1,39 @@
 """Arrow's own files (Feather) and streams, through pyarrow.
 
 A record batch may be a whole table. So pyarrow is handed mapped bytes, of which only those that are
-used take memory, and a large batch is mapped anew for each part of it.
+used take memory, and a large batch is mapped anew for each part of it. A compressed batch is read
+through `arrow_unpacking`.
 """
 
+import contextlib
 import functools
 import io
-import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
-from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, source_of
+from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, arrow_file, source_of
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.table import import_arrow
-from narrowcast.files.formats import Backend, diagnosis
+from narrowcast.files.formats import Backend, arrow_headers, diagnosis
+from narrowcast.files.formats.arrow_headers import (
+    FILE_MARK,
+    STREAM_MARK,
+    BatchHeader,
+    BatchPlace,
+    StreamEndError,
+)
+from narrowcast.files.formats.arrow_unpacking import ColumnStream, streamed_columns
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input, LocalInput
 from narrowcast.files.messages import counted
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
-_FILE_MARK, _STREAM_MARK = b"ARROW1", b"\xff" * 4
 _BATCH_BYTES = 8 << 20
-_MAPPED_BYTES = 16 << 20
-# Threads would each unpack a batch of their own, so larger ones than this are read by one thread.
-_MOST_UNPACKED_BYTES = 48 << 20
+_MAPPED_BYTES, _UNPACKED_BYTES = 16 << 20, 4 << 20
 _LEAST_MAPPED_BYTES = 64 << 10
 
 
@@ -57,38 +64,14 @@ class _MappingFile(io.RawIOBase):
 class _Batches:
     """The record batches of a file or a stream, by number. `fields` are those to read, or all."""
 
-    # What is known of a stream once it has been iterated to its end.
-    has_end_mark, has_more = True, False
-
     def __init__(
-        self,
-        file: Input,
-        fields: list[int] | None,
-        offsets: Sequence[int] = (),
-        *,
-        is_large: bool = False,
+        self, file: Input, fields: list[int] | None, places: Sequence[BatchPlace] = ()
     ) -> None:
-        arrow, self.is_stream = import_arrow(), file.peek(0, len(_FILE_MARK)) != _FILE_MARK
-        self._file, self._offsets, self._has_begun = _MappingFile(file), offsets, False
+        arrow, self.is_stream = import_arrow(), arrow_headers.is_stream(file)
+        self._file, self._places, self._has_begun = _MappingFile(file), places, False
         options = arrow.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         open_reader = arrow.ipc.open_stream if self.is_stream else arrow.ipc.open_file
-        # Arrow's own allocator is quicker, but holds on to a batch or two that have been freed.
-        pool = arrow.system_memory_pool() if is_large else None
-        self.reader = open_reader(
-            arrow.PythonFile(self._file, "r"), options=options, memory_pool=pool
-        )
-
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
-        """Each batch, after the offset from which a stream reads it."""
-        if not self.is_stream:
-            yield from ((0, self[number]) for number in range(self.reader.num_record_batches))
-            return
-        offset = self._file.tell()
-        for batch in self.reader:
-            yield offset, batch
-            offset = self._file.tell()
-        self.has_end_mark = self._file.tell() > offset
-        self.has_more = bool(self._file.read(1))
+        self.reader = open_reader(arrow.PythonFile(self._file, "r"), options=options)
 
     def __getitem__(self, number: int) -> Any:
         if not self.is_stream:
@@ -96,42 +79,40 @@ class _Batches:
         if number and not self._has_begun:  # The first dictionaries come before the first batch.
             self.reader.read_next_batch()
         self._has_begun = True
-        self._file.seek(self._offsets[number])
+        self._file.seek(self._places[number].start)
         return self.reader.read_next_batch()
 
 
 class _ArrowReader:
     def __init__(
-        self,
-        file: Input,
-        schema: Any,
-        is_mapped: bool,
-        offsets: Sequence[int],
-        groups: list[int],
-        is_large: bool,
+        self, file: Input, schema: Any, places: Sequence[BatchPlace], is_compressed: bool
     ) -> None:
-        """`groups` are the numbers of the batches at which groups start.
-
-        `is_large` says that a batch takes much memory once it is unpacked.
-        """
-        self._file, self.schema, self._is_mapped = file, schema, is_mapped
-        self._offsets, self._groups, self._is_large = offsets, groups, is_large
+        self._file, self.schema, self._places = file, schema, places
+        is_native = arrow_headers.is_little_endian(file)
+        self._is_mapped = isinstance(file, LocalInput) and is_native and not is_compressed
+        self._streamed = streamed_columns(schema) if is_native and is_compressed else {}
 
     def batches(self, names: Sequence[str], first_group: int, rows: int | None) -> Iterator[Any]:
         # To pick fields pyarrow copies them, which is worth it only where they are not mapped.
-        fields = None if self._is_mapped else list(map(self.schema.get_field_index, names))
-        batches = _Batches(self._file, fields, self._offsets, is_large=self._is_large)
+        whole = [name for name in names if name not in self._streamed]
+        fields = None if self._is_mapped else list(map(self.schema.get_field_index, whole))
+        batches = _Batches(self._file, fields, self._places)
         # A stream may change a dictionary at any batch, so none may be skipped or read twice.
         kinds = (str(self.schema.field(name).type) for name in names)
         is_in_order = batches.is_stream and any("dictionary<" in kind for kind in kinds)
-        first = self._groups[first_group] if self._groups else 0
-        for number in range(0 if is_in_order else first, len(self._offsets)):
-            if number < first:
-                batches[number].select(names).validate()
+        for number in range(0 if is_in_order else first_group, len(self._places)):
+            if number < first_group:
+                batches[number].validate()
+                continue
+            if len(whole) < len(names):
+                pieces = self._unpacked(batches[number] if whole else None, number, names, rows)
             else:
-                yield from self._pieces(batches, number, names, rows, can_repeat=not is_in_order)
+                pieces = self._sliced(batches, number, names, rows, can_repeat=not is_in_order)
+            for piece in pieces:
+                piece.validate(full=True)
+                yield piece
 
-    def _pieces(
+    def _sliced(
         self,
         batches: _Batches,
         number: int,
@@ -146,66 +127,70 @@ class _ArrowReader:
             if start and self._is_mapped and can_repeat:
                 batch = batches[number].select(names)
             part, step = batch.slice(start, fitting), rows or fitting
-            for at in range(0, len(part), step):
-                (piece := part.slice(at, step)).validate(full=True)
-                # A piece that is still in use would keep all of its batch beside the next.
-                yield _copied(piece) if self._is_large else piece
+            yield from (part.slice(at, step) for at in range(0, len(part), step))
 
-
-def _copied(batch: Any) -> Any:
-    arrow = import_arrow()
-    columns = [arrow.concat_arrays([column]) for column in batch.columns]
-    return arrow.record_batch(columns, schema=batch.schema)
+    def _unpacked(
+        self, whole: Any, number: int, names: Sequence[str], rows: int | None
+    ) -> Iterator[Any]:
+        """`whole` is a batch of the columns that cannot be read in pieces, if there are any."""
+        arrow, handle = import_arrow(), arrow_file(self._file)
+        schema = arrow.schema(map(self.schema.field, names))
+        with _header_faults():
+            header = BatchHeader.at(self._file, self._places[number].header)
+            streams = {
+                field.name: ColumnStream(handle, header, field.type, self._streamed[field.name])
+                for field in schema
+                if field.name in self._streamed
+            }
+        if whole is not None:
+            whole.validate()
+        nbytes = sum(stream.nbytes for stream in streams.values())
+        step = rows or header.rows * _UNPACKED_BYTES // max(nbytes, 1) + 1
+        for at in range(0, header.rows, step):
+            columns = [
+                streams[name].take(step) if name in streams else whole[name].slice(at, step)
+                for name in names
+            ]
+            yield arrow.record_batch(columns, schema=schema)
 
 
 def read(file: Input, options: ReadOptions) -> Source:
-    if not file.peek(0, len(_FILE_MARK)).startswith((_FILE_MARK, _STREAM_MARK)):
+    if not file.peek(0, len(FILE_MARK)).startswith((FILE_MARK, STREAM_MARK)):
         hint = diagnosis.signature_hint(file)
         raise Error(f"it starts as neither an Arrow file nor an Arrow stream does. {hint}")
-    with arrow_faults(file, _FILE_MARK):
-        batches = _Batches(file, None, is_large=True)
-        schema = batches.reader.schema
-        is_mapped, nbytes = _first_batch(file, batches)
-        offsets, counts, rows = [], [], 0
-        batches = _Batches(file, None if is_mapped else [_cheapest(schema)])
-        for offset, batch in batches:
-            offsets.append(offset)
-            counts.append(len(batch))
-            if (rows := rows + len(batch)) >= (options.rows_needed or float("inf")):
+    with arrow_faults(file, FILE_MARK), _header_faults():
+        schema = _Batches(file, None).reader.schema
+        places, counts, is_compressed = _find_batches(file, options.rows_needed or float("inf"))
+        opener = functools.partial(_ArrowReader, file, schema, places, is_compressed)
+        reader = opener()
+    return source_of(ColumnarTable(file, FILE_MARK, opener, schema, counts), reader, options)
+
+
+def _find_batches(file: Input, rows_needed: float) -> tuple[list[BatchPlace], list[int], bool]:
+    """Where they lie, how many rows each has, and whether they are compressed."""
+    places, counts, rows, is_compressed = [], [], 0, False
+    try:
+        for place in arrow_headers.batch_places(file):
+            header = BatchHeader.at(file, place.header)
+            places.append(place)
+            counts.append(header.rows)
+            is_compressed |= header.codec is not None
+            if (rows := rows + header.rows) >= rows_needed:
                 break
-    _check_end(batches, rows)
-    groups = list(range(len(counts)))
-    if is_large := not is_mapped and nbytes > _MOST_UNPACKED_BYTES:
-        groups, counts = [0], [rows]
-    opener = functools.partial(_ArrowReader, file, schema, is_mapped, offsets, groups, is_large)
-    return source_of(ColumnarTable(file, _FILE_MARK, opener, schema, counts), opener(), options)
+    except StreamEndError as fault:
+        if not arrow_headers.is_stream(file):
+            raise
+        advice = f" To keep those, give {option('rows', f':{rows}')}." if rows else ""
+        raise Error(f"after {counted(rows, 'row')} the stream {fault}.{advice}") from None
+    return places, counts, is_compressed
 
 
-def _check_end(batches: _Batches, rows: int) -> None:
-    """pyarrow takes a stream whose writer was stopped for whole, and ignores what follows one."""
-    if batches.has_end_mark and not batches.has_more:
-        return
-    fault = "is followed by more data" if batches.has_more else "has no end mark, so it may be cut"
-    advice = f" To keep those, give {option('rows', f':{rows}')}." if rows else ""
-    raise Error(f"after {counted(rows, 'row')} the stream {fault}.{advice}")
-
-
-def _first_batch(file: Input, batches: _Batches) -> tuple[bool, int]:
-    """Whether batches are used where they lie, and about how large one is."""
-    if not isinstance(file, LocalInput):
-        return False, 0
-    for _, batch in itertools.islice(batches, 1):
-        batch.validate()
-        buffers = (each for column in batch.columns for each in column.buffers() if each)
-        return not any(each.is_mutable for each in buffers), batch.get_total_buffer_size()
-    return True, 0
-
-
-def _cheapest(schema: Any) -> int:
-    """A column to count rows by."""
-    is_primitive = import_arrow().types.is_primitive
-    ranks = [(kind.num_fields, not is_primitive(kind)) for kind in schema.types]
-    return ranks.index(min(ranks)) if ranks else 0
+@contextlib.contextmanager
+def _header_faults() -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, IndexError, StreamEndError):
+        raise OSError("a batch's header is damaged") from None
 
 
 def export_table(draft: Draft, table: NewTable) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from narrowcast.errors import Error
-from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, source_of
+from narrowcast.files.columns.columnar import ColumnarTable, arrow_faults, arrow_file, source_of
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.table import import_arrow
 from narrowcast.files.formats import Backend
@@ -30,9 +30,7 @@ _SIGNATURE = b"PAR1"
 
 class _ParquetReader:
     def __init__(self, file: Input) -> None:
-        arrow, source = import_arrow(), file.for_library()
-        self._path = file.path
-        self._handle = (arrow.OSFile if isinstance(source, str) else arrow.PythonFile)(source, "r")
+        self._path, self._handle = file.path, arrow_file(file)
         # Without a buffer, or with `pre_buffer`, a whole row group is read into memory first.
         self._parquet = import_arrow("pyarrow.parquet").ParquetFile(
             self._handle, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True

@@ -19,7 +19,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.columns import cells
 from narrowcast.files.columns.arrow_arrays import flat_values
-from narrowcast.files.columns.columnar import arrow_faults
+from narrowcast.files.columns.columnar import arrow_faults, arrow_file
 from narrowcast.files.columns.records import RecordTable
 from narrowcast.files.columns.table import Records, are_integers, import_arrow, only_vectors
 from narrowcast.files.formats import TEXT_WITH_LISTS
@@ -182,9 +182,7 @@ def _batches(
     """Each batch of cells, after the number of its first row."""
     arrow, arrow_csv = import_arrow(), import_arrow("pyarrow.csv")
     meter = Meter(None, "", 0) if file.is_lazy else Meter(options.progress, "Reading", file.size)
-    source = file.for_library()
-    stream = arrow.OSFile(source) if isinstance(source, str) else source
-    stream.seek(layout.start)
+    (stream := arrow_file(file)).seek(layout.start)
     # A row must fit in a block.
     size = max(lines.PIECE_BYTES, 4 * (end_of_line(file, layout.start) - layout.start))
     types = {name: arrow.string() if name in lists else arrow.binary() for name in layout.names}
