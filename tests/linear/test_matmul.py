@@ -116,29 +116,6 @@ def test_nothing_is_touched_beyond_an_array(at_end):
         check(nc.matmul(fenced(a, at_end=at_end), right, out=out), a, right)
 
 
-def test_one_vector_gets_the_bits_that_it_has_among_others(target):
-    check_one_vector(np.float32)
-
-
-def test_one_float64_vector_gets_the_bits_that_it_has_among_others():
-    check_one_vector(np.float64)
-
-
-def check_one_vector(dtype):
-    for depth, outputs in ((1, 16), (37, 23), (777, 2101), (20_011, 19)):
-        vectors, matrix = normal(2, depth, dtype=dtype), normal(depth, outputs, dtype=dtype)
-        vector, wanted = fenced(vectors[0], at_end=True), nc.matmul(vectors, matrix)[0]
-        check(wanted, vector, matrix)
-        for stored in (fenced(matrix, at_end=True), fenced(matrix.T.copy(), at_end=True).T):
-            out = fenced(np.zeros(outputs, dtype), at_end=True)
-            results = [
-                nc.matmul(vector, stored, out=out),
-                nc.matmul(stored.T, vectors.T.copy()[:, :1]),
-                nc.matmul(vector[None], stored[:, ::-1])[0, ::-1],
-            ]
-            assert {each.tobytes() for each in results} == {wanted.tobytes()}
-
-
 def test_large_sides_are_never_decoded_whole():
     stack = nc.quantize(normal(2, 1500, 3001), "int4", block=32)
     x, y = normal(3001, 3), normal(3, 1500)

@@ -71,9 +71,15 @@ def _prepare(a: Argument, b: Argument, out: Argument | None) -> Multiply:
         return prepare_integers(a, b, out)
     if b.form.dtype.is_block:
         return _on_operands(a, b, out, _multiply_by_blocks)
-    if a.form.dtype.is_block or is_better_transposed(a.form, b.form, float_dot(a.form, b.form)):
+    is_codes = is_better_transposed(a.form, b.form, float_dot(a.form, b.form))
+    if a.form.dtype.is_block or (is_codes and not _is_vector_product(a, b)):
         return _on_operands(a, b, out, _multiply_transposed)
     return prepare_floats(a, b, out)
+
+
+def _is_vector_product(a: Argument, b: Argument) -> bool:
+    result = _float_result_form(a, b, None)
+    return plan_vector_product(a.form, b.form, result, float_dot(a.form, b.form)) is not None
 
 
 def _gives_torch(a: Argument, b: Argument) -> bool:
@@ -124,12 +130,21 @@ def prepare_floats(
 ) -> Multiply:
     """If b is `packed`, the call ignores the b that it is given."""
 
+    is_vector = end is None and _is_vector_product(a, b)
+
     def fill(left: Any, right: Any, result: Operand, dot: Dot) -> None:
-        multiply(as_operand(left), packed or as_operand(right), result, dot, end)
+        if is_vector:  # Where `out` lies must not change the order of adding.
+            transfer(as_operand(matmul(left, right)), result)
+        else:
+            multiply(as_operand(left), packed or as_operand(right), result, dot, end)
 
     in_pieces, form = _on_operands(a, b, out, fill), _float_result_form(a, b, out)
     right_form, dot = packed.form if packed else b.form, float_dot(a.form, b.form)
-    if (gemm := _whole_gemm(a.form, right_form, form, dot, end is not None)) is None:
+    if is_vector:
+        gemm = plan_vector_product(a.form, b.form, form, dot)
+    else:
+        gemm = _whole_gemm(a.form, right_form, form, dot, end is not None)
+    if gemm is None:
         return in_pieces
     gives_torch = _gives_torch(a, b)
     allocate = result_allocator(form, gives_torch, is_aligned=form.size >= _ALIGNED_VALUES)
@@ -215,8 +230,6 @@ def _whole_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: b
     shape = ProductShape.of(a.shape, b.shape)
     if not (out.size and 0 < shape.depth <= MOST_DEPTH):
         return None
-    if isinstance(b, Form) and not is_layer and (gemm := plan_vector_product(a, b, out, dot)):
-        return gemm
     if oversized_side(a, b, dot) or not is_direct(out, shape, len(b.shape)):
         return None
     return plan_gemm(a, b, out, dot, is_layer)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from narrowcast.codec.decoder import code_type
 from narrowcast.codec.encoder import encode
 from narrowcast.dtypes import DType
-from narrowcast.jit import Pointer, loop, minimum, stack, when
+from narrowcast.jit import Pointer, Vector, loop, minimum, stack, when
 from narrowcast.jit.records import Address, Word, read
 from narrowcast.product.epilogues import FinishedTile, clamp_sums
 
@@ -19,6 +19,11 @@ class ResultRows(NamedTuple):
     bias: Address
     """With room for whole panels."""
     limits: Address
+
+
+def result_codes(sums: Vector, dtype: DType) -> Vector:
+    """In a kernel: the sums as they are stored, which rounds them if the result is narrower."""
+    return encode(sums, dtype).codes if dtype.bits < sums.type.bits else sums.view(code_type(dtype))
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,5 @@ class StoreResult:
             destination = (result.first + (first_row + row) * result.stride).view(code) + column
             for at in loop(0, columns, tile.lanes):
                 values = (spilled + (row * tile.width + at)).load(tile.lanes)
-                is_rounded = self.dtype.bits < values.type.bits
-                codes = encode(values, self.dtype).codes if is_rounded else values.view(code)
+                codes = result_codes(values, self.dtype)
                 (destination + at).store(codes, minimum(columns - at, tile.lanes))

@@ -51,7 +51,7 @@ def is_direct(out: Form, shape: ProductShape, b_rank: int) -> bool:
     """Whether kernels can write a result that lies like this."""
     has_rows = b_rank == 1 or shape.columns == 1 or out.strides[-1] == out.width
     rows = _result_stack(out, shape, b_rank)
-    return has_rows and not out.is_swapped and (b_rank > 2 or _row_stride(rows) is not None)
+    return has_rows and not out.is_swapped and (b_rank > 2 or row_stride(rows) is not None)
 
 
 def oversized_side(a: Form, b: Form | PanelLayout, dot: Dot) -> str | None:
@@ -75,12 +75,12 @@ def plan_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: boo
     shape, areas = ProductShape.of(a.shape, b.shape), Areas()
     convert_a = convert_b = None
     if not _has_plain_rows(a, dot, len(b.shape)):
-        convert_a, a = _converter(a, len(a.shape) - 1, dot, areas)
+        convert_a, a = plan_conversion(a, len(a.shape) - 1, dot, areas)
     if isinstance(b, PanelLayout):
         layout, storage, b_steps = b, None, StackSteps((), 0)
     else:
         if not _reading(b, dot)[0]:
-            convert_b, b = _converter(b, _consecutive_axis(b, dot), dot, areas)
+            convert_b, b = plan_conversion(b, _consecutive_axis(b, dot), dot, areas)
         storage, coded = _reading(b, dot) if convert_b is None else (_storage(b), None)
         layout = PanelLayout.of(dot, coded, shape.depth, shape.columns)
         right = _as_stack(b, (*shape.batch, *layout.shape), [-1] if len(b.shape) == 1 else [])
@@ -89,7 +89,7 @@ def plan_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: boo
     result = _result_stack(out, shape, len(b.shape))
     batch, rows, steps = shape.batch, shape.rows, (_steps(left), b_steps, _steps(result))
     if len(b.shape) <= 2:  # One b serves every row, so the whole stack is one matrix.
-        strides = (_row_stride(left) or 0, b_steps.stride, _row_stride(result) or 0)
+        strides = (row_stride(left) or 0, b_steps.stride, row_stride(result) or 0)
         batch, rows = (), math.prod(batch) * rows
         steps = StackSteps((), strides[0]), StackSteps((), strides[1]), StackSteps((), strides[2])
     job, size = plan_tasks(
@@ -108,7 +108,7 @@ def plan_gemm(a: Form, b: Form | PanelLayout, out: Form, dot: Dot, is_layer: boo
     return Gemm(run, layout.coded if storage else None)
 
 
-def holds_words(form: Form, dot: Dot) -> bool:
+def _holds_words(form: Form, dot: Dot) -> bool:
     return form.dtype is input_dtype(dot) and not (form.scaling or form.is_swapped)
 
 
@@ -117,8 +117,8 @@ def _is_consecutive(form: Form, axis: int) -> bool:
 
 
 def _has_plain_rows(a: Form, dot: Dot, b_rank: int) -> bool:
-    has_rows = holds_words(a, dot) and _is_consecutive(a, -1) and a.shape[-1] % dot.depth == 0
-    return has_rows and (b_rank > 2 or _row_stride(a) is not None)
+    has_rows = _holds_words(a, dot) and _is_consecutive(a, -1) and a.shape[-1] % dot.depth == 0
+    return has_rows and (b_rank > 2 or row_stride(a) is not None)
 
 
 def _storage(b: Form) -> Storage | None:
@@ -130,7 +130,7 @@ def _storage(b: Form) -> Storage | None:
 def _reading(b: Form, dot: Dot) -> tuple[Storage | None, CodedPanels | None]:
     """How b is packed from where it lies. No storage means that it must be converted first."""
     storage = _storage(b)
-    if holds_words(b, dot) and dot.depth == 1:
+    if _holds_words(b, dot) and dot.depth == 1:
         return storage, None
     is_by_word = len(b.shape) == 2 and b.strides[1] % 8 == 0 and not (b.phase or b.is_swapped)
     may_be_coded = storage == "by_column" and is_by_word and dot.sums == F32
@@ -150,7 +150,7 @@ def _consecutive_axis(b: Form, dot: Dot) -> int:
     return last if dot.depth == 1 and _storage(b) == "by_row" else max(last - 1, 0)
 
 
-def _converter(
+def plan_conversion(
     source: Form, inner: int, dot: Dot, areas: Areas
 ) -> tuple[Callable[[Buffers, Any], Buffers], Form]:
     """What copies a side's real values into scratch, in whole words along `inner`; and its form."""
@@ -191,7 +191,7 @@ def _steps(stack: Form, axis: int = -2) -> StackSteps:
     return StackSteps(tuple(stride // 8 for stride in stack.strides[:-2]), stack.strides[axis] // 8)
 
 
-def _row_stride(form: Form) -> int | None:
+def row_stride(form: Form) -> int | None:
     """The bytes from each row to the next through the whole stack, if they are always the same."""
     axes = [axis for axis in zip(form.shape[:-1], form.strides, strict=False) if axis[0] > 1]
     if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(axes)):

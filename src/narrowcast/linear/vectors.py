@@ -1,13 +1,23 @@
-"""A float matrix times one vector. Each value is used once, so it is read where it lies.
+"""A matrix times one vector. Each value is used once, so it is read where it lies, at memory speed.
 
-The sums are added in the general product's order, and so have the same bits.
+The summed axis is cut into slices, which threads may share and float32 can sum within the accuracy
+rule. A second job adds the slices' sums in float64. So the order of adding depends only on the
+depth and on which of the matrix's axes is consecutive. It is not the general product's order.
+
+Both kernels read a few rows at once. They pick rows that lie far apart, since the processor fetches
+ahead best in long streams.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from narrowcast.codec.decoder import code_type, decode, float_format
+from narrowcast.dtypes import DType
 from narrowcast.jit import (
-    I64,
+    F64,
     Job,
     Pointer,
     Type,
@@ -16,7 +26,7 @@ from narrowcast.jit import (
     constant,
     loop,
     minimum,
-    select,
+    plan_cache,
     stack,
     target,
     task_kernel,
@@ -25,190 +35,234 @@ from narrowcast.jit import (
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.dot import Dot
 from narrowcast.jit.job import threads_for
-from narrowcast.jit.lanes import transpose
-from narrowcast.jit.records import Address, Word, read
-from narrowcast.linear.gemm import Gemm, holds_words
-from narrowcast.linear.tasks import summation_of
+from narrowcast.jit.lanes import fold
+from narrowcast.jit.records import Word, read
+from narrowcast.linear.epilogue import result_codes
+from narrowcast.linear.gemm import PIECE_VALUES, Buffers, Gemm, plan_conversion, row_stride
 from narrowcast.operand.form import Form
-from narrowcast.product.workspace import round_up
+from narrowcast.product.summation import CHUNK_WORDS
+from narrowcast.product.workspace import Areas, round_up, scratch
 
-# A task's three levels of sums stay in the first cache, and it still reads long runs of a row.
-_TASK_OUTPUTS = 2048
-# This many rows are added to the sums for each time that those are loaded and stored.
-_ROWS_AT_ONCE = 8
-# So many columns are read side by side. More would outrun the processor's fetching ahead.
-_GROUP = 16
-# A long column is fetched this far ahead. Short ones are fetched a whole group ahead.
-_PREFETCH_VALUES = 128
-_LONG_COLUMN = 1024
+# A dot product keeps this many bytes of running sums on every target, to hide the adder's delay.
+_RUNNING_BYTES = 128
+# A task's sums stay in the first cache, and it still reads long runs of the matrix.
+_TASK_OUTPUTS = 4096
+# This many terms are added to the sums for each time that those are loaded and stored.
+_TERMS_AT_ONCE = 8
+# This many dot products share each load of the vector, if the registers allow.
+_DOTS_AT_ONCE = 4
+# One core reads about this much from its second cache.
+_BYTES_A_NANOSECOND = 100
+_ONE = np.ones(1)
+
+
+class _Types(NamedTuple):
+    matrix: DType
+    vector: DType
+    sums: Type
+    out: DType
+
+
+class _Matrix(NamedTuple):
+    """Strides are in values."""
+
+    outputs: Word
+    depth: Word
+    output_stride: Word
+    term_stride: Word
 
 
 class _VectorPlan(NamedTuple):
-    outputs: Word
-    task_outputs: Word
-    matrix_stride: Word
-    """In values, along the axis that is not consecutive."""
+    matrix: _Matrix
     vector_stride: Word
-    cuts: Address
-    pieces: Word
-    chunk_pieces: Word
+    slice_terms: Word
+    task_outputs: Word
+    output_tasks: Word
 
 
+@plan_cache
 def plan_vector_product(a: Form, b: Form, out: Form, dot: Dot) -> Gemm | None:
-    """None unless one side is a vector, and all three are plain floats that lie suitably."""
-    is_plain = all(holds_words(each, dot) and len(each.shape) <= 2 for each in (a, b, out))
-    if not is_plain or out.size < _GROUP or out.size not in out.shape:
+    """None unless one side is a vector, and the other and `out` are plain and lie suitably."""
+    if not (a.size and b.size and _is_plain(out) and _value_stride(out) in (0, 1)):
         return None
     depth = a.shape[-1]
-    is_left = a.size == depth
-    vector, matrix = (a, b) if is_left else (b, a)
-    along, across = matrix.strides if is_left else matrix.strides[::-1]
-    step, width = vector.strides[-1 if is_left else 0], out.width
-    is_even = not any(stride % width for stride in (along, across, step))
-    if (
-        not is_even
-        or width not in (along, across)
-        or out.strides[out.shape.index(out.size)] != width
-    ):
+    is_left = b.size != depth
+    if is_left and (a.size != depth or len(b.shape) > 2):
+        return None
+    vector, codes = (a, b) if is_left else (b, a)
+    if (matrix := _matrix_of(codes, depth, is_left)) is None:
         return None
 
-    is_by_row, nanoseconds = across == width, matrix.size * width / 400
-    share = -(-out.size // (threads_for(nanoseconds) * (1 if is_by_row else 4)))
-    task_outputs = round_up(-(-share // -(-share // _TASK_OUTPUTS)), _GROUP)
-    summation = summation_of(depth)
-    cuts, stride = summation.cuts(depth), along if is_by_row else across
-    sizes = out.size, task_outputs, stride // width, step // width
-    plan = _VectorPlan(*sizes, cuts, len(cuts) - 1, summation.chunk_pieces(1, cuts))
-    kernel = (_add_rows if is_by_row else _multiply_columns).address(type=dot.sums)
-    run = Job(kernel, plan, -(-out.size // task_outputs), nanoseconds).run
-    if is_left:
-        return Gemm(lambda a, b, out, _, __: run(b[0], a[0], out), None)
-    return Gemm(lambda a, b, out, _, __: run(a[0], b[0], out), None)
+    areas, convert, step = Areas(), None, _value_stride(vector)
+    if not _is_plain(vector) or (step != 1 and matrix.term_stride == 1):
+        if depth > PIECE_VALUES:
+            return None
+        (convert, vector), step = plan_conversion(vector, 0, dot, areas), 1
+    assert step is not None
+    types = _Types(codes.dtype, vector.dtype, dot.sums, out.dtype)
+    multiply = _plan_slices(matrix, step, types, areas)
+    if not areas.size:
+        if is_left:
+            return Gemm(lambda a, b, out, _, __: multiply(b[0], a[0], out), None)
+        return Gemm(lambda a, b, out, _, __: multiply(a[0], b[0], out), None)
+
+    def run(a: Buffers, b: Buffers, out: Any, _: Any, __: Any) -> None:
+        (vector, matrix), memory = (a, b) if is_left else (b, a), scratch(areas.size)
+        multiply(matrix[0], (convert(vector, memory) if convert else vector)[0], out, memory)
+
+    return Gemm(run, None)
 
 
-def _pieces(plan: _VectorPlan) -> Iterator[tuple[Vector, Vector, Vector]]:
-    """Where each starts and stops, and whether it ends a chunk."""
-    cuts = plan.cuts.view(I64)
-    for piece in loop(1, plan.pieces + 1):
-        yield (
-            cuts[piece - 1],
-            cuts[piece],
-            (piece % plan.chunk_pieces == 0) | (piece == plan.pieces),
-        )
+def _is_plain(form: Form) -> bool:
+    """Whether it holds bare numbers of whole bytes, of which a code of 0 adds nothing."""
+    dtype = form.dtype
+    is_number = dtype.is_integer or (dtype.is_float and dtype.has_zero)
+    is_whole = dtype.bits == form.width == 8 * dtype.itemsize
+    is_even = not any(stride % form.width for stride in form.strides)
+    return is_number and is_whole and is_even and not (form.scaling or form.is_swapped)
 
 
-class _StagedSums:
-    """The running sum, its chunk's, and the total. Minus zero adds nothing, even to a zero."""
+def _value_stride(form: Form) -> int | None:
+    """In values, from each to the next, if that is always the same."""
+    stride = row_stride(form._replace(shape=(*form.shape, 1)))
+    return None if stride is None else 8 * stride // form.width
 
-    def __init__(self, type: Type, most: int, count: Vector) -> None:
-        self.lanes, self._count = target().vector_bytes // type.bytes, count
-        self.running, self._chunk, self._total = (stack(type, most) for _ in range(3))
-        self._zero, self._nothing = (constant(zero, type, self.lanes) for zero in (0.0, -0.0))
-        for at in loop(0, count, self.lanes):
-            (self.running + at).store(self._zero)
-            (self._chunk + at).store(self._nothing)
-            (self._total + at).store(self._nothing)
 
-    def end_piece(self, ends_chunk: Vector) -> None:
-        self._carry(self.running, self._chunk, self._zero)
-        with when(ends_chunk):
-            self._carry(self._chunk, self._total, self._nothing)
+def _matrix_of(form: Form, depth: int, is_right: bool) -> _Matrix | None:
+    """None unless its outputs or its terms are consecutive."""
+    if is_right:
+        form = form._replace(shape=form.shape[::-1], strides=form.strides[::-1])
+    across = _value_stride(form._replace(shape=form.shape[:-1], strides=form.strides[:-1]))
+    if across is None or not _is_plain(form):
+        return None
+    matrix = _Matrix(form.size // depth, depth, across, form.strides[-1] // form.width)
+    return matrix if 1 in (matrix.outputs, across, matrix.term_stride) else None
 
-    def write(self, out: Pointer) -> None:
-        for at in loop(0, self._count, self.lanes):
-            count = minimum(self._count - at, self.lanes)
-            (out + at).store((self._total + at).load(self.lanes), count)
 
-    def _carry(self, lower: Pointer, upper: Pointer, fresh: Vector) -> None:
-        for at in loop(0, self._count, self.lanes):
-            (upper + at).store((lower + at).load(self.lanes) + (upper + at).load(self.lanes))
-            (lower + at).store(fresh)
+def _plan_slices(matrix: _Matrix, step: int, types: _Types, areas: Areas) -> Callable[..., Any]:
+    """What takes the matrix, the vector, out, and scratch if `areas` has any."""
+    lanes = _RUNNING_BYTES // types.sums.bytes if matrix.term_stride == 1 else 1
+    slices = -(-matrix.depth // (CHUNK_WORDS * lanes))
+    if slices == 1:
+        return _plan_job(matrix, step, matrix.depth, types).run
+    terms = round_up(-(-matrix.depth // slices), max(lanes, _TERMS_AT_ONCE))
+    slices, partial = -(-matrix.depth // terms), float_format(types.sums)
+    start = areas.add(partial.nbytes(slices * matrix.outputs))
+    sum_slices = _plan_job(matrix, step, terms, types._replace(out=partial)).run
+    sums = _Matrix(matrix.outputs, slices, 1, matrix.outputs)
+    add_up = _plan_job(sums, 0, slices, _Types(partial, float_format(F64), F64, types.out)).run
+
+    def multiply(matrix: Any, vector: Any, out: Any, memory: Any) -> None:
+        sums = memory[start:] if start else memory
+        sum_slices(matrix, vector, sums)
+        add_up(sums, _ONE, out)
+
+    return multiply
+
+
+def _plan_job(matrix: _Matrix, step: int, slice_terms: int, types: _Types) -> Job:
+    """Each slice gives a row of `out`."""
+    outputs, slices = matrix.outputs, -(-matrix.depth // slice_terms)
+    nanoseconds = max(types.matrix.nbytes(outputs * matrix.depth) / _BYTES_A_NANOSECOND, 1)
+    threads, is_dot = threads_for(nanoseconds), matrix.term_stride == step == 1
+    # Dot products can be shared out finely. Otherwise, short runs of the matrix would be slow.
+    wanted = -(-threads * (4 if is_dot and threads > 1 else 1) // slices)
+    task_outputs = -(-outputs // max(wanted, -(-outputs // _TASK_OUTPUTS)))
+    task_outputs = round_up(task_outputs, _DOTS_AT_ONCE if is_dot else 16)
+    plan = _VectorPlan(matrix, step, slice_terms, task_outputs, -(-outputs // task_outputs))
+    kernel = _take_dot_products if is_dot else _add_multiples
+    return Job(kernel.address(types=types), plan, slices * plan.output_tasks, nanoseconds)
+
+
+class _Task:
+    """In a kernel: some outputs of one slice. The pointers start at those."""
+
+    def __init__(self, parameters: Pointer, buffers: Pointer, task: Vector, types: _Types) -> None:
+        plan, self._types = read(_VectorPlan, parameters), types
+        outputs, depth, self.output_stride, self.term_stride = plan.matrix
+        row, first = task // plan.output_tasks, task % plan.output_tasks * plan.task_outputs
+        start, self.vector_stride = row * plan.slice_terms, plan.vector_stride
+        self.outputs = minimum(plan.task_outputs, outputs - first)
+        self.terms = minimum(plan.slice_terms, depth - start)
+        offset = first * self.output_stride + start * self.term_stride
+        self._matrix = buffers.pointer(0, code_type(types.matrix)) + offset
+        self._vector = buffers.pointer(1, code_type(types.vector)) + start * self.vector_stride
+        self._out = buffers.pointer(2, code_type(types.out)) + (row * outputs + first)
+
+    def matrix(self, at: Vector, lanes: int, count: Vector | None) -> Vector:
+        codes = (self._matrix + at).load(lanes, count)
+        return decode(codes, self._types.matrix).to(self._types.sums)
+
+    def vector(self, at: Vector, lanes: int = 1, count: Vector | None = None) -> Vector:
+        codes = (self._vector + at).load(lanes, count)
+        return decode(codes, self._types.vector).to(self._types.sums)
+
+    def write(self, at: Vector, sums: Vector, count: Vector | None = None) -> None:
+        (self._out + at).store(result_codes(sums, self._types.out), count)
+
+
+def _in_vectors(total: Vector, lanes: int, step: Callable[[Vector, Vector | None], None]) -> None:
+    """`step(at, count)` for each whole vector, with no count, and then for any part of one."""
+    whole = total & -lanes
+    for at in loop(0, whole, lanes):
+        step(at, None)
+    with when(whole < total):
+        step(whole, total - whole)
 
 
 @task_kernel
-def _add_rows(
-    parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector, *, type: Type
+def _add_multiples(
+    parameters: Pointer, buffers: Pointer, number: Vector, thread: Vector, *, types: _Types
 ) -> None:
     """For a matrix whose outputs are consecutive."""
-    plan = read(_VectorPlan, parameters)
-    matrix, vector, out = (buffers.pointer(at, type) for at in range(3))
-    first = task * plan.task_outputs
-    count = minimum(plan.task_outputs, plan.outputs - first)
-    sums = _StagedSums(type, _TASK_OUTPUTS, count)
-    lanes, whole = sums.lanes, count & -sums.lanes
+    task, sums = _Task(parameters, buffers, number, types), stack(types.sums, _TASK_OUTPUTS)
+    lanes = target().vector_bytes // types.sums.bytes
 
-    def add(row: Vector, rows: int) -> None:
-        factors = [vector[(row + each) * plan.vector_stride] for each in range(rows)]
+    def add(terms: Sequence[Vector]) -> None:
+        factors = [task.vector(term * task.vector_stride) for term in terms]
 
-        def add_at(column: Vector, count: Vector | None) -> None:
-            total = (sums.running + column).load(lanes)
-            for each, factor in enumerate(factors):
-                values = matrix + ((row + each) * plan.matrix_stride + first + column)
-                total = multiply_add(values.load(lanes, count), factor, total)
-            (sums.running + column).store(total)
+        def add_at(at: Vector, count: Vector | None) -> None:
+            total = (sums + at).load(lanes)
+            for term, factor in zip(terms, factors, strict=True):
+                values = task.matrix(term * task.term_stride + at, lanes, count)
+                total = multiply_add(values, factor, total)
+            (sums + at).store(total)
 
-        for column in loop(0, whole, lanes):
-            add_at(column, None)
-        with when(whole < count):
-            add_at(whole, count - whole)
+        _in_vectors(task.outputs, lanes, add_at)
 
-    for start, stop, ends_chunk in _pieces(plan):
-        rest = stop - (stop - start) % _ROWS_AT_ONCE
-        for row in loop(start, rest, _ROWS_AT_ONCE):
-            add(row, _ROWS_AT_ONCE)
-        for row in loop(rest, stop):
-            add(row, 1)
-        sums.end_piece(ends_chunk)
-    sums.write(out + first)
+    for at in loop(0, task.outputs, lanes):
+        (sums + at).store(constant(0, types.sums, lanes))
+    apart = task.terms // _TERMS_AT_ONCE
+    for term in loop(apart):
+        add([term + each * apart for each in range(_TERMS_AT_ONCE)])
+    for term in loop(apart * _TERMS_AT_ONCE, task.terms):
+        add([term])
+    _in_vectors(task.outputs, lanes, lambda at, n: task.write(at, (sums + at).load(lanes), n))
 
 
 @task_kernel
-def _multiply_columns(
-    parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector, *, type: Type
+def _take_dot_products(
+    parameters: Pointer, buffers: Pointer, number: Vector, thread: Vector, *, types: _Types
 ) -> None:
-    """For a matrix whose terms are consecutive. Squares of it are transposed in registers."""
-    plan = read(_VectorPlan, parameters)
-    matrix, vector, out = (buffers.pointer(at, type) for at in range(3))
-    last = minimum((task + 1) * plan.task_outputs, plan.outputs)
-    for group in loop(task * plan.task_outputs, last, _GROUP):
-        first = minimum(group, plan.outputs - _GROUP)  # The last group overlaps the one before.
-        columns = [matrix + (first + each) * plan.matrix_stride for each in range(_GROUP)]
-        sums = _StagedSums(type, _GROUP, constant(_GROUP, I64))
-        for start, stop, ends_chunk in _pieces(plan):
-            _sum_piece(plan, columns, vector, start, stop, sums)
-            sums.end_piece(ends_chunk)
-        sums.write(out + first)
+    """For a matrix whose terms are consecutive."""
+    task, lanes = _Task(parameters, buffers, number, types), _RUNNING_BYTES // types.sums.bytes
 
+    def multiply(outputs: Sequence[Vector]) -> None:
+        totals = [Variable(constant(0, types.sums, lanes)) for _ in outputs]
 
-def _sum_piece(
-    plan: _VectorPlan,
-    columns: list[Pointer],
-    vector: Pointer,
-    start: Vector,
-    stop: Vector,
-    sums: _StagedSums,
-) -> None:
-    type, side, step = vector.type, sums.lanes, plan.vector_stride
-    places = range(0, _GROUP, side)
-    is_long = plan.cuts.view(I64)[plan.pieces] >= _LONG_COLUMN
-    ahead = select(is_long, _PREFETCH_VALUES, _GROUP * plan.matrix_stride)
-    totals, rest = [Variable(constant(0, type, side)) for _ in places], stop - (stop - start) % side
-    for at in loop(start, rest, side):
-        for place, total in zip(places, totals, strict=True):
-            rows = [column + at for column in columns[place : place + side]]
-            for row in rows:
-                (row + ahead).prefetch()
-            for each, values in enumerate(transpose([row.load(side) for row in rows])):
-                total.value = multiply_add(values, vector[(at + each) * step], total.value)
-    spilled = stack(type, side * side)
-    for place, total in zip(places, totals, strict=True):
-        with when(rest < stop):
-            square = [
-                (each + rest).load(side, stop - rest) for each in columns[place : place + side]
-            ]
-            for each, values in enumerate(transpose(square)):
-                (spilled + each * side).store(values)
-            for at in loop(rest, stop):
-                values = (spilled + (at - rest) * side).load(side)
-                total.value = multiply_add(values, vector[at * step], total.value)
-        (sums.running + place).store(total.value)
+        def add_at(at: Vector, count: Vector | None) -> None:
+            factors = task.vector(at, lanes, count)
+            for output, total in zip(outputs, totals, strict=True):
+                values = task.matrix(output * task.output_stride + at, lanes, count)
+                total.value = multiply_add(values, factors, total.value)
+
+        _in_vectors(task.terms, lanes, add_at)
+        for output, total in zip(outputs, totals, strict=True):
+            task.write(output, fold(total.value, operator.add))
+
+    streams = min(_DOTS_AT_ONCE, target().registers * target().vector_bytes // (2 * _RUNNING_BYTES))
+    apart = task.outputs // streams
+    for output in loop(apart):
+        multiply([output + each * apart for each in range(streams)])
+    for output in loop(apart * streams, task.outputs):
+        multiply([output])
