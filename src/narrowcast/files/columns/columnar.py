@@ -17,11 +17,12 @@ from narrowcast.files.columns.cells import BadRowError, is_worth_scanning, list_
 from narrowcast.files.columns.table import OpenedTable, import_arrow, only_vectors
 from narrowcast.files.formats import diagnosis
 from narrowcast.files.io.input import Input
-from narrowcast.files.io.scratch import Bytes, Scratch
+from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.messages import listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 from narrowcast.operand.chunk import Chunk
+from narrowcast.operand.operand import Operand
 
 # Batches this small are decoded in cache.
 _BATCH_BYTES = 1 << 20
@@ -33,6 +34,8 @@ class BatchReader(Protocol):
     """A file as pyarrow has opened it, for one thread."""
 
     schema: Any
+    is_mapped: bool
+    """Whether a batch is used where it lies, so that a large one costs no more than a small one."""
 
     def batches(self, names: Sequence[str], first_group: int, rows: int | None) -> Iterator[Any]:
         """Those columns from a group on, in batches of up to `rows`, or else of a few megabytes."""
@@ -106,14 +109,28 @@ class Column(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         with self.table.faults():
-            # A footer describes every column, so they share one reading of it.
-            reader = scratch.keep(self.table, self.table.open)
-            scratch.keep(self, lambda: _ColumnCursor(self, reader)).read_into(chunk.position, out)
+            self._cursor(chunk, scratch).read_into(out)
+
+    def read(self, chunk: Chunk, scratch: Scratch) -> Operand:
+        """A chunk that lies within one batch is not copied."""
+        if not chunk.size:
+            return super().read(chunk, scratch)
+        with self.table.faults():
+            data = self._cursor(chunk, scratch).read(self.dtype.nbytes(chunk.size), scratch)
+        return over(data, self.dtype, chunk.shape)
+
+    def _cursor(self, chunk: Chunk, scratch: Scratch) -> "_ColumnCursor":
+        # A footer describes every column, so they share one reading of it.
+        reader = scratch.keep(self.table, self.table.open)
+        cursor = scratch.keep(self, lambda: _ColumnCursor(self, reader))
+        cursor.seek(self.dtype.nbytes(chunk.position))
+        return cursor
 
     def values_from(self, reader: BatchReader, first_group: int) -> Iterator[Bytes]:
         """The values from a group on. To ask for more than there are means damage."""
         width, row = self.matrix[1], self.table.starts[first_group]
-        rows = max(_BATCH_BYTES // self.dtype.nbytes(width), 1)
+        is_decoded = not reader.is_mapped or is_text(reader.schema.field(self.name).type)
+        rows = max(_BATCH_BYTES // self.dtype.nbytes(width), 1) if is_decoded else None
         for batch in reader.batches([self.name], first_group, rows):
             try:
                 values = flat_values(batch[0], width, is_fast=is_worth_scanning(self.table.file))
@@ -128,8 +145,11 @@ class Column(StoredArray):
 
 
 class _ColumnCursor:
+    """A place among a column's bytes."""
+
     def __init__(self, column: Column, reader: BatchReader) -> None:
-        self._column, self._reader, self._starts = column, reader, column.seek_points
+        self._column, self._reader = column, reader
+        self._starts = list(map(column.dtype.nbytes, column.seek_points))
         self._go_to(0)
 
     def _go_to(self, group: int) -> None:
@@ -137,21 +157,31 @@ class _ColumnCursor:
         self._batches = self._column.values_from(self._reader, group)
         self._rest: Bytes = np.empty(0, np.uint8)
 
-    def read_into(self, start: int, out: Bytes) -> None:
-        itemsize = self._column.dtype.itemsize
-        group = bisect.bisect_right(self._starts, start) - 1
-        if not self._starts[group] <= self._position <= start:
+    def _take(self, most: int) -> Bytes:
+        if not len(self._rest):
+            self._rest = next(self._batches)
+        piece, self._rest = self._rest[:most], self._rest[most:]
+        self._position += len(piece)
+        return piece
+
+    def seek(self, position: int) -> None:
+        group = bisect.bisect_right(self._starts, position) - 1
+        if not self._starts[group] <= self._position <= position:
             self._go_to(group)
-        skip = (start - self._position) * itemsize
-        self._position = start + len(out) // itemsize
+        while self._position < position:
+            self._take(position - self._position)
+
+    def read_into(self, out: Bytes) -> None:
         while len(out):
-            if skip >= len(self._rest):
-                skip -= len(self._rest)
-                self._rest = next(self._batches)
-                continue
-            piece = self._rest[skip : skip + len(out)]
-            out[: len(piece)] = piece
-            out, self._rest, skip = out[len(piece) :], self._rest[skip + len(piece) :], 0
+            piece = self._take(len(out))
+            out[: len(piece)], out = piece, out[len(piece) :]
+
+    def read(self, count: int, scratch: Scratch) -> Bytes:
+        if len(first := self._take(count)) == count:
+            return first
+        (out := scratch.take(count))[: len(first)] = first
+        self.read_into(out[len(first) :])
+        return out
 
 
 def source_of(table: ColumnarTable, reader: BatchReader, options: ReadOptions) -> Source:

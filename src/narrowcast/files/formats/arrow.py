@@ -9,8 +9,11 @@ import contextlib
 import functools
 import io
 import struct
+import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from narrowcast.advice import option
 from narrowcast.errors import Error
@@ -28,6 +31,8 @@ from narrowcast.files.formats.arrow_headers import (
 from narrowcast.files.formats.arrow_unpacking import ColumnStream, streamed_columns
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input, LocalInput
+from narrowcast.files.io.parallel import ordered_map
+from narrowcast.files.io.scratch import Bytes, Scratch
 from narrowcast.files.messages import counted
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
@@ -89,13 +94,13 @@ class _ArrowReader:
     ) -> None:
         self._file, self.schema, self._places = file, schema, places
         is_native = arrow_headers.is_little_endian(file)
-        self._is_mapped = isinstance(file, LocalInput) and is_native and not is_compressed
+        self.is_mapped = isinstance(file, LocalInput) and is_native and not is_compressed
         self._streamed = streamed_columns(schema) if is_native and is_compressed else {}
 
     def batches(self, names: Sequence[str], first_group: int, rows: int | None) -> Iterator[Any]:
         # To pick fields pyarrow copies them, which is worth it only where they are not mapped.
         whole = [name for name in names if name not in self._streamed]
-        fields = None if self._is_mapped else list(map(self.schema.get_field_index, whole))
+        fields = None if self.is_mapped else list(map(self.schema.get_field_index, whole))
         batches = _Batches(self._file, fields, self._places)
         # A stream may change a dictionary at any batch, so none may be skipped or read twice.
         kinds = (str(self.schema.field(name).type) for name in names)
@@ -124,7 +129,7 @@ class _ArrowReader:
         (batch := batches[number].select(names)).validate()
         fitting = len(batch) * _MAPPED_BYTES // max(batch.get_total_buffer_size(), 1) + 1
         for start in range(0, len(batch), fitting):
-            if start and self._is_mapped and can_repeat:
+            if start and self.is_mapped and can_repeat:
                 batch = batches[number].select(names)
             part, step = batch.slice(start, fitting), rows or fitting
             yield from (part.slice(at, step) for at in range(0, len(part), step))
@@ -194,15 +199,54 @@ def _header_faults() -> Iterator[None]:
 
 
 def export_table(draft: Draft, table: NewTable) -> None:
-    arrow, schema = import_arrow(), table.schema()
-    new = arrow.ipc.new_stream if draft.suffix == ".arrows" else arrow.ipc.new_file
+    """Threads write the batches, each in one piece, which lets it go straight to the disk."""
+    own = threading.local()
+
+    def write(run: _Run) -> None:
+        (scratch := vars(own).setdefault("scratch", Scratch())).recycle()
+        data = scratch.take(sum(map(len, run.parts)), run.offset)
+        draft.write(run.offset, np.concatenate(run.parts, out=data))
+
+    for _ in ordered_map(write, _runs(table, is_stream=draft.suffix == ".arrows")):
+        pass
+
+
+class _Run(NamedTuple):
+    offset: int
+    parts: list[Bytes]
+
+
+class _CollectingFile(io.RawIOBase):
+    """A file object that keeps the buffers that pyarrow writes, without a copy."""
+
+    def __init__(self) -> None:
+        self._run = _Run(0, [])
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._run.parts.append(np.frombuffer(data, np.uint8))
+        return len(data)
+
+    def take_run(self) -> _Run:
+        run = self._run
+        self._run = _Run(run.offset + sum(map(len, run.parts)), [])
+        return run
+
+
+def _runs(table: NewTable, *, is_stream: bool) -> Iterator[_Run]:
+    arrow, schema, file = import_arrow(), table.schema(), _CollectingFile()
+    new = arrow.ipc.new_stream if is_stream else arrow.ipc.new_file
     options = arrow.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
-    with draft.path.open("wb") as file, new(file, schema, options=options) as writer:
+    with new(arrow.PythonFile(file, "w"), schema, options=options) as writer:
         for batch in map(_GrowingDictionaries(), table.batches(schema, _BATCH_BYTES)):
             try:
                 writer.write_batch(batch)
             except arrow.ArrowInvalid as error:
                 raise Error(f"pyarrow cannot write it ({error}) Write .arrows, a stream.") from None
+            yield file.take_run()
+    yield file.take_run()
 
 
 class _GrowingDictionaries:

@@ -29,6 +29,8 @@ _SIGNATURE = b"PAR1"
 
 
 class _ParquetReader:
+    is_mapped = False
+
     def __init__(self, file: Input) -> None:
         self._path, self._handle = file.path, arrow_file(file)
         # Without a buffer, or with `pre_buffer`, a whole row group is read into memory first.
