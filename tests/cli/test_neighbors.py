@@ -105,6 +105,19 @@ def test_a_holdout_is_a_seeded_split_of_the_base(capsys):
         assert np.array_equal(nc.load("split.npz", "train"), base) == (seed == 4)
 
 
+@pytest.mark.parametrize("width", [5, 13])
+def test_a_holdout_splits_binary_rows_that_end_within_a_byte(width):
+    bits = BASE[:, :width] > np.median(BASE)
+    nc.save("bits.u8bin", nc.quantize(np.float32(bits), "binary"))
+    nc.neighbors_file("base.fbin", "floats.npz", holdout=37, k=3)
+    is_query = np.isin(BASE[:, 0], nc.load("floats.npz", "test")[:, 0])
+    nc.neighbors_file("bits.u8bin", "gt.bin", holdout=37, k=3, metric="hamming")
+    for role, rows in (("base", ~is_query), ("query", is_query)):
+        assert np.array_equal(nc.load(f"gt.{role}.u8bin").packed, np.packbits(bits[rows], axis=1))
+    distances = (bits[is_query, None] != bits[~is_query]).sum(-1)
+    assert np.array_equal(nc.load("gt.bin", "distances"), np.sort(distances)[:, :3])
+
+
 def test_a_cluster_writes_the_same_file():
     distributed = pytest.importorskip("distributed")
     done = []

@@ -331,3 +331,42 @@ def test_a_named_column_for_pgvector_is_read_back_under_its_scales():
     nc.quantize_file("two.arrow", "two.copy", "int8", include=["a", "b"])
     with pytest.raises(nc.Error, match="cannot be paired"):
         nc.load_all("two.copy")
+
+
+@pytest.mark.parametrize("ids", ["a.txt", "a.csv", "a.tsv"])
+@pytest.mark.parametrize("texts", [["7", "-8"], ["007", "8"], ['"7"', "8"]])
+def test_ids_that_were_text_come_back_as_text(ids, texts):
+    write("in.arrow", pa.table({"id": texts, "emb": list(VALUES[:2])}))
+    nc.convert("in.arrow", "base.fbin", ids=ids)
+    nc.convert("base.fbin", "back.arrow", ids=ids)
+    assert read("back.arrow")["id"].to_pylist() == texts
+
+
+def test_bits_stay_bits_to_and_from_a_table():
+    Path("in.copy").write_text(text := "a\t0110100011\nb\t1000000001\n")
+    nc.convert("in.copy", "table.parquet")
+    assert read("table.parquet")["data"].to_pylist() == [[0x68, 0xC0], [0x80, 0x40]]
+    nc.convert("table.parquet", "bits.npy", ids="ids.txt")
+    assert np.load("bits.npy").tolist() == [[0x68, 0xC0], [0x80, 0x40]]
+    nc.convert("bits.npy", "out.copy", ids="ids.txt")
+    assert Path("out.copy").read_text() == text
+    nc.convert("in.copy", "signs.jsonl", to="int8", columns=":3")
+    assert read("signs.jsonl")["data"].to_pylist() == [[-1, 1, 1], [1, -1, -1]]
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.copy"])
+def test_a_table_of_no_rows_is_written_only_where_it_can_be_read_back(out):
+    write("in.arrow", pa.table({"emb": list(VALUES)}))
+    with pytest.raises(nc.Error, match=r"no rows\. Write \.parquet"):
+        nc.convert("in.arrow", out, rows=":0")
+    nc.convert("in.arrow", "out.parquet", rows=":0")
+    assert_same(nc.load("out.parquet"), VALUES[:0])
+
+
+def test_the_splits_of_a_folder_from_the_hub_are_not_joined():
+    Path("data").mkdir()
+    for split, rows in (("train", VALUES), ("test", VALUES[:3])):
+        write(f"data/{split}-00000-of-00001.parquet", pa.table({"emb": list(rows)}))
+    with pytest.raises(nc.Error, match=r"splits 'test', 'train'.*'data.train-\*.parquet'"):
+        nc.load("data")
+    assert_same(nc.load("data/train-*.parquet"), VALUES)

@@ -177,7 +177,15 @@ def plan_file(
         # A uint32 that int32 cannot hold would be read back as negative. The others are the same.
         if conversion.to is None or (conversion.to, dtype) == (UINT32, INT32):
             conversion = dataclasses.replace(conversion, to=dtype)
+    elif (source.table or file.format.has_columns) and _has_only_bits(source):
+        is_as_stored = not (conversion.to or conversion.changes_values)
+        conversion = dataclasses.replace(conversion, is_saving=conversion.is_saving or is_as_stored)
     return _plan(source, conversion, reading)
+
+
+def _has_only_bits(source: Source) -> bool:
+    """Whether all its codes are binary. A database searches those as bits, and not as ±1."""
+    return {each.dtype for each in source.tensors.values() if not each.is_plain} == {BINARY}
 
 
 def _plan(

@@ -13,6 +13,7 @@ from narrowcast.files.strict_json import parse_object
 
 _SPLITS, _STATE = "dataset_dict.json", "state.json"
 _PARTITION = re.compile(r"([^=]+)=(.*)")
+_SPLIT_SHARD = re.compile(r"(train|validation|test)-\d+-of-")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # What Spark and Dask leave beside their shards.
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
@@ -31,6 +32,18 @@ def saved_dataset(folder: Path) -> list[Path] | None:
     if not ((folder / _STATE).is_file() and (folder / "dataset_info.json").is_file()):
         return None
     return [folder / name for name in _listed_in(folder / _STATE, "_data_files", "filename")]
+
+
+def check_one_split(folder: Path, shards: Sequence[Path]) -> None:
+    """The Hub keeps the shards of all splits in one folder, and a base must not hold its tests."""
+    found = {match[1]: path for path in shards if (match := _SPLIT_SHARD.match(path.name))}
+    if len(found) > 1:
+        first = "train" if "train" in found else min(found)
+        pattern = found[first].with_name(f"{first}-*{found[first].suffix}")
+        raise Error(
+            f"{folder} holds the splits {listed(sorted(found))}. "
+            f"Pick one with a quoted pattern, as in '{pattern}'."
+        )
 
 
 def _listed_in(path: Path, key: str, inner_key: str = "") -> list[str]:

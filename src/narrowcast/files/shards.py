@@ -188,6 +188,7 @@ def _in_folder(folder: Path, format: str | None) -> tuple[list[Path], list[str]]
             f"{folder} holds files of several kinds ({' '.join(suffixes)}). "
             f"Pick one kind with a quoted pattern, as in '{folder / '*'}{suffixes[0]}'."
         )
+    dataset_folders.check_one_split(folder, list(names))
     others = sorted(path.name for path in entries if not names.get(path))
     notes: list[str] = [Loss(f"Passed over {listed(others)} in {folder}.")] if others else []
     return [path for path, name in names.items() if name], notes

@@ -152,6 +152,8 @@ def test_any_word_may_label_a_row(tmp_path, word, others, mark):
         '"V1" "V2"\n"1" 0.5 -1\n"2" 2 3\n',
         "id,0,1\n101,0.5,-1\n102,2,3\n",
         "Unnamed: 0,doc_id,x,y\n0,7,0.5,-1\n1,8,2,3\n",
+        "row,x,y\n0,0.5,-1\n1,2,3\n",
+        "row_nr,x,y\n0,0.5,-1\n1,2,3\n",
         "x;y;ID\n0,5;-1;7\n2;3;8\n",
     ],
 )
@@ -163,7 +165,8 @@ def test_an_index_or_an_id_column_is_a_label(tmp_path, text, header):
 
 
 @pytest.mark.parametrize(
-    ("header", "columns"), [("id,x", "0:"), ("grid,valid", None), ("user_id,item_id", None)]
+    ("header", "columns"),
+    [("id,x", "0:"), ("grid,valid", None), ("row,col", None), ("user_id,item_id", None)],
 )
 def test_other_columns_and_those_asked_for_are_kept(tmp_path, header, columns):
     path = written(tmp_path / "a.csv", f"{header}\n7,1\n8,2\n")
@@ -256,3 +259,14 @@ def test_a_null_in_the_last_row_of_one_column_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text('1.5\n2\n""\n')
     with pytest.raises(nc.Error, match="line 3 is a row of empty cells"):
         nc.load(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "columns"),
+    [("id,a,b,c\n", "7,{}", "2:4"), ("", "cat,{},x", "2:4"), ("a,b,c,id\n", "{},7", "1:3")],
+)
+def test_queries_are_cut_like_a_base_whose_rows_had_labels(tmp_path, header, row, columns):
+    text = header + "".join(row.format(each) + "\n" for each in ("9.5,1,-2", "9.5,127,3"))
+    nc.quantize_file(written(tmp_path / "a.csv", text), tmp_path / "a.i8bin", columns=columns)
+    asked = nc.quantize(np.float32([[50, 4, -5]]), like=tmp_path / "a.i8bin")
+    assert asked.codes.tolist() == [[4, -5]]

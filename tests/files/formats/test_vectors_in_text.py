@@ -193,3 +193,12 @@ def test_cut_word_vectors_are_refused_with_advice_that_works(tmp_path, data):
     with pytest.raises(nc.Error, match=r"says 120 words, but it has 119.*rows=':119'"):
         nc.load(path)
     assert_same(nc.load(path, rows=":119"), VALUES[:119].astype("f4"))
+
+
+@pytest.mark.parametrize("counts", [b"120 6\n", b""])
+@pytest.mark.parametrize("lost", [2, 30])
+def test_word_vectors_that_are_cut_within_a_line_are_refused(tmp_path, counts, lost):
+    path = written(tmp_path / "a.vec", counts + word_lines(WORDS)[:-lost])
+    with pytest.raises(nc.Error, match=r"no line break.*rows=':119'"):
+        nc.load(path)
+    assert_same(nc.load(path, rows=":119"), VALUES[:119].astype("f4"))

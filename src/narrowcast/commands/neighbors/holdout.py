@@ -4,7 +4,7 @@ import functools
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,14 +32,9 @@ def split(vectors: StoredVectors, held: int, seed: int) -> tuple[StoredVectors, 
             f"{option('holdout', held)} must take at least one of the {count:,} vectors of "
             f"{vectors.name}, and leave at least one."
         )
-    if width * array.dtype.bits % 8:
-        raise Error(
-            f"{option('holdout')} needs rows of whole bytes, but {vectors.name} is {array}. "
-            f"Cut them to a multiple of 8 with {option('columns')}, or split the original vectors."
-        )
     drawn = _draw(count, held, random.Random(seed_key(seed)))
     base = StoredTensor(RemainingRows((count - held, width), array.dtype, array, drawn))
-    queries = in_memory(over(_gather(array, drawn).ravel(), array.dtype, (held, width)))
+    queries = in_memory(over(_gather(array, drawn), array.dtype, (held, width)))
     return (
         StoredVectors(vectors.source, f"the base split from {vectors.name}", base),
         StoredVectors(vectors.source, f"the queries drawn from {vectors.name}", queries),
@@ -65,15 +60,29 @@ def _gather(array: StoredArray, rows: NDArray[np.int64]) -> Bytes:
     for near in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
         parts.append(_read_rows(array, near, scratch))
         scratch.recycle()
-    return np.concatenate(parts)
+    return _joined(array, np.concatenate(parts))
 
 
 def _read_rows(array: StoredArray, rows: NDArray[Any], scratch: Scratch) -> Bytes:
-    """A copy of the bytes of some rows, which are in order and not far apart."""
+    """A copy of some rows that are in order and not far apart: their bytes, or else their bits."""
     covered = range(int(rows[0]), int(rows[-1]) + 1)
     data = array.read_bytes(rows_of(array.shape, covered), scratch)
+    if order := _bit_order(array):
+        count = array.dtype.nbits(len(covered) * array.shape[1])
+        data = np.unpackbits(data, count=count, bitorder=order)
     picked: Bytes = data.reshape(len(covered), -1)[rows - covered.start]
     return picked
+
+
+def _joined(array: StoredArray, rows: Bytes) -> Bytes:
+    return np.packbits(rows, bitorder=order) if (order := _bit_order(array)) else rows.ravel()
+
+
+def _bit_order(array: StoredArray) -> Literal["big", "little"] | None:
+    """None if its rows are whole bytes."""
+    if array.dtype.nbits(array.shape[1]) % 8 == 0:
+        return None
+    return "big" if array.dtype.bits == 1 else "little"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +99,7 @@ class RemainingRows(StoredArray):
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         rows = np.arange(chunk.origin[0], chunk.origin[0] + chunk.shape[0])
         rows += np.searchsorted(self._kept_before, rows, side="right")
-        out[:] = _read_rows(self.inner, rows, scratch).ravel()
+        out[:] = _joined(self, _read_rows(self.inner, rows, scratch))
 
     @property
     def seek_points(self) -> Sequence[int]:

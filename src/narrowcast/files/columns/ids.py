@@ -30,6 +30,9 @@ from narrowcast.files.reader import open_files, open_input
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import output_name, writing
 
+# An id, and whether it stood alone in quotes, which makes it text even if it is all digits.
+_TextId = tuple[str, bool]
+
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _RUN_ROWS = 1 << 14
 _ID_NAMES = (re.compile(r"_?id", re.IGNORECASE), re.compile(r"(?i:.*[_ ]id)|.*[a-z]I[Dd]"))
@@ -117,9 +120,10 @@ def _write_text(file: IO[str], ids: Carried, delimiter: str | None) -> None:
             for run in _runs(ids):
                 writer.writerows(zip(run, strict=True))
         else:
-            for run in _runs(ids):
-                texts = map(str, run)
-                file.writelines(f"{json.dumps(t) if _needs_quotes(t) else t}\n" for t in texts)
+            look_like_numbers = all(are_integers(map(str, run)) for run in _runs(ids))
+            for each in itertools.chain.from_iterable(_runs(ids)):
+                is_quoted = type(each) is str and (look_like_numbers or _needs_quotes(each))
+                file.write(f"{json.dumps(each) if is_quoted else each}\n")
     except UnicodeError as error:
         raise Error(f"an id is not valid Unicode ({error}). Write the ids to .jsonl.") from None
 
@@ -136,7 +140,7 @@ def _needs_quotes(text: str) -> bool:
 def _unquoted(line: str) -> str:
     if line.startswith('"') and line.endswith('"'):
         with contextlib.suppress(ValueError):
-            if _needs_quotes(text := json.loads(line)):
+            if _needs_quotes(text := json.loads(line)) or are_integers([text]):
                 return str(text)
     return line
 
@@ -176,12 +180,13 @@ def _read_text(
         return [{table.names[0]: int(each) if is_numeric else each} for each in json.loads(data)]
 
     try:
-        name, texts = _csv_ids(file, column, delimiter) if delimiter else (column, _lines(file))
+        name, found = _csv_ids(file, column, delimiter) if delimiter else (column, _lines(file))
         name = name or "id"
         table: RecordTable = RecordTable(path, folder, decode, [name])
-        while run := list(itertools.islice(texts, _RUN_ROWS)):
-            is_numeric = is_numeric and are_integers(run)
-            table.append(json.dumps(run).encode(), len(run))
+        while run := list(itertools.islice(found, _RUN_ROWS)):
+            texts, are_quoted = zip(*run, strict=True)
+            is_numeric = is_numeric and not any(are_quoted) and are_integers(texts)
+            table.append(json.dumps(texts).encode(), len(run))
     except UnicodeError:
         raise Error("it is not UTF-8 text. Save it as that.") from None
     except csv.Error as error:
@@ -189,7 +194,7 @@ def _read_text(
     return table, name
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
+def _lines(file: IO[str]) -> Iterator[_TextId]:
     empty = 0
     for number, line in enumerate(file, 1):
         if not (text := line.strip(" \t\r\n")):
@@ -197,11 +202,12 @@ def _lines(file: IO[str]) -> Iterator[str]:
         elif empty:
             raise Error(f'line {empty:,} is empty. Delete it, or write "" for an empty id.')
         else:
-            yield _unquoted(text)
+            yield _unquoted(text), text.startswith('"')
 
 
-def _csv_ids(file: IO[str], column: str | None, delimiter: str) -> tuple[str, Iterator[str]]:
-    reader = csv.reader(file, delimiter=delimiter, strict=True)
+def _csv_ids(file: IO[str], column: str | None, delimiter: str) -> tuple[str, Iterator[_TextId]]:
+    line = ""
+    reader = csv.reader(((line := each) for each in file), delimiter=delimiter, strict=True)
     header = [name.strip() for name in next(filter(None, reader), ["id"])]
     rows = (row for row in reader if row and (len(header) == 1 or "".join(row).strip()))
     if len(header) == 1 and (mark := re.search(r"[,;\t]", header[0])):
@@ -209,11 +215,11 @@ def _csv_ids(file: IO[str], column: str | None, delimiter: str) -> tuple[str, It
     with about("its first line must name the columns"):
         name = id_column(header, column)
 
-    def pick(row: list[str]) -> str:
+    def pick(row: list[str]) -> _TextId:
         if len(row) != len(header):
             raise Error(
                 f"line {reader.line_num:,} has {len(row):,} fields, but the header {len(header):,}."
             )
-        return row[header.index(name)]
+        return row[header.index(name)], len(row) == 1 and line.startswith('"')
 
     return name, map(pick, rows)

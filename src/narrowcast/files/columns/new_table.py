@@ -94,10 +94,10 @@ class NewTable:
             first += len(run)
 
     def _field(self, name: str, old: Any) -> Any:
-        """A column stays the kind of list that it was."""
+        """A column stays the kind of list that it was, if it has a row to show its length."""
         arrow, array = import_arrow(), self.arrays[name]
         kind = arrow.from_numpy_dtype(array.dtype.storage)
-        was = "" if old is None else str(old.type).partition("<")[0]
+        was = "" if old is None or not self.rows else str(old.type).partition("<")[0]
         if len(array.shape) > 1 and was in ("list", "large_list"):
             item = old.type.value_field.with_type(kind)
             kind = arrow.list_(item) if was == "list" else arrow.large_list(item)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from narrowcast.errors import Error
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.table import Records
 from narrowcast.files.formats.text.writing import printed
@@ -20,6 +21,9 @@ _RUN_BYTES = 256 << 10
 def write_lines(
     draft: Draft, table: NewTable, lines_of: Callable[[range, Records], Iterable[bytes]]
 ) -> None:
+    if not table.rows:
+        raise Error(f"{draft.name}: text cannot keep the columns of no rows. Write .parquet.")
+
     def text_of(run: tuple[range, Records]) -> bytes:
         return b"\n".join([*lines_of(*run), b""])
 

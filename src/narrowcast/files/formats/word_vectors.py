@@ -4,7 +4,6 @@ The values are text, or in word2vec's binary form their bytes. A line with the c
 of values comes first, except in GloVe's files.
 """
 
-import functools
 import re
 from dataclasses import dataclass
 
@@ -48,11 +47,7 @@ def read(file: Input, options: ReadOptions) -> Source:
         found = _find_rows(file, start, width, table, options)
         array = lines.in_type(found, options.dtype, file.path)
     else:
-        width = width or _width_of_first_row(file, start)
-        is_fast = cells.is_worth_scanning(file)
-        parse = functools.partial(_parse_text, width, is_fast)
-        spool = lines.spool_lines(file, start, parse, table, options)
-        array = lines.spooled_array(spool, table.rows, width, options.dtype or FLOAT32)
+        array = _read_text(file, start, width or _width_of_first_row(file, start), table, options)
     if rows not in (None, table.rows) and table.rows < (options.rows_needed or float("inf")):
         cut = f" If it was cut short, keep those with {option('rows', f':{table.rows}')}."
         raise Error(
@@ -61,6 +56,28 @@ def read(file: Input, options: ReadOptions) -> Source:
         )
     unread = {WORD: "holds text"}
     return Source.of(file, {VECTOR: array}, default=VECTOR, unread=unread, table=table)
+
+
+def _read_text(
+    file: Input, start: int, width: int, table: RecordTable, options: ReadOptions
+) -> StoredArray:
+    """Every program ends the last line, so one that stops within a number was probably cut."""
+    is_fast, is_cut = cells.is_worth_scanning(file), False
+
+    def parse(text: bytes) -> ParsedLines:
+        nonlocal is_cut
+        if not text[-1:].isspace():
+            text, is_cut = text[: max(text.rfind(b"\n"), text.rfind(b"\r")) + 1], True
+        return _parse_text(width, is_fast, text)
+
+    spool = lines.spool_lines(file, start, parse, table, options)
+    if is_cut and table.rows < (options.rows_needed or float("inf")):
+        keep = f" Otherwise keep the rest with {option('rows', f':{table.rows}')}."
+        raise Error(
+            "its last line has no line break, so it may be cut short. If it is whole, add one."
+            + (keep if table.rows else "")
+        )
+    return lines.spooled_array(spool, table.rows, width, options.dtype or FLOAT32)
 
 
 def _records(words: bytes) -> Records:

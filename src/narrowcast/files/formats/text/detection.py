@@ -31,7 +31,10 @@ _EXCEL_LINE = re.compile(rb'"?sep=([,;|:\t])"?[,;\t]*(\r{0,2}\n|\r)')
 _WORD = re.compile(r'[^\t;|, "]+')
 _QUOTED = re.compile(r'"[^"]*"')
 # pandas and R leave their index unnamed, and pandas calls it "Unnamed: 0" on a second trip.
-_LABEL_NAME = re.compile(r"(?i:(.*[_ ])?id|idx|index|unnamed: [\d.]+)?|.*[a-z]I[Dd]")
+_LABEL_NAME = re.compile(
+    r"(?i:(.*[_ ])?id|idx|index|row([_ ]?(number|num|nr|no|idx|index|id))?|unnamed: [\d.]+)?"
+    r"|.*[a-z]I[Dd]"
+)
 _MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
@@ -55,6 +58,7 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     skipped = [line for _, line in lines[:first] if line.strip(f" \t{delimiter}")]
     header = skipped[-1] if skipped else last_skipped
     dialect, notes = _under_header(dialect, header, lines[first][1])
+    dialect = replace(dialect, vector=_vector_fields(dialect, header, lines[first][1]))
     if skipped:
         shown = listed((line[:60] for line in skipped), 2)
         note = f"Skipped {counted(len(skipped), 'line')} of text before the numbers: {shown}."
@@ -173,7 +177,8 @@ def _under_header(dialect: Dialect, header: str, first_row: str) -> tuple[Dialec
     if dialect.wanted or len(names) != dialect.fields or not all(map(str.strip, names[1:])):
         return dialect, notes
     kept = [number for number, name in enumerate(names) if not _is_label_name(name)]
-    if len(kept) in (0, len(names)):
+    is_sparse_matrix = not {"col", "column"}.isdisjoint(name.strip().lower() for name in names)
+    if len(kept) in (0, len(names)) or (is_sparse_matrix and names[0].strip().lower() == "row"):
         return dialect, notes
     labels = listed(name[:60] or "the index" for name in names if _is_label_name(name))
     if len(kept) < kept[-1] + 1 - kept[0]:
@@ -183,6 +188,19 @@ def _under_header(dialect: Dialect, header: str, first_row: str) -> tuple[Dialec
         )
     note = Loss(f"Left out {labels} as labels. To keep them, give {option('columns', '0:')}.")
     return replace(dialect, wanted=slice(kept[0], kept[-1] + 1)), [*notes, note]
+
+
+def _vector_fields(dialect: Dialect, header: str, first_row: str) -> range:
+    """Those that are read, and all on either side of them up to a word or a column of ids."""
+    fields, names = dialect.split(first_row), dialect.cells(header.removeprefix("# "))
+    names = names if len(names) == len(fields) else []
+
+    def is_label(at: int) -> bool:
+        return not STARTS_AS_NUMBER.match(fields[at]) or bool(names and _is_label_name(names[at]))
+
+    before = filter(is_label, reversed(range(dialect.columns.start)))
+    after = filter(is_label, range(dialect.columns.stop, len(fields)))
+    return range(next(before, -1) + 1, next(after, len(fields)))
 
 
 def _check_not_column_numbers(rows: Sequence[str], dialect: Dialect) -> None:

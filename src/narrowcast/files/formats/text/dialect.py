@@ -38,6 +38,8 @@ class Dialect:
     fields: int = 0
     wanted: slice | None = None
     """The fields that are read, if not all."""
+    vector: range = range(0)
+    """The fields of a whole vector, without its labels. `wanted` may be a part of it."""
     has_fractions: bool = False
     """Whether the first row already shows that no integer type will do."""
 

@@ -66,10 +66,9 @@ def _read_matrix(file: Input, options: ReadOptions) -> Source:
     if options.dtype and options.dtype is not wide.dtype:
         reason = f"{file.path}: its type is given as {options.dtype}"
         array = CastArray(wide.shape, options.dtype, wide, reason, is_exact=not is_float)
-    is_cut = options.columns is not None and len(dialect.columns) < dialect.fields
-    done = (
-        NO_PREPROCESSING.then_cut(dialect.columns, dialect.fields) if is_cut else NO_PREPROCESSING
-    )
+    done, skip = NO_PREPROCESSING, dialect.columns.start - dialect.vector.start
+    if options.columns and dialect.columns != dialect.vector:
+        done = done.then_cut(range(skip, skip + len(dialect.columns)), len(dialect.vector))
     source = Source.of(file, {UNNAMED: StoredTensor(array, preprocessing=done)}, [*notes, *more])
     has_cut, first = options.columns is not None, dialect.columns.start
     return dataclasses.replace(source, has_cut_columns=has_cut, first_field=first)
