@@ -20,6 +20,7 @@ from narrowcast.jit import (
     current_target,
     loop,
     minimum,
+    select,
     task_kernel,
     when,
 )
@@ -233,7 +234,9 @@ def _multiply_group(parameters: Pointer, buffers: Pointer, task: Vector, thread:
     first = out + (out_start + row * plan.out_stride + column * plan.out_bytes)
     biases = bias + column * plan.sum_bytes
     result = ResultRows(first, plan.out_stride, plan.b.columns - column, biases, limits)
-    operands = Operands(inputs, plan.a_offsets, rows, weights, panels * plan.widening, scratch)
+    # Fetching ahead past panels in scratch would take lines that the next thread is writing.
+    gap = select(packs | decodes, -panels * plan.widening * plan.product.panel_bytes, 0)
+    operands = Operands(inputs, plan.a_offsets, rows, weights, panels * plan.widening, scratch, gap)
     plan.product.run(operands, result)
 
 
