@@ -82,7 +82,7 @@ class _ThreadAreas(NamedTuple):
 
     packed: Word
     decoded: Word
-    size: Word
+    thread_step: Word
 
 
 class _GemmPlan(NamedTuple):
@@ -141,7 +141,7 @@ def plan_tasks(
     plan = _GemmPlan(
         Product.of(tile, [0], words, block_rows, epilogue, format, summation),
         grid,
-        _ThreadAreas(packed, decoded, areas.size),
+        _ThreadAreas(packed, decoded, areas.thread_step),
         layout.packer(storage) if storage else 0,
         layout.decoder(dot.sums) if decodes else 0,
         a.stride,
@@ -158,7 +158,7 @@ def plan_tasks(
     )
     tasks = math.prod(batch) * grid.row_tasks * grid.panel_tasks
     job = Job(_multiply_group.address(), plan, tasks, nanoseconds)
-    return job, job.threads * areas.size
+    return job, areas.size_for(job.threads)
 
 
 def summation_of(words: int, block_words: int = 1) -> Summation:
@@ -209,7 +209,7 @@ def _divide(
 def _multiply_group(parameters: Pointer, buffers: Pointer, task: Vector, thread: Vector) -> None:
     plan = read(_GemmPlan, parameters)
     a, out, scratch, bias, limits, b, scales, zero_points = map(buffers.pointer, range(8))
-    grid, scratch = plan.grid, scratch + thread * plan.areas.size
+    grid, scratch = plan.grid, scratch + thread * plan.areas.thread_step
     group, rest = task % grid.panel_tasks, task // grid.panel_tasks
     row, panel = rest % grid.row_tasks * grid.task_rows, group * grid.task_panels
     rows, panels = (
@@ -234,7 +234,7 @@ def _multiply_group(parameters: Pointer, buffers: Pointer, task: Vector, thread:
     first = out + (out_start + row * plan.out_stride + column * plan.out_bytes)
     biases = bias + column * plan.sum_bytes
     result = ResultRows(first, plan.out_stride, plan.b.columns - column, biases, limits)
-    # Fetching ahead past panels in scratch would take lines that the next thread is writing.
+    # Nothing of use follows panels that lie in scratch.
     gap = select(packs | decodes, -panels * plan.widening * plan.product.panel_bytes, 0)
     operands = Operands(inputs, plan.a_offsets, rows, weights, panels * plan.widening, scratch, gap)
     plan.product.run(operands, result)

@@ -11,6 +11,8 @@ from narrowcast.jit.memory import CACHE_LINE
 
 Bytes = NDArray[np.uint8]
 
+_WIDEST_GAP = 1 << 20
+
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
@@ -34,6 +36,18 @@ class Areas:
         offset = self.size
         self.size += round_up(size, CACHE_LINE)
         return offset
+
+    @property
+    def thread_step(self) -> int:
+        """From one thread's copy of the areas to the next one's, with a gap between them.
+
+        A processor that sees strided accesses fetches several strides past their end. Without the
+        gap it takes lines that another core is writing, which slows Winograd by up to 40%.
+        """
+        return self.size + min(self.size, _WIDEST_GAP)
+
+    def size_for(self, threads: int) -> int:
+        return (threads - 1) * self.thread_step + self.size
 
 
 class _ThreadScratch(threading.local):

@@ -33,12 +33,12 @@ class BoxJob(Job):
             kernel=program.kernel,
             settings=as_words(program.settings),
             method_offset=areas.add(program.scratch_bytes),
-            thread_bytes=areas.size,
+            thread_bytes=areas.thread_step,
         )
         cycles = schedule.cycles * min(get_num_threads(), split.tasks)
         super().__init__(run_box.address(), plan, split.tasks, cycles / CYCLES_A_NANOSECOND)
         self._program = program  # The job's words point into its arrays.
-        self.scratch_bytes = self.threads * areas.size
+        self.scratch_bytes = areas.size_for(self.threads)
 
 
 def _axis_plan(schedule: Schedule, frame: Frame, number: int) -> AxisPlan:
