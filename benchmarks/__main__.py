@@ -21,10 +21,12 @@ AREAS = (
     "compiled_models",
     "matmul",
     "neighbors",
+    "storage",
     "files",
     "gguf_models",
     "checkpoints",
     "tables",
+    "commands",
 )
 
 
@@ -47,8 +49,17 @@ def main():
                     print(describe(results[-1]), flush=True)
     summarise(results)
     if options.json:
-        figures = {each.case.name: each.seconds for each in results}
-        options.json.write_text(json.dumps(figures, indent=1))
+        options.json.write_text(json.dumps(list(map(figures, results)), indent=1))
+
+
+def figures(result):
+    return {
+        "name": result.case.name,
+        "target": result.case.target,
+        "peer": result.fastest_peer(),
+        "seconds": result.seconds,
+        "peak_bytes": result.peak_bytes,
+    }
 
 
 def describe(result):

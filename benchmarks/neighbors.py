@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 import narrowcast as nc
+from benchmarks.command_peers import shared_fraction
+from benchmarks.commands import found_and_true_ids
 from benchmarks.timing import OURS, Case
 
 SIZES = ((1_000_000, 96), (300_000, 384), (100_000, 1536))
@@ -24,6 +26,13 @@ def cases(scale, folder):
             name = f"{queries:,} among {count:,} x {width}, k={k}"
             work = 2 * count * width * queries
             yield Case(name, partial(in_memory, count, width, queries, k), target, work, rounds=2)
+    for queries, k in ((100, 10), (10_000, 100)) if scale == 1 else ():
+        yield Case(f"recall of {queries:,} queries, k={k}", partial(recall, queries, k))
+
+
+def recall(queries, k):
+    ids = found_and_true_ids(queries, k)
+    return {OURS: lambda: nc.recall(*ids), "sets": lambda: shared_fraction(*ids)}
 
 
 def vectors(count, width, seed):

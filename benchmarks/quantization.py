@@ -61,6 +61,8 @@ def cases(scale, folder):
             (8, 32), "float32", "search, tiny", partial(searched, "int4 in blocks of 32"), 0.02
         )
         yield Case("read one element", element)
+        for shape in ((77, 333), WEIGHTS):
+            yield _case(shape, "float32", "fake_quantize by row", fake_quantize, 1)
 
 
 def _case(shape, dtype, name, contestants, target, rounds=3):
@@ -181,3 +183,14 @@ def element():
         torch.quantize_per_tensor(as_torch(x), 0.5, 0, torch.qint8),
     )
     return {OURS: lambda: ours[3, 5], "PyTorch": lambda: theirs[3, 5].item()}
+
+
+def fake_quantize(x):
+    weight = torch.from_numpy(x).requires_grad_()
+
+    def with_torch():
+        scale = weight.detach().abs().amax(1) / 127
+        zero = torch.zeros(len(weight), dtype=torch.int32)
+        return torch.fake_quantize_per_channel_affine(weight, scale, zero, 0, -127, 127)
+
+    return {OURS: lambda: nc.fake_quantize(weight, "int8", axis=0), "PyTorch": with_torch}
