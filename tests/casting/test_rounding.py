@@ -86,8 +86,16 @@ def test_many_bytes_convert_as_few_do(source):
             assert_same(nc.cast(view, dtype, rounding=rounding), expected, view)
 
 
+@pytest.mark.parametrize("source", ["int8", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"])
+def test_many_signed_bytes_convert_right_on_every_target(source, target):
+    few = oracle.every_value(source)
+    for dtype in {"int8", "float8_e4m3fn", "float8_e5m2"} - {source}:
+        many = np.resize(few if oracle.has_nan(dtype) else few[~np.isnan(as_float64(few))], 5001)
+        assert_same(nc.cast(many, dtype), oracle.cast(as_float64(many), dtype), many)
+
+
 @pytest.mark.parametrize("place", [0, 5000, 10_000])
-def test_one_refused_value_is_found_among_many_bytes(place):
+def test_one_refused_value_is_found_among_many_bytes(place, target):
     x = nc.cast(np.ones(10_001), "float8_e4m3fn")
     for value, options in ((np.nan, {}), (200, {"overflow": "raise"})):
         x[place] = value

@@ -40,6 +40,7 @@ def casts(folder):
     nc.cast(X.astype(np.int64).T, "float16", out=np.zeros((40, 40), np.float16))
     nc.cast(X.astype(np.float64), "int16")
     nc.cast(np.zeros(5000, nc.dtype("float8_e4m3fn").numpy), "int16")
+    nc.cast(np.zeros(5000, nc.dtype("float8_e4m3fn").numpy), "int8")
 
 
 def refusal(folder):

@@ -33,6 +33,7 @@ from narrowcast.jit import (
     when,
 )
 from narrowcast.jit.arithmetic import clamp, multiply_add, saturate
+from narrowcast.jit.dot import add_pairs
 from narrowcast.jit.lanes import any_nan
 
 Overflow = Literal["auto", "saturate", "nonfinite", "raise"]
@@ -51,10 +52,7 @@ class Encoded(NamedTuple):
 
 
 class _Rounded(NamedTuple):
-    """Codes before the overflow rule, whole and in two parts. The magnitude may be too large.
-
-    The lanes may be wider than a code's.
-    """
+    """Codes before the overflow rule, whole and in two parts. The magnitude may be too large."""
 
     codes: Vector
     sign: Vector
@@ -77,7 +75,6 @@ def encode(
     """
     if dtype.is_float:
         codes, overflowed = _encode_float(value, dtype, rounder, overflow, source)
-        codes = codes.to(code_type(dtype))
     elif dtype.is_integer:
         codes, overflowed = encode_integer(value, dtype, rounder)
     elif dtype.codebook:
@@ -186,10 +183,11 @@ def _round_float(value: Vector, dtype: DType, rounder: Rounder, is_exact: bool) 
         return _split_sign(value.to(F16))
     if value.type == F32 and dtype is BFLOAT16:
         return _split_sign(_round_bfloat16(value, rounder, is_exact))
-    if value.type == F32 and rounder.is_nearest and dtype.bits <= 8 and target().has_fma:
-        return _round_by_adding(value, dtype)
+    if value.type == F32 and rounder.is_nearest and dtype.bits <= 8:
+        magnitude = minimum(saturate(_round_by_adding(value, dtype), U8), dtype.max_code + 1)
+    else:
+        magnitude = saturate(_round_by_scaling(value, dtype, rounder), code_type(dtype))
     sign = _sign_bit(value, dtype)
-    magnitude = saturate(_round_by_scaling(value, dtype, rounder), code_type(dtype))
     return _Rounded(sign | magnitude, sign, magnitude)
 
 
@@ -224,21 +222,20 @@ def _round_by_scaling(value: Vector, dtype: DType, rounder: Rounder) -> Vector:
     return field.to(I32) + places - (not dtype.has_zero)
 
 
-def _round_by_adding(value: Vector, dtype: DType) -> _Rounded:
-    """As `_round_by_scaling`, to nearest, with most steps in 16-bit lanes.
+def _round_by_adding(value: Vector, dtype: DType) -> Vector:
+    """As `_round_by_scaling`, from float32 to nearest, in half the steps.
 
-    Adding 1.5 * 2^23 of the format's last places leaves their signed number in the low bits.
+    Adding 2^23 of the format's last places leaves their number in the sum's low 16 bits, and the
+    value's exponent in the high ones. One multiplication of pairs then joins the two.
     """
-    spare, exponents = FLOAT32.mantissa_bits - dtype.mantissa_bits, FLOAT32.max_code + 1
-    lowest = (dtype.min_exponent + FLOAT32.bias) << FLOAT32.mantissa_bits
-    power = maximum(value.view(I32) & exponents, lowest).view(F32)
-    places = multiply_add(power, 1.5 * 2.0**spare, value).view(I16)[0::2]
-    top = value.view(U16)[1::2]
-    field = (maximum(top & exponents >> 16, lowest >> 16) - (lowest >> 16)) >> (spare - 16)
-    beyond = (dtype.max_exponent + 1 + dtype.bias) << dtype.mantissa_bits
-    magnitude = minimum(field + abs(places).view(U16), beyond)
-    sign = top >> (16 - dtype.bits) & 1 << (dtype.bits - 1)
-    return _Rounded(sign | magnitude, sign, magnitude)
+    digits, spare = dtype.mantissa_bits, FLOAT32.mantissa_bits - dtype.mantissa_bits
+    lowest = dtype.min_exponent + FLOAT32.bias
+    exponent = maximum(value.view(I32) & FLOAT32.max_code + 1, lowest << FLOAT32.mantissa_bits)
+    # The low bits start from a negative number, which cancels the bias of the high ones.
+    start = -((lowest + spare) << digits) % (1 << 16)
+    total = multiply_add(exponent.view(F32), 2.0**spare + start * 2.0**-digits, abs(value))
+    weights = constant([1 << (spare - 16), 1] * value.lanes, I16)
+    return add_pairs(total.view(I16), weights) >> (spare - 16)
 
 
 def _round_bfloat16(value: Vector, rounder: Rounder, is_exact: bool) -> Vector:

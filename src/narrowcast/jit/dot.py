@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from narrowcast.jit.arithmetic import multiply_add
 from narrowcast.jit.emitter import intrinsic, target
+from narrowcast.jit.lanes import concatenate, split
 from narrowcast.jit.targets import Target
 from narrowcast.jit.vector import I8, I16, I32, U8, Type, Vector
 
@@ -50,12 +51,8 @@ class Dot(NamedTuple):
         inputs, weights = inputs.view(self.inputs), weights.view(self.weights)
         if "dotprod" in cpu.extras and self.depth == 4:
             return _call("aarch64.neon.sdot.v4i32.v16i8", sums, sums, inputs, weights)
-        if (
-            cpu.architecture == "x86_64"
-            and self.depth == 2
-            and (bits < 512 or "avx512bw" in cpu.needs)
-        ):
-            return sums + _call(_PAIRWISE[bits], sums, inputs, weights)
+        if self.depth == 2:
+            return sums + add_pairs(inputs, weights)
         products = inputs.to(self.sums) * weights.to(self.sums)
         return sum((products[place :: self.depth] for place in range(self.depth)), sums)
 
@@ -63,6 +60,17 @@ class Dot(NamedTuple):
 PAIRS = Dot(I16, I16, I32)
 
 _PAIRWISE = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
+
+
+def add_pairs(inputs: Vector, weights: Vector) -> Vector:
+    """The I32 sum of each two neighbouring products of I16."""
+    cpu = target()
+    lanes = min(inputs.lanes, cpu.vector_bytes // I16.bytes)
+    if cpu.architecture != "x86_64" or lanes < 8 or (lanes == 32 and "avx512bw" not in cpu.needs):
+        products = inputs.to(I32) * weights.to(I32)
+        return products[0::2] + products[1::2]
+    pairs = zip(split(inputs, lanes), split(weights, lanes), strict=True)
+    return concatenate([_call(_PAIRWISE[16 * lanes], a.view(I32), a, b) for a, b in pairs])
 
 
 def add_byte_pairs(unsigned: Vector, signed: Vector) -> Vector:

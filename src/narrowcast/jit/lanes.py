@@ -76,14 +76,28 @@ def look_up_bytes(table: Vector, indices: Vector) -> Vector:
 
 
 def look_up_any_byte(table: Vector, indices: Vector) -> Vector:
-    """`table[index]` for 256 bytes and 64 indices, on a target that `has_byte_tables`."""
-    parts = [part.llvm for part in split(table, 64)]
-    name, kind = "x86.avx512.vpermi2var.qi.512", indices.llvm.type
-    low, high = (
-        Vector(intrinsic(name, kind, [parts[at], indices.llvm, parts[at + 1]]), table.type, 64)
-        for at in (0, 2)
-    )
-    return select(indices.view(I8) < 0, high, low)
+    """`table[index]` for 128 or 256 bytes and a register of indices, on AVX2 or with VBMI."""
+    if table.lanes == 256:
+        within = indices if target().has_byte_tables else indices & 0x7F
+        low, high = (look_up_any_byte(half, within) for half in split(table, 128))
+        return select(indices.view(I8) < 0, high, low)
+    if not target().has_byte_tables:
+        return _look_up_in_rows(table, indices)
+    first, second = (part.llvm for part in split(table, 64))
+    name = "x86.avx512.vpermi2var.qi.512"
+    return Vector(intrinsic(name, first.type, [first, indices.llvm, second]), table.type, 64)
+
+
+def _look_up_in_rows(table: Vector, indices: Vector) -> Vector:
+    """AVX2 looks in one row of 16 bytes at a time, and finds zero for a negative index.
+
+    So each row holds its difference from the last, and all rows up to an index's own are summed.
+    """
+    rows, found = [concatenate([row, row]) for row in split(table, 16)], []
+    for at, row in enumerate(rows):
+        arguments = [(row ^ rows[at - 1] if at else row).llvm, (indices - 16 * at).llvm]
+        found.append(Vector(intrinsic("x86.avx2.pshuf.b", row.llvm.type, arguments), row.type, 32))
+    return functools.reduce(operator.xor, found)
 
 
 def look_up(table: Vector, indices: Vector) -> Vector:

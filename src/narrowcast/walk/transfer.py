@@ -171,8 +171,10 @@ def plan_transfer(
     if is_plain and not _rounds(source.dtype, destination.dtype):
         rules = rules._replace(rounding="nearest_even")  # One kernel will do for every mode.
     if len(operands) == 2 and is_plain and _gains_from_table(source, destination):
-        options = {"rules": rules, "by_table": True}
-        return Walk(move_values, destination.shape, operands, options, nanoseconds=0.04, lanes=64)
+        options, lanes = {"rules": rules, "by_table": True}, current_target().vector_bytes
+        return Walk(
+            move_values, destination.shape, operands, options, nanoseconds=0.04, lanes=lanes
+        )
     cost = _nanoseconds(source.dtype, destination.dtype) + (0.3 if index else 0)
     return Walk(
         move_values,
@@ -188,8 +190,10 @@ def _gains_from_table(source: Form, destination: Form) -> bool:
     """Floats of a byte or less take many steps to decode or encode, and the table takes 20 ns."""
     given, wanted = source.dtype, destination.dtype
     is_slow = given is not wanted and any(t.is_float and t.bits <= 8 for t in (given, wanted))
-    fits = given.itemsize == 1 and wanted.itemsize <= 2 and destination.size >= _TABLE_VALUES
-    return is_slow and fits and current_target().has_byte_tables
+    cpu = current_target()
+    widest = 2 if cpu.has_byte_tables else 1 if cpu.vector_bytes == 32 else 0
+    fits = given.itemsize == 1 and wanted.itemsize <= widest
+    return is_slow and fits and destination.size >= _TABLE_VALUES
 
 
 def _rounds(source: DType, destination: DType) -> bool:

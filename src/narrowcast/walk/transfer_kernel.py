@@ -9,18 +9,26 @@ from narrowcast.codec.philox import Purpose, random_words
 from narrowcast.codec.rounding import Rounder, Rounding, is_same_number
 from narrowcast.codec.tally import Reason, Tally
 from narrowcast.dtypes import BOOL, FLOAT64
-from narrowcast.jit import F64, I64, MASK, U8, U16, U64, Variable, Vector, constant, minimum, select
+from narrowcast.jit import (
+    F64,
+    I64,
+    MASK,
+    U64,
+    Variable,
+    Vector,
+    constant,
+    minimum,
+    select,
+)
 from narrowcast.jit.lanes import (
     any_lane,
     any_nan,
     count_lanes,
     fold,
-    interleave,
-    lane_numbers,
-    look_up_any_byte,
 )
 from narrowcast.jit.records import field_pointers
 from narrowcast.layout import MAX_SIZE
+from narrowcast.walk.byte_tables import ByteTable, EveryByte, move_by_table
 from narrowcast.walk.storing import encode_real
 from narrowcast.walk.tile import Port, Span, Tile, body, work_type
 
@@ -65,7 +73,9 @@ def move_values(
     """Write the destination, add to the counts at `report`, and say whether any was refused."""
     ports = Ports(**operands)
     if by_table:
-        return _move_by_table(tile, ports, rules)
+        every = _convert(EveryByte(), ports, rules)
+        table = ByteTable(every.codes, [*every.refused.values()], rules.rounding)
+        return move_by_table(tile, ports.source, ports.destination, table)
     refused = Variable(constant(0, MASK))
     counts = [Variable(0) for _ in Tally._fields]
     for span in tile.spans():
@@ -85,29 +95,6 @@ def move_values(
         for total, count in zip(totals.values(), counts, strict=True):
             total.atomic("add", count.value)
     return refused.value
-
-
-def _move_by_table(tile: Tile, ports: Ports, rules: Rules) -> Vector:
-    """For plain bytes: convert each of the 256 once, and look the tile's up."""
-    every, width = _convert(_EveryByte(), ports, rules), ports.destination.dtype.itemsize
-    tables = [(every.codes >> 8 * byte).to(U8) for byte in range(width)]
-    refusals = [is_refused.to(U8) for is_refused in every.refused.values()]
-    refused = Variable(constant(0, U8, tile.lanes))
-    for span in tile.spans():
-        codes = span.load(ports.source).broadcast(span.lanes)
-        found = [look_up_any_byte(table, codes) for table in tables]
-        span.store(ports.destination, interleave(*found).view(U16) if width == 2 else found[0])
-        for table in refusals:
-            refused.value |= select(span.is_live, look_up_any_byte(table, codes), 0)
-    return any_lane(refused.value != 0)
-
-
-class _EveryByte(Span):
-    def __init__(self) -> None:
-        self.count, self.lanes = None, 256
-
-    def load(self, port: Port) -> Vector:
-        return lane_numbers(U8, self.lanes)
 
 
 @body
