@@ -11,6 +11,7 @@ from llvmlite import binding
 
 import narrowcast as nc
 from narrowcast.jit import F64, compiler, host, launcher, settings, task_kernel
+from narrowcast.jit.shortcuts import Shortcuts
 from narrowcast.jit.targets import TARGETS, runnable_targets
 from narrowcast.walk import transfer
 from tests.jit.exercises import EXERCISES
@@ -44,7 +45,7 @@ def do_nothing(parameters, buffers, task, thread):
 @pytest.mark.parametrize("cpu", TARGETS[:-1], ids=lambda cpu: cpu.name)
 def test_every_kernel_builds_and_calls_no_helper_library(cpu, monkeypatch, tmp_path):
     idle, needs = do_nothing.address(), {}
-    launcher.launcher()
+    nc.cast(np.ones(1), "int8")  # The process keeps its built-in functions, so they must be real.
 
     def compile_only(kernel, **options):
         with host.LLVM_LOCK:
@@ -67,6 +68,8 @@ def test_every_kernel_builds_and_calls_no_helper_library(cpu, monkeypatch, tmp_p
     settings.set_target("foreign")
     try:
         launcher.launcher.__wrapped__()
+        launcher.pool_state.__wrapped__()
+        Shortcuts().take(None)
         for exercise in EXERCISES:
             with contextlib.suppress(nc.Error):
                 exercise(tmp_path)

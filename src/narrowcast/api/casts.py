@@ -1,5 +1,6 @@
 """`cast`."""
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,9 +11,12 @@ from narrowcast.casting.call import admit_factor, prepare_cast
 from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed
 from narrowcast.codec.rounding import Rounding
-from narrowcast.tensor.calls import admit, admit_output
+from narrowcast.jit.shortcuts import Shortcuts
+from narrowcast.tensor.calls import admit, admit_output, is_number_type
 from narrowcast.tensor.inputs import is_dask
 from narrowcast.tensor.pytorch import admitters
+
+_shortcuts = Shortcuts()
 
 
 def cast(
@@ -41,6 +45,9 @@ def cast(
     # `admit` is written out for NumPy and PyTorch, since calling it is a tenth of a small cast.
     signature: Hashable
     if type(x) is ndarray:
+        if out is None and bias is None and scale is None and seed is None and nan is None:
+            result = _shortcuts.take(x, dtype, rounding, overflow)
+            return _cast_array(x, dtype, rounding, overflow) if result is None else result
         signature = x.dtype, x.shape, x.strides
     elif admit_tensor := admitters[type(x)]:
         signature, x = admit_tensor(x, "x", False, False)
@@ -67,3 +74,16 @@ def cast(
         signature, out_signature, bias_signature, scale_signature, dtype, rounding, overflow, nan
     )(x, destination, None if bias is scale is seed is None else (bias, scale, seed))
     return result if out is None else out
+
+
+def _cast_array(x: Any, dtype: object, rounding: Rounding, overflow: Overflow) -> Any:
+    """Cast a NumPy array that no shortcut served, and leave one for the next call like it."""
+    # Shortcuts know an option by its identity, and a name may be built afresh for every call.
+    if type(dtype) is str and (name := sys.intern(dtype)) is not dtype:
+        return cast(x, name, rounding=rounding, overflow=overflow)
+    signature = x.dtype, x.shape, x.strides
+    call = prepare_cast(signature, None, None, None, dtype, rounding, overflow, None)
+    shortcut = getattr(call, "shortcut", None)
+    if shortcut and (type(dtype) is str or is_number_type(dtype)):
+        _shortcuts.keep(shortcut, x, dtype, rounding, overflow)
+    return call(x, None, None)

@@ -11,7 +11,9 @@ from narrowcast.codec.encoder import Overflow
 from narrowcast.codec.philox import Seed, seed_key
 from narrowcast.codec.rounding import Rounding
 from narrowcast.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from narrowcast.jit import Job
 from narrowcast.jit.launcher import address_of
+from narrowcast.jit.shortcuts import shortcut
 from narrowcast.operand.form import Form
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import Argument, admit, prepared
@@ -22,6 +24,7 @@ from narrowcast.walk.block_decoding import plan_decoding
 from narrowcast.walk.space import Access
 from narrowcast.walk.transfer import DECODING, is_streamed, noise_key, plan_transfer
 from narrowcast.walk.transfer_kernel import Rules
+from narrowcast.walk.walk import Walk
 
 Varying = tuple[Any, Any, Seed]
 """The bias, scale and seed of one call. Their values are no part of the plan."""
@@ -85,12 +88,12 @@ def _prepare(
         whole.run(as_operand(x), as_operand(result), is_fresh=out is None)
         return result
 
-    if (run := _plan_job(cast, x.form, form, factors, is_fresh=not out)) is None:
+    if (work := _plan_job(cast, x.form, form, factors, is_fresh=not out)) is None:
         return in_general
-    is_bare = not (factors or any(cast.side_inputs))
+    run, is_bare = work.run, not (factors or any(cast.side_inputs))
     if out:
         return _into_out(run, x, out, _side_input_reader(cast), in_general, is_bare=is_bare)
-    if is_bare and (bare := _bare(run, x, form, in_general)):
+    if is_bare and (bare := _bare(work, x, form, in_general)):
         return bare
     read, read_side_inputs = x.buffers, _side_input_reader(cast)
 
@@ -102,9 +105,9 @@ def _prepare(
     return into_new
 
 
-def _bare(run: RunJob, x: Argument, form: Form, in_general: CastCall) -> CastCall | None:
+def _bare(work: Walk | Job, x: Argument, form: Form, in_general: CastCall) -> CastCall | None:
     """The commonest casts, with no side inputs, where each step of Python shows in the time."""
-    read = x.buffers
+    run, read = work.run, x.buffers
     new: Any = torch_allocator(form) if x.library == "torch" else array_allocator(form)
 
     def between_arrays(x: Any, _: None, varying: Varying | None) -> Any:
@@ -118,7 +121,13 @@ def _bare(run: RunJob, x: Argument, form: Form, in_general: CastCall) -> CastCal
 
     if x.library == "torch":
         return between_tensors if new else None
-    return between_arrays if x.library == "numpy" else None
+    if x.library != "numpy":
+        return None
+    if isinstance(work, Walk) and len(work.jobs) == 1:
+        given, made = ([bits // 8 for bits in each.strides] for each in (x.form, form))
+        found = shortcut(work.jobs[0], form.shape, given, made, form.dtype.numpy)
+        vars(between_arrays)["shortcut"] = found
+    return between_arrays
 
 
 def _into_out(
@@ -151,7 +160,7 @@ def _into_out(
 
 def _plan_job(
     cast: Cast, source: Form, destination: Form, factors: dict[str, Argument], *, is_fresh: bool
-) -> RunJob | None:
+) -> Walk | Job | None:
     """None if the job depends on more than the forms, such as where the arrays lie."""
     may_overlap = not is_fresh and any(each.form.shape for each in factors.values())
     has_odd_factor = any(each.library != "numpy" for each in factors.values())
@@ -163,10 +172,10 @@ def _plan_job(
     inputs |= {name: each.form for name, each in cast.side_inputs.by_name().items()}
     shape = destination.shape
     index = Access.of_index(shape, shape, 0) if cast.side_inputs.key else None
-    return plan_transfer(tuple(inputs.items()), destination, cast.rules, index, False).run
+    return plan_transfer(tuple(inputs.items()), destination, cast.rules, index, False)
 
 
-def _plan_block_job(cast: Cast, blocks: BlockType, destination: Form) -> RunJob | None:
+def _plan_block_job(cast: Cast, blocks: BlockType, destination: Form) -> Job | None:
     """Blocks go straight into rows of the usual floats. Other casts start from float32."""
     dtype = destination.dtype
     is_usual = dtype in (FLOAT32, FLOAT16, BFLOAT16) and cast.rules in (Rules(), DECODING)

@@ -1,4 +1,4 @@
-"""The way from Python into native code: one generated built-in function.
+"""The way from Python into native code: a generated built-in function.
 
 It takes arrays as they are and reads their data pointers itself. That costs 0.1 µs a call, where
 ctypes and `array.ctypes.data` would cost more than the whole of a small cast.
@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from narrowcast.jit import pool
-from narrowcast.jit.compiler import kernel
+from narrowcast.jit.compiler import Kernel, kernel
 from narrowcast.jit.control import Variable, loop, loop_while, when
 from narrowcast.jit.memory import CACHE_LINE, POINTER, Pointer, stack
 from narrowcast.jit.pool import JobWord, Shared, call_python
@@ -23,12 +23,12 @@ from narrowcast.jit.vector import I32, I64, Vector, minimum
 MAX_BUFFERS = 32
 
 # In words from an object's start: its type ends the header, and an array's data pointer follows.
-_DATA_WORD = object.__basicsize__ // 8
-_TYPE_WORD = _DATA_WORD - 1
+DATA_WORD = object.__basicsize__ // 8
+_TYPE_WORD = DATA_WORD - 1
 _METH_FASTCALL = 0x80
 
 # Indexed by an array's own address, in words, this gives its data pointer.
-_DATA_POINTERS = ctypes.cast(8 * _DATA_WORD, ctypes.POINTER(ctypes.c_int64))
+_DATA_POINTERS = ctypes.cast(8 * DATA_WORD, ctypes.POINTER(ctypes.c_int64))
 
 
 class _MethodDef(ctypes.Structure):
@@ -43,14 +43,14 @@ class _MethodDef(ctypes.Structure):
 @kernel(POINTER, POINTER, I64)
 def _launch(state_array: Pointer, objects: Pointer, count: Vector) -> Vector:
     """`launch(job, *buffers)`, where a buffer is a NumPy array or an `int`."""
-    state, job = state_array.pointer(_DATA_WORD, I64), objects.pointer(0).pointer(_DATA_WORD, I64)
+    state, job = state_array.pointer(DATA_WORD, I64), objects.pointer(0).pointer(DATA_WORD, I64)
     array_type = state_array.view(I64)[_TYPE_WORD]
     buffers = stack(I64, MAX_BUFFERS)
     for position in loop(1, count):
         argument = objects.pointer(position, I64)
         is_array = argument[_TYPE_WORD] == array_type
         with when(is_array):
-            buffers[position - 1] = argument[_DATA_WORD]
+            buffers[position - 1] = argument[DATA_WORD]
         with when(~is_array):
             buffers[position - 1] = call_python(state, "PyLong_AsLongLong", argument)
 
@@ -58,7 +58,7 @@ def _launch(state_array: Pointer, objects: Pointer, count: Vector) -> Vector:
     is_interrupted = Variable(tasks < 0)
     with loop_while(lambda: (start.value < tasks) & ~is_interrupted.value):
         stop = minimum(start.value + job[JobWord.TASKS_A_TURN], tasks)
-        status.value |= _run_turn(state, job, buffers, start.value, stop)
+        status.value |= run_turn(state, job, buffers, start.value, stop)
         start.value = stop
         with when(stop < tasks):
             is_interrupted.value = call_python(state, "PyErr_CheckSignals").to(I32) != 0
@@ -68,9 +68,7 @@ def _launch(state_array: Pointer, objects: Pointer, count: Vector) -> Vector:
     return result.value
 
 
-def _run_turn(
-    state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector
-) -> Vector:
+def run_turn(state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: Vector) -> Vector:
     """Run some tasks: on the pool, or alone if they are few or it is busy.
 
     Only a job that asks for no thread at all keeps the GIL.
@@ -97,7 +95,12 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
 
 @functools.cache
 def launcher() -> Callable[..., int]:
-    """Make the built-in function, with a pool of its own."""
+    return as_builtin(_launch, pool_state())
+
+
+@functools.cache
+def pool_state() -> np.ndarray[Any, Any]:
+    """The words of the process's thread pool."""
     room = np.zeros(pool.STATE_WORDS + CACHE_LINE, np.int64)
     state = room[-room.ctypes.data % (2 * CACHE_LINE) // room.itemsize :]
     if address_of(state) != state.ctypes.data:
@@ -108,10 +111,20 @@ def launcher() -> Callable[..., int]:
     if hasattr(os, "register_at_fork"):
         # A child has the state but not the workers, so it starts again from an idle pool.
         os.register_at_fork(after_in_child=functools.partial(np.copyto, state, state.copy()))
+    _keep_for_good(state)
+    return state
 
-    method = _MethodDef(b"launch", _launch.address(), _METH_FASTCALL)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, state)))  # Workers outlive the modules.
+
+def as_builtin(function: Kernel, first: object, *owners: object) -> Callable[..., Any]:
+    """A Python function that calls `function(first, arguments, count)` with the GIL held."""
+    method = _MethodDef(b"launch", function.address(), _METH_FASTCALL)
+    _keep_for_good(method, *owners)
     new_function = ctypes.pythonapi["PyCFunction_NewEx"]
     new_function.restype = ctypes.py_object
-    function = new_function(ctypes.byref(method), ctypes.py_object(state), None)
-    return cast(Callable[..., int], function)
+    builtin = new_function(ctypes.byref(method), ctypes.py_object(first), None)
+    return cast(Callable[..., Any], builtin)
+
+
+def _keep_for_good(*objects: object) -> None:
+    """Native code points into these, and the workers outlive the modules."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))

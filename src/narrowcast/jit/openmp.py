@@ -6,10 +6,9 @@ cores with them, and a job would then take up to twice as long.
 
 import ctypes
 import threading
-from typing import Any
 
 from narrowcast.jit import pool
-from narrowcast.jit.launcher import launcher
+from narrowcast.jit.launcher import pool_state
 from narrowcast.jit.pool import Shared
 
 _LOCK = threading.Lock()
@@ -22,8 +21,7 @@ class BorrowedTeam:
     """
 
     def __init__(self, library: str) -> None:
-        launch: Any = launcher()
-        self._state, linked = launch.__self__, ctypes.CDLL(library)
+        self._state, linked = pool_state(), ctypes.CDLL(library)
         functions = {Shared.START_TEAM: "GOMP_parallel", Shared.MEMBER_NUMBER: "omp_get_thread_num"}
         self._words = {}
         if all(hasattr(linked, name) for name in functions.values()):

@@ -83,6 +83,8 @@ PYTHON_FUNCTIONS = (
     "PyThread_allocate_lock",
     "PyThread_release_lock",
     "PyThread_start_new_thread",
+    "Py_DecRef",
+    "Py_IncRef",
 )
 
 

@@ -165,6 +165,7 @@ class _Cache(dict[Hashable, tuple[Any, Sequence[tuple[int, object]]]]):
 _MISSING: tuple[Any, tuple[()]] = None, ()
 _UNKEYED, _WITH_CONTAINERS = object(), object()
 _BY_IDENTITY: object = object.__eq__
+_TYPE_CLASSES = type, np.dtype, DType
 _OWN_KEYS = {type(None), str, int}
 # A layer has a cache of its own, which must go when the layer does.
 _caches: weakref.WeakValueDictionary[int, _Cache] = weakref.WeakValueDictionary()
@@ -220,9 +221,14 @@ def _exact_key(option: Any) -> object:
         return kind, option or repr(option)
     if isinstance(option, np.generic):
         return _UNKEYED if option.dtype.hasobject else (kind, option.dtype, option.tobytes())
-    if isinstance(option, bool | bytes | type | np.dtype | DType) or pytorch.is_dtype(option):
+    if isinstance(option, bool | bytes) or is_number_type(option):
         return kind, option
     return (kind, option.identity) if hasattr(kind, "identity") else _UNKEYED
+
+
+def is_number_type(option: object) -> bool:
+    """Whether it is one of the immutable objects that libraries have for their types."""
+    return isinstance(option, _TYPE_CLASSES) or pytorch.is_dtype(option)
 
 
 def _describe(signature: Any, name: str) -> Argument | None:

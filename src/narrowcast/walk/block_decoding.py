@@ -1,6 +1,5 @@
 """ggml's blocks to real values. Every operation that has no kernel for blocks starts from these."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,7 @@ def decoded(codes: Operand, room: Operand | None = None) -> Operand:
         return codes
     values = room or Operand.empty(Form.dense(FLOAT32, codes.shape))
     if dtype.decoder is None:
-        plan_decoding(dtype, codes.form.size, FLOAT32)(codes.address, values.address)
+        plan_decoding(dtype, codes.form.size, FLOAT32).run(codes.address, values.address)
     elif codes.form.size:
         blocks = block_bytes(codes).reshape(-1, dtype.block_bytes)
         values.to_numpy()[...] = dtype.decoder(blocks).reshape(codes.shape)
@@ -47,13 +46,11 @@ def decoded(codes: Operand, room: Operand | None = None) -> Operand:
 
 
 @plan_cache
-def plan_decoding(
-    dtype: BlockType, size: int, destination: DType, saturates: bool = False
-) -> Callable[..., int]:
+def plan_decoding(dtype: BlockType, size: int, destination: DType, saturates: bool = False) -> Job:
     """The job takes blocks, and room for `size` floats. If it `saturates`, none overflows."""
     address = _decode_blocks.address(dtype=dtype, destination=destination, saturates=saturates)
     plan = DecodingPlan(size // dtype.values)
-    return Job(address, plan, -(-size // _VALUES_A_TASK), 0.08 * size).run
+    return Job(address, plan, -(-size // _VALUES_A_TASK), 0.08 * size)
 
 
 @task_kernel
