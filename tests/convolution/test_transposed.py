@@ -64,6 +64,16 @@ def test_layers_of_few_filters_put_each_phase_in_its_place(channel_axis):
         np.testing.assert_array_equal(result, pytorch(x, weight, bias, **options), f"{options}")
 
 
+def test_one_pixel_spreads_into_the_whole_kernel():
+    rng = np.random.default_rng(6)
+    shapes = (3, 10, 1, 1), (10, 21, 4, 5), 21
+    x, weight, bias = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+    expected = pytorch(x, weight, bias, padding=(0, 1))
+    assert np.array_equal(nc.conv_transpose(x, weight, bias, padding=(0, 1)), expected)
+    result = nc.conv_transpose(np.moveaxis(x, 1, -1), weight, bias, padding=(0, 1), channel_axis=-1)
+    assert np.array_equal(np.moveaxis(result, -1, 1), expected)
+
+
 def test_the_allowed_error_counts_only_what_reaches_an_output():
     allowed = allowed_error([[[1.0, 100]]], [[[2.0, -3]]], [0.5], transposed=True, stride=3)
     np.testing.assert_allclose(allowed.ravel() / 2e-5, [2.5, 3.5, 0.5, 200.5, 300.5])

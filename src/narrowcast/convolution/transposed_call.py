@@ -88,9 +88,12 @@ class TransposedCall:
         return convolve
 
     def _is_worth_stacking(self, options: ConvOptions) -> bool:
+        """For few filters; and for one pixel, whose many phases would each be a tiny job."""
         window, is_exact = options.window, has_exact_sums(self._x.form.dtype, options.weight_dtype)
-        is_narrow = window.groups == 1 and 0 < window.filters <= _FEW_FILTERS
-        return is_narrow and len(self._phases) > 1 and not (is_exact or self._has_gaps)
+        if is_exact or self._has_gaps or window.groups > 1 or len(self._phases) < 2:
+            return False
+        is_one_pixel = self._x.form.size == self._x.form.shape[0] * window.channels
+        return window.filters > 0 and (window.filters <= _FEW_FILTERS or is_one_pixel)
 
     def _filters(self, filters: TransposedFilters) -> list[Filters]:
         taps = [phase.taps for phase in self._phases]
@@ -130,8 +133,9 @@ class TransposedCall:
         layer, filters = self.transposition, self.transposition.window.filters
         results = as_operand(convolve(Tensor(self._inputs(source, stack)), None))
         images = range(source.shape[0])
-        # Channels-last pixels go a filter at a time, or the copy's loop would be that short.
-        step = 1 if self._result.order[-1] == layer.window.axis_order[-1] else filters
+        # Short channels-last pixels go a filter at a time, or the copy's loop would be that short.
+        is_last = self._result.order[-1] == layer.window.axis_order[-1]
+        step = 1 if is_last and filters <= _FEW_FILTERS else filters
         pieces = itertools.product(self._phases, range(0, filters, step))
         for number, (phase, first) in enumerate(pieces):
             channels = range(number * step, (number + 1) * step)
