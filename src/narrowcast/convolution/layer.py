@@ -19,7 +19,7 @@ from narrowcast.convolution.options import ConvOptions, Limits
 from narrowcast.convolution.planner import Algorithm, ConvPlan
 from narrowcast.convolution.requantization import Requantization, Rule
 from narrowcast.errors import Error
-from narrowcast.layout import ShapeLike, as_shape
+from narrowcast.layout import Shape, ShapeLike, as_shape
 from narrowcast.operand.form import Form
 from narrowcast.operand.operand import Operand
 from narrowcast.tensor import Tensor, as_operand
@@ -137,10 +137,7 @@ class Conv:
         return requantization_of(self._options, self._filters, x)
 
     def __repr__(self) -> str:
-        weight, window = self._filters.weight, self._options.window
-        names = ("stride", "padding", "dilation", "groups")
-        options = ", ".join(f"{name}={getattr(window, name)!r}" for name in names)
-        return f"Conv({weight.dtype} weight of the shape {weight.shape}, {options})"
+        return f"Conv({describe_layer(self._options, self._filters.weight.shape)})"
 
     def __getstate__(self) -> tuple[ConvOptions, Tensor, Tensor | None]:
         return self._options, self._filters.weight, self._filters.bias
@@ -169,6 +166,12 @@ def prepare_conv(
     if _is_exact(options, x.form):
         return IntegerConv(options, x, *filters, is_reused=is_reused)
     return FloatConv(options, x, *filters, is_reused=is_reused)
+
+
+def describe_layer(options: ConvOptions, weight_shape: Shape) -> str:
+    names = ("stride", "padding", "dilation", "groups")
+    keywords = ", ".join(f"{name}={getattr(options.window, name)!r}" for name in names)
+    return f"{options.weight_dtype} weight of the shape {weight_shape}, {keywords}"
 
 
 def requantization_of(options: ConvOptions, filters: Filters, x: Any) -> Requantization:

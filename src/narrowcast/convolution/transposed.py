@@ -3,7 +3,7 @@
 from typing import Any, SupportsIndex
 
 from narrowcast.convolution.geometry import PaddingLike
-from narrowcast.convolution.layer import requantization_of
+from narrowcast.convolution.layer import describe_layer, requantization_of
 from narrowcast.convolution.options import ConvOptions, Limits
 from narrowcast.convolution.phases import Transposition, filter_shape
 from narrowcast.convolution.planner import Algorithm
@@ -106,13 +106,10 @@ class ConvTranspose:
 
     def __repr__(self) -> str:
         window = self._options.window
-        names = ("stride", "padding", "dilation", "groups")
-        options = ", ".join(f"{name}={getattr(window, name)!r}" for name in names)
-        return (
-            f"ConvTranspose({self._options.weight_dtype} weight of the shape "
-            f"{(window.channels, window.group_filters, *window.kernel)}, {options}, "
-            f"output_padding={self._transposition.output_padding})"
+        layer = describe_layer(
+            self._options, (window.channels, window.group_filters, *window.kernel)
         )
+        return f"ConvTranspose({layer}, output_padding={self._transposition.output_padding})"
 
     def __getstate__(self) -> tuple[ConvOptions, Transposition, TransposedFilters]:
         return self._options, self._transposition, self._filters
