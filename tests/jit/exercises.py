@@ -83,6 +83,7 @@ def float_convolutions(folder):
     nc.conv(IMAGE, weight[:, :1], groups=16, stride=2, algorithm="direct")
     nc.conv_transpose(IMAGE, weight[..., :2, :2], stride=2)
     nc.conv(IMAGE, weight, dilation=4, padding=4, algorithm="direct")
+    nc.conv(IMAGE, weight[:3, :, :1, :1])
     nc.conv(np.ones((1, 1, 200, 256), np.float32), weight[:1, :1])
 
 
@@ -105,8 +106,8 @@ def block_types(folder):
 def matrix_products(folder):
     weight = np.ones((40, 256), np.float32)
     nc.matmul(X.astype(np.float16), X.astype(np.float16))
-    nc.matmul(X, X[0])
-    nc.matmul(X[0], X)
+    nc.matmul(X.astype(np.float16), X[0].astype(np.float16))
+    nc.matmul(np.ones(300, np.float16), np.ones((300, 2), np.float16))
     nc.matmul(X.astype(np.int8), X.astype(np.int8))
     nc.Linear(nc.Tensor.zeros(weight.shape, "q4_k"))(weight.astype(np.float64))
     nc.Linear(nc.Tensor.zeros(weight.shape, "float4_e2m1fn", scale=1.0))(weight[0])

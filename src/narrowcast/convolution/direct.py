@@ -139,10 +139,9 @@ class Direct(ConvMethod):
 
     def _windows(self, frame: Frame, areas: Areas, starts: Sequence[int], words: int) -> Windows:
         channels, block_rows = self.channels, self._block_rows(frame.largest)
-        epilogue = Converting(frame.exit) if frame.exit else BiasAndClamp()
         output_bytes = frame.exit.dtype.itemsize if frame.exit else self.dot.sums.bytes
         return Windows(
-            product=Product.of(self.register_tile, starts, words, block_rows, epilogue),
+            product=self._product(frame, starts, words, block_rows),
             window_steps=frame.window_steps,
             output_steps=frame.output_steps,
             group_input_bytes=channels.inputs * self.dot.inputs.bytes,
@@ -154,6 +153,10 @@ class Direct(ConvMethod):
             output_offsets=areas.add(table_bytes(frame.largest.pixels)),
             product_scratch=areas.add(self.register_tile.scratch_bytes(block_rows)),
         )
+
+    def _product(self, frame: Frame, starts: Sequence[int], words: int, block_rows: int) -> Product:
+        epilogue = Converting(frame.exit) if frame.exit else BiasAndClamp()
+        return Product.of(self.register_tile, starts, words, block_rows, epilogue)
 
     def _segment_starts(self, frame: Frame) -> list[int]:
         return [offset(tap, frame.input_steps) for tap in frame.taps(self._segment_taps)]

@@ -13,6 +13,7 @@ from narrowcast.convolution.engine.method import AXES, ConvAxis, ConvMethod, axe
 from narrowcast.convolution.engine.pixels import Decoding, Encoding, PixelConversion
 from narrowcast.convolution.engine.schedule import Schedule
 from narrowcast.convolution.engine.staging import CallerArray, Staging
+from narrowcast.convolution.few_filters import FewFilters
 from narrowcast.convolution.geometry import Geometry, Window
 from narrowcast.convolution.paired import Paired
 from narrowcast.convolution.requantization import Requantizing, Rule
@@ -124,8 +125,8 @@ def plan_conv(
     if algorithm == "reference" or not geometry.multiplies * math.prod(geometry.size):
         return ConvPlan(geometry, arithmetic, None)
     methods = [m for m in _methods(window, arithmetic) if algorithm in ("auto", m.algorithm)]
-    if algorithm == "auto" and is_reused:  # Its weights are slow to prepare.
-        methods += _paired_methods(window, arithmetic)
+    if algorithm == "auto":
+        methods += _reordering_methods(window, arithmetic.dot, is_reused)
     method = _cheapest(methods, geometry, arithmetic, is_reused)
     packing = repr((method.cpu, method.dot, method.description, arithmetic.is_exact))
     return ConvPlan(geometry, arithmetic, method, packing)
@@ -197,8 +198,12 @@ def _methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
 
 
 @plan_cache
-def _paired_methods(window: Window, arithmetic: Arithmetic) -> list[ConvMethod]:
-    return [Paired(window, arithmetic.dot)] if Paired.suits(window, arithmetic.dot) else []
+def _reordering_methods(window: Window, dot: Dot, is_reused: bool) -> list[ConvMethod]:
+    """Their last bits are not those of the algorithm whose name they bear."""
+    methods: list[ConvMethod] = [FewFilters(window, dot)] if FewFilters.suits(window, dot) else []
+    if is_reused and Paired.suits(window, dot):  # Its weights are slow to prepare.
+        methods.append(Paired(window, dot))
+    return methods
 
 
 @plan_cache

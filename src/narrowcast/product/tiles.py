@@ -30,9 +30,8 @@ class RegisterTile(NamedTuple):
     def best(cls, dot: Dot, columns: int, cpu: Target, reserved: int = 0) -> "RegisterTile":
         """The fastest tile for many rows, leaving `reserved` registers for decoding weights."""
         lanes = cpu.vector_bytes // dot.sums.bytes
-        free = cpu.registers - reserved - 2 + dot.is_fused(cpu)
         widths = range(1, 4 if cpu.registers <= 16 else 5)
-        tiles = [cls(dot, min(_MOST_ROWS, free // width - 1), width, lanes) for width in widths]
+        tiles = [cls.of_width(dot, vectors * lanes, cpu, reserved) for vectors in widths]
 
         def cost(tile: RegisterTile) -> tuple[float, int]:
             # A last panel that is not whole sends all the sums through scratch.
@@ -41,6 +40,13 @@ class RegisterTile(NamedTuple):
             return round(cycles, 6), -tile.rows * tile.vectors
 
         return min(tiles, key=cost)
+
+    @classmethod
+    def of_width(cls, dot: Dot, width: int, cpu: Target, reserved: int = 0) -> "RegisterTile":
+        """The tallest that the registers can hold."""
+        lanes = cpu.vector_bytes // dot.sums.bytes
+        free, vectors = cpu.registers - reserved - 2 + dot.is_fused(cpu), width // lanes
+        return cls(dot, min(_MOST_ROWS, free // vectors - 1), vectors, lanes)
 
     def for_rows(self, rows: int) -> "RegisterTile":
         """A tile for the same panels that wastes no work on a product of so few rows."""
