@@ -21,8 +21,8 @@ SIZES = [
 VECTOR_SIZES = [(64, 64), (384, 10_000), (500, 700), (4096, 4096), (20_000, 100)]
 LAYER = 14336, 4096
 BLOCK = 32
-# OpenBLAS's threads spin for longer than most.
-TIMING = {"rounds": 3, "settle": 0.04}
+# OpenBLAS's threads spin for 0.1 s after a call, and would slow the next contestants.
+TIMING = {"rounds": 3, "settle": 0.12}
 
 
 def cases(scale, folder):
