@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from narrowcast.jit import pool
+from narrowcast.jit import placement, pool
 from narrowcast.jit.compiler import Kernel, kernel
 from narrowcast.jit.control import Variable, loop, loop_while, when
 from narrowcast.jit.memory import CACHE_LINE, POINTER, Pointer, stack
@@ -108,6 +108,8 @@ def pool_state() -> np.ndarray[Any, Any]:
     state[Shared.WORKER] = pool.worker.address()
     for position, name in enumerate(pool.PYTHON_FUNCTIONS, Shared.FUNCTIONS):
         state[position] = ctypes.c_int64.from_buffer(ctypes.pythonapi[name]).value
+    for position, address in enumerate(placement.function_addresses(), Shared.PLACEMENT):
+        state[position] = address
     if hasattr(os, "register_at_fork"):
         # A child has the state but not the workers, so it starts again from an idle pool.
         os.register_at_fork(after_in_child=functools.partial(np.copyto, state, state.copy()))

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from narrowcast.jit.compiler import kernel
 from narrowcast.jit.control import Variable, loop, loop_while, when
 from narrowcast.jit.memory import POINTER, Pointer
+from narrowcast.jit.placement import current_cpu, leave_cpu
 from narrowcast.jit.processor import default_float_mode, pause
 from narrowcast.jit.settings import MAX_THREADS
 from narrowcast.jit.vector import I32, I64, Value, Vector, constant
@@ -46,7 +47,8 @@ class Shared(enum.IntEnum):
     UNFINISHED = _SLOT_WORDS
     STATUS = _SLOT_WORDS + 1
     FUNCTIONS = 2 * _SLOT_WORDS
-    SLOTS = 3 * _SLOT_WORDS
+    PLACEMENT = 3 * _SLOT_WORDS
+    SLOTS = 4 * _SLOT_WORDS
 
 
 class _SlotWord(enum.IntEnum):
@@ -57,6 +59,7 @@ class _SlotWord(enum.IntEnum):
     ASLEEP = 4
     LOCK = 5
     THREAD = 6
+    CALLERS_CPU = 7
 
 
 class JobWord(enum.IntEnum):
@@ -112,10 +115,11 @@ def share(state: Pointer, job: Pointer, buffers: Pointer, start: Vector, stop: V
     is_borrowed = state[Shared.BORROWERS] != 0
     pool = (state + _POOL_WORDS).where(is_borrowed, state)
     pool[Shared.UNFINISHED], pool[Shared.STATUS] = count, 0
+    cpu = current_cpu(state + Shared.PLACEMENT)
     for thread in loop(threads):
         slot = _slot(pool, thread)
         begin, end = (start + count * each // threads for each in (thread, thread + 1))
-        slot[_SlotWord.END] = end
+        slot[_SlotWord.END], slot[_SlotWord.CALLERS_CPU] = end, cpu
         slot.set_pointer(_SlotWord.JOB, job)
         slot.set_pointer(_SlotWord.BUFFERS, buffers)
         (slot + _SlotWord.CLAIM).atomic("xchg", threads << _THREADS_SHIFT | (end - begin))
@@ -142,6 +146,7 @@ def worker(own_slot: Pointer) -> None:
     claim = slot + _SlotWord.CLAIM
     with default_float_mode(), loop_while(lambda: thread > 0):
         _wait_while(pool, slot, WORKER_SPINS, lambda: (claim.atomic_load() & _TASKS_LEFT) == 0)
+        leave_cpu(pool + Shared.PLACEMENT, slot[_SlotWord.CALLERS_CPU])
         _work(pool, thread, claim.atomic_load() >> _THREADS_SHIFT)
 
 
