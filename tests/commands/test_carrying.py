@@ -175,7 +175,7 @@ def test_whole_numbers_come_back_as_numbers(ids):
 
 def test_plain_text_has_an_id_on_each_line():
     write("in.arrow", pa.table({"word": ['"', "a, b", "c\nd"], "emb": list(VALUES[:3])}))
-    nc.convert("in.arrow", "base.npy", ids="a.txt")
+    assert "Put 1 id in JSON's quotes" in str(nc.convert("in.arrow", "base.npy", ids="a.txt"))
     assert Path("a.txt").read_bytes() == b'"\na, b\n"c\\nd"\n'
 
 

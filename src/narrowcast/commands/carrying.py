@@ -175,8 +175,9 @@ def _writing_ids(
     source = _selected(whole, reading, carrying)
     if any(tensor.shape[:1] != (len(ids.rows),) for tensor in source.picked.values()):
         refuse_given("The rows must stay with their ids", shape=reading.shape)
-    with writing_ids(path, ids, overwrite=carrying.overwrite, inputs=source.paths):
-        yield source.noting(f"Wrote {counted(len(ids.rows), 'id')} from {name!r} to {path}.")
+    with writing_ids(path, ids, overwrite=carrying.overwrite, inputs=source.paths) as notes:
+        wrote = f"Wrote {counted(len(ids.rows), 'id')} from {name!r} to {path}."
+        yield source.noting(wrote, *notes)
 
 
 def _with_ids(path: PathLike, reading: ReadOptions, ids: Path, column: str | None) -> Source:

@@ -159,3 +159,12 @@ def test_a_column_that_cannot_be_read_is_not_said_to_be_missing(tmp_path, path):
     with pytest.raises(nc.Error, match="'id' cannot be read, since it holds 'string'"):
         nc.load(tmp_path / path, "id")
     assert nc.load(tmp_path / path, "emb")[0].tolist() == [1, 2]
+
+
+def test_categories_as_polars_keeps_them_are_written(tmp_path):
+    kinds = pa.DictionaryArray.from_arrays([1, None, 0], pa.array(["a", "b"], pa.string_view()))
+    table = pa.table({"kind": kinds, "emb": list(VALUES[:3])})
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    nc.convert(tmp_path / "a.arrow", tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet")["kind"].to_pylist() == ["b", None, "a"]

@@ -69,6 +69,7 @@ def test_lines_that_are_skipped_are_reported(tmp_path, data, said):
         ("x\n1,5\n", "'1,5' may be two", {"decimal": ".", "header": 1}, [[1, 5]]),
         ("0\n1.5\n2.5\n", "counts from 0", {"header": 1}, [[1.5], [2.5]]),
         ("\n1.5\n2.5\n", "(?s)line 1 is a row of empty.*header=", {"header": 1}, [[1.5], [2.5]]),
+        ("id,x\na,2\nTotal,2\n", "'Total'", {"columns": "1:2", "header": 1}, [[2], [2]]),
         (
             "id,x\n1,2\n2,3\nTotal,5\n",
             "(?s)'Total'.*columns='1:2'",
@@ -270,3 +271,8 @@ def test_queries_are_cut_like_a_base_whose_rows_had_labels(tmp_path, header, row
     nc.quantize_file(written(tmp_path / "a.csv", text), tmp_path / "a.i8bin", columns=columns)
     asked = nc.quantize(np.float32([[50, 4, -5]]), like=tmp_path / "a.i8bin")
     assert asked.codes.tolist() == [[4, -5]]
+
+
+def test_strings_of_bits_are_sent_to_the_format_that_reads_them(tmp_path):
+    with pytest.raises(nc.Error, match=r"name it \.copy"):
+        nc.load(written(tmp_path / "a.csv", f"id,bits\n1,{'10' * 32}\n"))

@@ -24,7 +24,7 @@ from narrowcast.files.columns.table import Carried, OpenedTable, Records, are_in
 from narrowcast.files.formats import TEXT, FileName
 from narrowcast.files.io.output import Output
 from narrowcast.files.io.scratch import Scratch
-from narrowcast.files.messages import about, listed
+from narrowcast.files.messages import about, counted, listed
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.reader import open_files, open_input
 from narrowcast.files.tensors import TensorSpec
@@ -59,18 +59,18 @@ def _file_name(path: Path) -> FileName:
 @contextlib.contextmanager
 def writing_ids(
     path: Path, ids: Carried, *, overwrite: bool, inputs: Iterable[Path]
-) -> Iterator[None]:
-    """The file is written at once, but appears only if the `with` block succeeds."""
+) -> Iterator[list[str]]:
+    """Yield any notes. The file is written at once, but appears only if the block succeeds."""
     name = output_name(path) if _file_name(path).is_gzipped else _file_name(path)
     if export_table := name.format.backend.export_table:
         with Output(path, overwrite=overwrite, inputs=inputs) as output:
             export_table(replace(output.draft(), suffix=name.suffix), NewTable({}, ids))
-            yield
+            yield []
     elif name.format is TEXT:
         with Output(path, overwrite=overwrite, inputs=inputs) as output:
             with about(path), output.draft().path.open("w", encoding="utf-8", newline="") as file:
-                _write_text(file, ids, _DELIMITERS.get(name.suffix))
-            yield
+                notes = _write_text(file, ids, _DELIMITERS.get(name.suffix))
+            yield notes
     else:
         with about(path):
             spec = _spec_of_numbers(ids, name)
@@ -81,7 +81,7 @@ def writing_ids(
                 data = np.array(run, spec.dtype.storage).view(np.uint8)
                 slots[key].codes.write(start, data, scratch)
                 start += len(data)
-            yield
+            yield []
 
 
 def _runs(ids: Carried) -> Iterator[list[Any]]:
@@ -112,20 +112,28 @@ def _spec_of_numbers(ids: Carried, name: FileName) -> Spec:
     return Spec((len(ids.rows),), dtype)
 
 
-def _write_text(file: IO[str], ids: Carried, delimiter: str | None) -> None:
+def _write_text(file: IO[str], ids: Carried, delimiter: str | None) -> list[str]:
     try:
-        if delimiter:
-            writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(ids.names)
-            for run in _runs(ids):
-                writer.writerows(zip(run, strict=True))
-        else:
-            look_like_numbers = all(are_integers(map(str, run)) for run in _runs(ids))
-            for each in itertools.chain.from_iterable(_runs(ids)):
-                is_quoted = type(each) is str and (look_like_numbers or _needs_quotes(each))
-                file.write(f"{json.dumps(each) if is_quoted else each}\n")
+        if not delimiter:
+            return _write_lines(file, ids)
+        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(ids.names)
+        for run in _runs(ids):
+            writer.writerows(zip(run, strict=True))
     except UnicodeError as error:
         raise Error(f"an id is not valid Unicode ({error}). Write the ids to .jsonl.") from None
+    return []
+
+
+def _write_lines(file: IO[str], ids: Carried) -> list[str]:
+    look_like_numbers, quoted = all(are_integers(map(str, run)) for run in _runs(ids)), 0
+    for each in itertools.chain.from_iterable(_runs(ids)):
+        is_quoted = type(each) is str and (look_like_numbers or _needs_quotes(each))
+        file.write(f"{json.dumps(each) if is_quoted else each}\n")
+        quoted += is_quoted
+    why = "as numbers" if look_like_numbers else "changed"
+    note = f"Put {counted(quoted, 'id')} in JSON's quotes, or the text would come back {why}."
+    return [note] if quoted else []
 
 
 def _needs_quotes(text: str) -> bool:

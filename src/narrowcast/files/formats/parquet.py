@@ -74,7 +74,7 @@ def read(file: Input, options: ReadOptions) -> Source:
 
 
 def export_table(draft: Draft, table: NewTable) -> None:
-    arrow, schema = import_arrow(), table.schema()
+    arrow, schema = import_arrow(), _writable(table.schema())
     try:
         empty = _encoded(schema, {}, [])
         encode = functools.partial(_encoded, schema, _settings(empty, table))
@@ -85,6 +85,16 @@ def export_table(draft: Draft, table: NewTable) -> None:
             write_joined(file, empty, parts)
     except arrow.ArrowNotImplementedError as error:
         raise Error(f"Parquet cannot hold these columns ({error}). Write .arrow.") from None
+
+
+def _writable(schema: Any) -> Any:
+    """Polars keeps the names of categories as string views, which pyarrow cannot write."""
+    arrow = import_arrow()
+    for at, field in enumerate(schema):
+        if str(field.type).startswith("dictionary<values=string_view"):
+            kind = arrow.dictionary(field.type.index_type, arrow.string(), field.type.ordered)
+            schema = schema.set(at, field.with_type(kind))
+    return schema
 
 
 def _encoded(schema: Any, settings: dict[str, Any], batches: list[Any]) -> memoryview:

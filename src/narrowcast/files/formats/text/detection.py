@@ -35,6 +35,7 @@ _LABEL_NAME = re.compile(
     r"(?i:(.*[_ ])?id|idx|index|row([_ ]?(number|num|nr|no|idx|index|id))?|unnamed: [\d.]+)?"
     r"|.*[a-z]I[Dd]"
 )
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
@@ -70,16 +71,18 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
 
 
 def check_last_label(file: Input, dialect: Dialect) -> None:
-    """Refuse a last row whose id is a word if the first's is a number: it may be a total."""
+    """Refuse a last row that is labelled as a total, or by a word where the first has a number."""
     head = _rows_from(file, dialect, dialect.start)
     tail = _rows_from(file, dialect, max(file.size - SAMPLE_BYTES, dialect.start))
     at = 0 if dialect.columns.start else -1
-    is_whole = head and tail and len(head[0]) == len(tail[-1]) == dialect.fields
-    if is_whole and head[0][at].strip().isdecimal() and not re.search(r"\d", tail[-1][at]):
+    if not (head and tail and len(head[0]) == len(tail[-1]) == dialect.fields):
+        return
+    first, last = head[0][at].strip(), tail[-1][at].strip()
+    if _TOTAL.fullmatch(last) or (first.isdecimal() and not re.search(r"\d", last)):
         span = f"{dialect.columns.start}:{dialect.columns.stop}"
         raise Error(
-            f"its rows are numbered, but the last is labelled {tail[-1][at][:60]!r}, so it may be "
-            f"a total.\nDelete that line, or keep it with {option('columns', span)}."
+            f"its last row is labelled {last[:60]!r}, so it may be a total.\n"
+            f"Delete that line, or keep it with {option('columns', span)}."
         )
 
 

@@ -102,8 +102,9 @@ def _names(
         row for row in above if len(row) == len(lengths) and sum(map(bool, row)) > (len(row) > 2)
     ]
     if options.header is None and (len(full) > 1 or (above and above[-1] not in full)):
+        word = next(filter(str.strip, above[-1]))
         raise Error(
-            f"the line before its first list starts with {above[-1][0][:40]!r}, and may be a row "
+            f"the line before its first list starts with {word[:40]!r}, and may be a row "
             "that lacks its vector. If all above that list is a title and a header, count those "
             f"lines in {option('header')}."
         )

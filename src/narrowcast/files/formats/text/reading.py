@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,9 +49,14 @@ def read(file: Input, options: ReadOptions) -> Source:
     try:
         return _read_matrix(file, options)
     except Error as error:
-        if hint := diagnosis.word_vector_hint(file):
+        if hint := _bits_hint(file) or diagnosis.word_vector_hint(file):
             error.args = (f"{error}\n{hint}",)
         raise
+
+
+def _bits_hint(file: Input) -> str:
+    has_bits = re.search(rb"(?m)(^|[,\t])[01]{32,}([,\t]|\r?$)", file.peek(0, SAMPLE_BYTES))
+    return "For strings of bits, use COPY's own text, and name it .copy." if has_bits else ""
 
 
 def _read_matrix(file: Input, options: ReadOptions) -> Source:
