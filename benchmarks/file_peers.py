@@ -164,12 +164,23 @@ def numpy_quantize(source, target):
     write_bin(target, np.rint(values, out=values).astype(np.int8))
 
 
-def numpy_quantize_each(source, target):
+def numpy_by_row(source, target):
+    _quantize_each(source, target, axis=1)
+
+
+def numpy_by_tensor(source, target):
+    _quantize_each(source, target, axis=None)
+
+
+def _quantize_each(source, target, axis):
     from safetensors.numpy import load_file, save_file
 
     stored = {}
     for name, values in load_file(source).items():
-        scale = stored[f"{name}_scale"] = np.abs(values).max(1, keepdims=True) / 127
+        if values.ndim < 2:
+            stored[name] = values
+            continue
+        scale = stored[f"{name}_scale"] = np.abs(values).max(axis, keepdims=True) / 127
         stored[name] = np.rint(values / scale).astype(np.int8)
     save_file(stored, target)
     os.fsync(os.open(target, os.O_WRONLY))

@@ -1,5 +1,6 @@
 """Files, as whole processes with the sync included. Inputs are in the page cache if they fit."""
 
+import itertools
 import json
 import os
 import shutil
@@ -18,6 +19,8 @@ GB = 10**9
 PEERS = Path(__file__).with_name("file_peers.py")
 BARE, DIRECT = "bare write", "direct write"
 TO_FBIN, TO_BFLOAT16 = "convert out.fbin", "convert out.safetensors --to bfloat16"
+TO_INT8 = "quantize out.safetensors --to int8"
+BY_ROW = f"{TO_INT8} --axis 0"
 MAIN_JOB = "convert out.bin --from int8 --to float32 --bias 0.5 --scale 0.1"
 
 
@@ -65,6 +68,7 @@ def large_jobs(size):
         "numpy_quantize",
         3,
     )
+    yield Job("quantize a checkpoint by row", partial(weights, size), BY_ROW, "numpy_by_row", 3)
 
 
 def other_jobs():
@@ -79,13 +83,12 @@ def other_jobs():
     yield Job(
         ".fbin to CSV", partial(vectors, "in.fbin", GB // 16, 128), "convert out.csv", "savetxt", 3
     )
-    yield Job(
-        "quantize 10,000 small tensors",
-        small_weights,
-        "quantize out.safetensors --to int8 --axis 0",
-        "numpy_quantize_each",
-        1,
-    )
+    small = partial(small_weights, 10_000, [(64, 128)])
+    mixed = partial(small_weights, 30_000, [(64, 128), (128, 64), (32, 256), (128,), (16, 96)])
+    yield Job("quantize 10,000 small tensors", small, BY_ROW, "numpy_by_row", 1)
+    yield Job("quantize 10,000 small tensors, one scale each", small, TO_INT8, "numpy_by_tensor", 1)
+    yield Job("quantize 30,000 tensors of mixed shapes", mixed, BY_ROW, "numpy_by_row", 1)
+    yield Job("10,000 small tensors to bfloat16", small, TO_BFLOAT16, "pytorch_cast")
     yield Job("CSV of 1,536 columns", partial(csv, GB // 2, 1536), TO_FBIN, "loadtxt", 3)
     yield Job("PyTorch file to bfloat16", pytorch_file, TO_BFLOAT16, "pytorch_load")
     yield Job("MXFP4 to bfloat16", mxfp4, TO_BFLOAT16, "transformers_mxfp4", 5)
@@ -167,9 +170,9 @@ def weights(nbytes, folder):
     return folder / "in.safetensors"
 
 
-def small_weights(folder):
-    weight = normal((64, 128), std=0.02)
-    nc.save(folder / "in.safetensors", {f"{layer}.weight": weight for layer in range(10_000)})
+def small_weights(count, shapes, folder):
+    kinds = itertools.cycle([normal(shape, std=0.02) for shape in shapes])
+    nc.save(folder / "in.safetensors", {f"{layer}.weight": next(kinds) for layer in range(count)})
     return folder / "in.safetensors"
 
 

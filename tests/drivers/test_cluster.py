@@ -88,6 +88,19 @@ def test_a_cluster_writes_the_gguf_model_of_a_local_run(client, tmp_path):
     assert (tmp_path / "spread.gguf").read_bytes() == (tmp_path / "local.gguf").read_bytes()
 
 
+def test_a_cluster_takes_small_tensors_in_batches(client, tmp_path):
+    weights = {f"{n}.weight": VALUES[n : n + 3].copy() for n in range(20)}
+    nc.save(source := tmp_path / "in.safetensors", weights)
+    local = nc.quantize_file(source, tmp_path / "local.safetensors", "int8")
+    spread = nc.quantize_file(source, tmp_path / "spread.safetensors", "int8", cluster=client)
+    assert spread.tensors == local.tensors
+    assert Path(spread.target).read_bytes() == Path(local.target).read_bytes()
+    weights["7.weight"][1, 2] = np.nan
+    nc.save(source, weights, overwrite=True)
+    with pytest.raises(nc.Error, match=r"'7.weight'.*1, 2"):
+        nc.quantize_file(source, tmp_path / "out.safetensors", "int8", cluster=client)
+
+
 def test_a_worker_s_refusal_is_that_of_a_local_run_and_leaves_nothing(client, base, tmp_path):
     with pytest.raises(nc.Error, match=r"cannot hold .* at index \(0, 0\) exactly"):
         nc.convert(base, "out.i8bin", cluster=client)

@@ -107,6 +107,8 @@ def _take_over_process() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    # NumPy's BLAS starts threads that spin for 0.1 s, on the cores that the command needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2^20 cycles.
     # Imports make little garbage, so looking for it then, and again at exit, only costs time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -26,7 +26,7 @@ from narrowcast.commands.steps.roles import (
 )
 from narrowcast.commands.steps.rules import refuse_given
 from narrowcast.commands.steps.run import Run, read_options, running
-from narrowcast.commands.steps.step import Step, copies_of
+from narrowcast.commands.steps.step import Step, copies_of, sharing_plans
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, FLOAT32, INT32, UINT32, DType
 from narrowcast.errors import Error
@@ -201,11 +201,11 @@ def _plan(
             raise no_values_error(source)
         # With no vectors or weights, the type can only be meant for the other floats, or the ids.
         taken = {name for name, each in source.picked.items() if each.is_real} or {*source.picked}
-    cast = functools.cache(conversion.cast)  # A model has thousands of tensors, and few types.
+    plan = _planner(source, conversion)
     steps: dict[str, Step] = {}
     for name in source.tensors:
         dtype = _new_type(source.tensors[name], conversion) if name in taken else None
-        steps |= _cast_steps(source, name, dtype, conversion, cast)
+        steps |= _cast_steps(source, name, dtype, conversion, plan)
     _refuse_idle_options(source, steps, conversion, reading)
     spared = [name for name, each in source.picked.items() if name not in taken and each.is_real]
     if spared and (conversion.to or conversion.changes_values):
@@ -238,7 +238,7 @@ def _cast_steps(
     name: str,
     dtype: DType | None,
     conversion: Conversion,
-    cast: Callable[[DType, bool], Cast],
+    plan: Callable[[str, StoredTensor, DType], CastStep],
 ) -> dict[str, Step]:
     """A tensor's cast, or its copy. Plain floats are cast even to their own type, to count NaN."""
     tensor = source.tensors[name]
@@ -247,13 +247,23 @@ def _cast_steps(
     is_same = tensor.dtype is dtype and not conversion.changes_values and not is_decoded
     if dtype is None or (is_same and not (tensor.is_plain and dtype.is_float)):
         return copies_of(source, name)
-    is_between_floats = dtype.is_float and (tensor.is_real or conversion.normalize)
-    is_exact = not (is_between_floats or conversion.is_computed or conversion.rounding)
-    takes_scale = tensor.is_plain and len(source.tensors) == 1 and not conversion.is_saving
-    flags = conversion.normalize, conversion.allow_underflow
-    return {
-        name: CastStep(source.subject(name), tensor, *flags, cast(dtype, is_exact), takes_scale)
-    }
+    return {name: plan(source.subject(name), tensor, dtype)}
+
+
+def _planner(
+    source: Source, conversion: Conversion
+) -> Callable[[str, StoredTensor, DType], CastStep]:
+    cast = functools.cache(conversion.cast)  # A model has thousands of tensors, and few types.
+
+    @sharing_plans
+    def plan(subject: str, tensor: StoredTensor, dtype: DType) -> CastStep:
+        is_between_floats = dtype.is_float and (tensor.is_real or conversion.normalize)
+        is_exact = not (is_between_floats or conversion.is_computed or conversion.rounding)
+        takes_scale = tensor.is_plain and len(source.tensors) == 1 and not conversion.is_saving
+        flags = conversion.normalize, conversion.allow_underflow
+        return CastStep(subject, tensor, *flags, cast(dtype, is_exact), takes_scale)
+
+    return plan
 
 
 def _ground_truth_steps(source: Source, file: FileName, conversion: Conversion) -> dict[str, Step]:
@@ -263,7 +273,7 @@ def _ground_truth_steps(source: Source, file: FileName, conversion: Conversion) 
     types = {"neighbors": file.id_dtype, "distances": FLOAT32}
     steps: dict[str, Step] = {}
     for name in source.picked:
-        steps |= _cast_steps(source, name, types[name], conversion, conversion.cast)
+        steps |= _cast_steps(source, name, types[name], conversion, _planner(source, conversion))
     return steps
 
 

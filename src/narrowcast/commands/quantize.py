@@ -20,7 +20,7 @@ from narrowcast.commands.steps import roles
 from narrowcast.commands.steps.quantize_step import Quantization, QuantizeStep, with_importance
 from narrowcast.commands.steps.rules import Metric, refuse_given
 from narrowcast.commands.steps.run import read_options, running
-from narrowcast.commands.steps.step import Step, copies_of
+from narrowcast.commands.steps.step import Step, copies_of, sharing_plans
 from narrowcast.commands.steps.summary import Summary
 from narrowcast.dtypes import BINARY, work_dtype
 from narrowcast.errors import Error, check_choice
@@ -184,11 +184,12 @@ def _plan(
         source = source.also_reading(*bases.paths)
     made: dict[str, QuantizeStep] = {}
     source, each_own = with_importance(source, _taken(source, reading), quantization)
+    plan = sharing_plans(_step)
     for name, own in each_own.items():
         tensor, subject = source.picked[name], source.subject(name)
         with about(subject):
             own = own if bases is None else _like(own, bases, name)
-            made[name] = _step(subject, tensor, own)
+            made[name] = plan(subject, tensor, own)
     is_normalized = any(step.is_normalized for step in made.values())
     if any(step.tensor.shape[-1:] != source.picked[name].shape[-1:] for name, step in made.items()):
         reading = dataclasses.replace(reading, columns=slice(None))  # They were cut like the base.

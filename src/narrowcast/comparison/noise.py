@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from narrowcast.comparison.extremes import Extreme, Largest
 from narrowcast.comparison.pairs import Judge, Pair
@@ -33,7 +34,7 @@ from narrowcast.walk.tile import Port, Span, Tile, body
 from narrowcast.walk.walk import Walk
 
 _NOISE, _SIGNAL = _TERMS = ((0, 0), (1, 1))
-_WORDS = sum_words(_TERMS)
+RECORD_WORDS = sum_words(_TERMS)
 # A fifth of an element's real cost. Between a run's calls the pool falls asleep, and waking it
 # takes longer than a small tensor does.
 _NANOSECONDS = 0.05
@@ -43,6 +44,11 @@ class Noise(NamedTuple):
     """The sums of squares of the error and of the signal. Those of chunks add up."""
 
     totals: Totals
+
+    @classmethod
+    def of(cls, record: NDArray[np.int64]) -> Noise:
+        """From what one thread of `plan_noise`'s walk left in its record."""
+        return cls(Totals(_TERMS, record))
 
     def __add__(self, other: Noise) -> Noise:  # type: ignore[override]
         return Noise(self.totals + other.totals)
@@ -55,16 +61,16 @@ class Noise(NamedTuple):
 
 def measure_noise(actual: Operand, expected: Operand) -> Noise:
     actual, expected = share_blocks([actual, expected])
-    walk = _plan(actual.form, expected.form)
-    records = np.zeros((walk.threads, _WORDS), np.int64)
+    walk = plan_noise(actual.form, expected.form)
+    records = np.zeros((walk.threads, RECORD_WORDS), np.int64)
     walk.run(*actual.addresses, *expected.addresses, records)
-    first, *others = [Totals(_TERMS, records[thread]) for thread in range(walk.threads)]
-    return Noise(sum(others, first))
+    first, *others = [Noise.of(records[thread]) for thread in range(walk.threads)]
+    return sum(others, first)
 
 
 @plan_cache
-def _plan(actual: Form, expected: Form) -> Walk:
-    record = Access.of_record(_WORDS)
+def plan_noise(actual: Form, expected: Form) -> Walk:
+    record = Access.of_record(RECORD_WORDS)
     operands = {"actual": Access(actual), "expected": Access(expected), "record": record}
     return summing_walk(_add_squares, actual.shape, operands, _NANOSECONDS)
 

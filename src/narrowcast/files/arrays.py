@@ -45,7 +45,7 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        return self.dtype.nbytes(self.size)
+        return self.dtype.nbytes(math.prod(self.shape))
 
     @property
     def matrix(self) -> tuple[int, int]:

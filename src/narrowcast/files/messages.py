@@ -1,8 +1,7 @@
 """Wording that the messages about files share."""
 
-import contextlib
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from narrowcast.errors import Error
@@ -13,17 +12,25 @@ class Loss(str):
     """A note that says that part of the input was left out. Even `load` passes it on."""
 
 
-@contextlib.contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put `subject`, usually a path, at the front of any refusal that does not start with it."""
-    try:
-        yield
-    except Error as error:
+class about:  # noqa: N801
+    """Put `subject`, usually a path, at the front of any refusal that does not start with it.
+
+    It is entered for every tensor and chunk, and a generator would take four times as long.
+    """
+
+    def __init__(self, subject: object) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Error):
+            return
         # A subject may be a file and a tensor in it. A message that names the file has said enough.
-        file = str(subject).partition(", '")[0]
+        file = str(self._subject).partition(", '")[0]
         if not str(error).startswith((f"{file}:", f"{file} ", f"{file},")):
-            error.args = (f"{subject}: {error}",)
-        raise
+            error.args = (f"{self._subject}: {error}",)
 
 
 def dimensions(shape: Shape) -> str:

@@ -7,8 +7,8 @@ version 2 only if a reader of version 1 would misread it: for a centre, or for p
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from narrowcast.block_types import BlockType, stored_dtype
 from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, UINT8
@@ -28,13 +28,12 @@ VERSIONS = (1, 2)
 PARTS = ("scale", "zero_point", "global_scale")
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     """What the metadata says of one tensor. `parts` names the array that holds each part."""
 
     codes: Spec
     block: Block | None = None
-    parts: Mapping[str, str] = field(default_factory=dict)
+    parts: Mapping[str, str] = MappingProxyType({})
     recipe: str | None = None
     preprocessing: Preprocessing = NO_PREPROCESSING
     center: str | None = None
@@ -91,8 +90,8 @@ def flatten(
     """The arrays of codes, the arrays of scales, and a record for each tensor that needs one."""
     codes, parts, records = {}, {}, {}
     for name, spec in specs.items():
-        record = Record.of(name, spec, is_named=can_name(spec.codes))
-        codes[name] = spec.codes if can_name(spec.codes) else record.in_bytes
+        record = Record.of(name, spec, is_named=(is_named := can_name(spec.codes)))
+        codes[name] = spec.codes if is_named else record.in_bytes
         if spec.scaling or spec.recipe or spec.center or codes[name].dtype is not spec.codes.dtype:
             if isinstance(spec.codes.dtype, BlockType) and not spec.codes.dtype.fields:
                 raise Error(f"only GGUF can hold {spec.codes.dtype}. Convert {name!r} to floats.")
@@ -112,9 +111,8 @@ def to_metadata(records: Mapping[str, Record], **more: str) -> dict[str, str]:
         return {}
     tensors = {name: _fields(record) for name, record in records.items()}
     version = 2 if any(each.center or each.is_padded for each in records.values()) else 1
-    return {
-        KEY: json.dumps({"version": version, **more, "tensors": tensors}, separators=(",", ":"))
-    }
+    whole = {"version": version, **more, "tensors": tensors}
+    return {KEY: json.dumps(whole, separators=(",", ":"), check_circular=False)}
 
 
 def _fields(record: Record) -> dict[str, object]:

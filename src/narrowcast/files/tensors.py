@@ -40,7 +40,7 @@ class TensorSpec:
     preprocessing: Preprocessing = NO_PREPROCESSING
     center: Spec | None = None
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         """As it is written, with each row of binary codes in whole bytes."""
         *rows, width = self.codes.shape or (1,)
@@ -130,6 +130,8 @@ class StoredTensor:
     @property
     def stored_bytes(self) -> int:
         """What it takes up in its file, where another program may have packed it otherwise."""
+        if self.is_plain and not self.originals:
+            return self.codes.nbytes
         return sum(array.nbytes for array in self.originals.values()) or self.spec.nbytes
 
     @property

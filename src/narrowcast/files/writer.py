@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
+from typing import NamedTuple
 
 from narrowcast.dtypes import BINARY, INT32, UINT8, DType
 from narrowcast.errors import Error
@@ -28,8 +29,7 @@ from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.form import Scaling
 
 
-@dataclass(frozen=True)
-class TensorSlot:
+class TensorSlot(NamedTuple):
     codes: Slot
     scaling: Scaling[Slot] | None = None
     center: Slot | None = None
@@ -112,7 +112,9 @@ def gather_slots(
         )
         scaling = Scaling(spec.scaling.block, **parts) if spec.scaling else None
         # The file may know packed codes only as bytes.
-        codes, record = dataclasses.replace(slots[name], spec=spec.codes), records.get(name)
+        codes, record = slots[name], records.get(name)
+        if codes.spec is not spec.codes:
+            codes = dataclasses.replace(codes, spec=spec.codes)
         if record and record.is_padded:
             stored = dataclasses.replace(codes, spec=padded(spec.codes))
             codes = PaddedSlot(codes.draft, codes.offset, spec.codes, stored)
@@ -128,7 +130,7 @@ def _check_specs(name: FileName, specs: Mapping[str, TensorSpec]) -> None:
             f"the {format.title} format holds one array, but there are {listed(specs) or 'none'}. "
             "Pick one, or write .safetensors, .npz or .hdf5."
         )
-    for spec in (each.codes for each in specs.values()):
+    for spec in dict.fromkeys(each.codes for each in specs.values()):  # Many are one object.
         checked_shape(spec.shape)
         if not is_pair and not suits_suffix(spec.dtype, name):
             raise Error(

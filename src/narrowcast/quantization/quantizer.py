@@ -97,6 +97,15 @@ class Quantizer:
             return None
         return plan_transfer((("source", source),), destination, self.rules).run
 
+    def is_one_pipeline(self, source: Form, destination: Form) -> bool:
+        """Whether `plan_slabs` alone finds and fills all of a destination, with no other input."""
+        method = self.recipe.method
+        if not method or self.scaling or self.global_scale or self.key or self.search:
+            return False
+        return not self.needs_pass() and bool(
+            plan_slabs(method, source, destination, self.rules, self.shape)
+        )
+
     def _then_searching(
         self, choose: Callable[..., int], search: ScaleSearch, source: Form, destination: Form
     ) -> Callable[..., int] | None:

@@ -59,12 +59,12 @@ class Slabs:
         keys, room = key_grid(_cropped(source, slab), self._sides)
         self._key_bytes = room * keys.dtype.itemsize
         cuts = itertools.product(*map(_cut, source.shape, slab))
-        self._jobs = [self._pipeline(region) for region in cuts]
-        self._scratch_bytes = max(job.threads for job in self._jobs) * method.ends * self._key_bytes
+        self.jobs = [self._pipeline(region) for region in cuts]
+        self.scratch_bytes = max(job.threads for job in self.jobs) * method.ends * self._key_bytes
 
     def run(self, *buffers: object) -> int:
-        keys, status = np.zeros(self._scratch_bytes, np.uint8), 0
-        for job in self._jobs:
+        keys, status = np.zeros(self.scratch_bytes, np.uint8), 0
+        for job in self.jobs:
             status |= job.run(keys, *buffers)
         return status
 

@@ -9,6 +9,7 @@ from narrowcast.advice import command, option
 from narrowcast.casting import Cast
 from narrowcast.codec.tally import RefusedValueError, Tally
 from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.routine import Routine
 from narrowcast.commands.steps.step import Outcome, ValueStep
 from narrowcast.commands.steps.summary import Action
 from narrowcast.drivers.threads import Driver, Pass
@@ -16,7 +17,7 @@ from narrowcast.dtypes import FLOAT64, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
 from narrowcast.files.io.drafts import Slot
-from narrowcast.files.io.scratch import Scratch
+from narrowcast.files.io.scratch import Scratch, stored_form
 from narrowcast.files.messages import about
 from narrowcast.files.tensors import TensorSpec
 from narrowcast.files.writer import TensorSlot
@@ -40,6 +41,14 @@ class CastStep(ValueStep):
     @functools.cached_property
     def spec(self) -> TensorSpec:
         return TensorSpec(Spec(self.tensor.shape, self.cast.dtype))
+
+    def _routine(self) -> Routine | None:
+        if self.is_normalized or any(self.cast.side_inputs):
+            return None
+        source, shape = self.tensor.dtype, self.tensor.shape
+        return Routine(
+            stored_form(source, shape), stored_form(self.cast.dtype, shape), self.cast.rules
+        )
 
     @property
     def is_computed(self) -> bool:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from narrowcast.advice import option
 from narrowcast.codec.tally import Tally
 from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.routine import Routine
 from narrowcast.commands.steps.step import Outcome, Step, ValueStep, copy_pass
 from narrowcast.commands.steps.summary import Action
 from narrowcast.comparison.noise import measure_noise
@@ -22,7 +23,7 @@ from narrowcast.dtypes import BINARY, FLOAT32, DType, work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import Spec
 from narrowcast.files.derived import MemoryArray
-from narrowcast.files.io.scratch import Scratch
+from narrowcast.files.io.scratch import Scratch, stored_form
 from narrowcast.files.messages import about
 from narrowcast.files.source import AnySource
 from narrowcast.files.tensors import TensorSpec
@@ -100,6 +101,16 @@ class QuantizeStep(ValueStep):
         if self.center is not None:
             center = Spec(self.center.shape, Operand.of(self.center).dtype)
         return TensorSpec(Spec(form.shape, form.dtype), parts, recipe, self._preprocessing, center)
+
+    def _routine(self) -> Routine | None:
+        quantizer, shape = self.quantizer, self.tensor.shape
+        is_prepared = self.is_normalized or self.is_centered or self.is_base or self.is_given
+        if is_prepared or self.quantization.metric != "none":
+            return None
+        forms = stored_form(self.tensor.dtype, shape), quantizer.recipe.form(shape)
+        if not quantizer.is_one_pipeline(*forms):
+            return None
+        return Routine(*forms, quantizer.rules, quantizer.recipe.method)
 
     @property
     def is_centered(self) -> bool:

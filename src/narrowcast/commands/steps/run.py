@@ -4,15 +4,16 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.batches import Batch, RefusedBatchError, batches_of
 from narrowcast.commands.steps.step import NOTHING, Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
-from narrowcast.drivers.threads import Driver
+from narrowcast.drivers.threads import Driver, Pass
 from narrowcast.files.columns.table import Carried
 from narrowcast.files.formats import FileName, Metadata
 from narrowcast.files.io.paths import check_local
@@ -71,15 +72,30 @@ class Run:
     def into(self, opener: Opener, path: Path, source: Source, steps: Steps, label: str) -> Summary:
         """The output is opened first, so that no long pass precedes a refusal to write it."""
         with opener({name: step.spec for name, step in steps.items()}) as slots:
-            steps = self._prepared(steps)
-            passes = [(name, each) for name in steps for each in steps[name].passes(slots[name])]
-            outcomes = dict.fromkeys(steps, NOTHING)
-            results = self.driver.run(label, [each for _, each in passes])
-            for (name, _), outcome in zip(passes, results, strict=True):
-                outcomes[name] += outcome or NOTHING
+            try:
+                steps, outcomes = self._written(steps, slots, label, batches_of(steps, slots))
+            except RefusedBatchError as refused:
+                self._written({name: steps[name] for name in refused.args}, slots, label)
+                raise
             for name, step in steps.items():
                 step.check(outcomes[name], self.driver)
         return self._summary(path, source, steps, outcomes)
+
+    def _written(
+        self, steps: Steps, slots: Slots, label: str, batches: Sequence[Batch] = ()
+    ) -> tuple[Steps, Mapping[str, Outcome]]:
+        """Fill the slots. Returns the steps after their earlier passes, and what each did."""
+        batched = {name for batch in batches for name in batch.names}
+        alone = self._prepared({name: steps[name] for name in steps if name not in batched})
+        own = [(name, each) for name in alone for each in alone[name].passes(slots[name])]
+        passes: list[Pass[Any]] = [*(each for _, each in own), *map(Batch.as_pass, batches)]
+        results = self.driver.run(label, passes)
+        outcomes = dict.fromkeys(steps, NOTHING)
+        for (name, _), outcome in zip(own, results, strict=False):
+            outcomes[name] += outcome or NOTHING
+        for batch, found in zip(batches, results[len(own) :], strict=True):
+            outcomes.update(zip(batch.names, found or (), strict=True))
+        return {**steps, **alone}, outcomes
 
     def _prepared(self, steps: Steps) -> Steps:
         """The steps after their earlier passes, which several tensors make side by side."""
@@ -95,7 +111,7 @@ class Run:
     def _summary(
         self, path: Path, source: Source, steps: Steps, outcomes: Mapping[str, Outcome]
     ) -> Summary:
-        total = sum(outcomes.values(), NOTHING)
+        total = Outcome.total(outcomes.values())
         # The first of a weight's originals is its codes, which live on as values.
         stored = (list(tensor.originals)[1:] or [name] for name, tensor in source.tensors.items())
         removed = [name for names in stored for name in names if name not in steps]
@@ -171,5 +187,5 @@ def _as_column(tensor: TensorSummary) -> TensorSummary:
 def _summary_of(name: str, step: Step, outcome: Outcome) -> TensorSummary:
     types = step.tensor.dtype.name, step.spec.codes.dtype.name
     return TensorSummary(
-        name, step.tensor.shape, *types, step.action, **outcome.counts, snr_db=outcome.snr_db
+        name, step.tensor.shape, *types, step.action, **outcome.counts, snr_db=outcome.noise
     )

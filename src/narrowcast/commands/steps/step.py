@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 from narrowcast.advice import option
 from narrowcast.codec.tally import Tally
 from narrowcast.commands.steps import rules
+from narrowcast.commands.steps.routine import Routine
 from narrowcast.commands.steps.summary import Action
 from narrowcast.drivers.threads import Driver, Pass, Result
 from narrowcast.dtypes import work_dtype
 from narrowcast.errors import Error
 from narrowcast.files.arrays import EVERYWHERE, StoredArray
 from narrowcast.files.io.drafts import Slot
-from narrowcast.files.io.scratch import Scratch
+from narrowcast.files.io.scratch import Scratch, stored_form
 from narrowcast.files.messages import about
 from narrowcast.files.source import Source
 from narrowcast.files.tensors import StoredTensor, TensorSpec
 from narrowcast.files.writer import TensorSlot
+from narrowcast.operand import chunking
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks
 from narrowcast.operand.form import Block
@@ -30,7 +33,11 @@ from narrowcast.operand.operand import Operand
 if TYPE_CHECKING:
     from narrowcast.comparison.noise import Noise
 
+Planner = TypeVar("Planner", bound=Callable[..., "Step"])
+
 _NO_TALLY = Tally()
+# A tensor is small if a chunk holds this many. Larger ones would not repay a batch's copying.
+_FEWEST_A_CHUNK = 4
 
 
 class Outcome(NamedTuple):
@@ -50,6 +57,15 @@ class Outcome(NamedTuple):
         )
         flushed = self.flushed_in_reading + other.flushed_in_reading
         return Outcome(self.tally + other.tally, self.zero_rows + other.zero_rows, noise, flushed)
+
+    @classmethod
+    def total(cls, outcomes: Iterable[Outcome]) -> Outcome:
+        """Their sum, in a third of the time that adding thousands one by one would take."""
+        tallies, zero_rows, noises, flushed = zip(NOTHING, *outcomes, strict=True)
+        tally = Tally._make(map(sum, zip(*tallies, strict=True)))
+        measured = [noise for noise in noises if noise]
+        noise = functools.reduce(operator.add, measured) if measured else None
+        return cls(tally, sum(zero_rows), noise, sum(flushed))
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -85,6 +101,20 @@ class Step(abc.ABC):
     def spec(self) -> TensorSpec:
         """What is written."""
 
+    @functools.cached_property
+    def routine(self) -> Routine | None:
+        """What can stand in for all its passes, if the tensor is plain and small."""
+        is_small = self.nbytes * _FEWEST_A_CHUNK <= chunking.CHUNK_BYTES
+        return self._routine() if is_small and self.tensor.is_plain and self.nbytes else None
+
+    def _routine(self) -> Routine | None:
+        return None
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """Those of the values that it reads or of all that it writes, whichever are more."""
+        return max(self.tensor.codes.nbytes, self.spec.nbytes)
+
     def next_pass(self) -> Pass[Any] | None:
         """A pass that must yet come before writing, if there is one."""
         return None
@@ -103,15 +133,48 @@ class Step(abc.ABC):
     def check(self, outcome: Outcome, driver: Driver) -> None:  # noqa: B027
         """Refuse the finished tensor, if a file rule says so."""
 
+    def again(self, subject: str, tensor: StoredTensor) -> Self:
+        """The same step for another tensor of the same form, with all that it has worked out."""
+        twin = object.__new__(type(self))
+        vars(twin).update(
+            vars(self), subject=subject, tensor=tensor, spec=self.spec, routine=self.routine
+        )
+        return twin
+
+
+def sharing_plans(plan: Planner) -> Planner:
+    """`plan(subject, tensor, *options)`, which plans just once for tensors that differ in name.
+
+    A model may have 30,000 tensors of a dozen shapes. Options are told apart by identity.
+    """
+    patterns: dict[object, tuple[Step, object]] = {}
+
+    def shared(subject: str, tensor: StoredTensor, *options: object) -> Step:
+        if tensor.scaling or tensor.center:
+            return plan(subject, tensor, *options)
+        key = tensor.shape, tensor.dtype, tensor.recipe, tensor.preprocessing, *map(id, options)
+        if key not in patterns:
+            step = plan(subject, tensor, *options)
+            if step.tensor is tensor:
+                patterns[key] = step, options  # Held, so that no other object gets their ids.
+            return step
+        return patterns[key][0].again(subject, tensor)
+
+    return cast(Planner, shared)
+
 
 class Copy(Step):
     """Codes and scales, bit for bit."""
 
     action: Action = "copied"
 
-    @property
+    @functools.cached_property
     def spec(self) -> TensorSpec:
         return self.tensor.spec
+
+    def _routine(self) -> Routine:
+        form = stored_form(self.tensor.dtype, self.tensor.shape)
+        return Routine(form, form)
 
     def passes(self, slot: TensorSlot) -> list[Pass[Outcome]]:
         return list(map(copy_pass, self.tensor.parts, slot.parts))

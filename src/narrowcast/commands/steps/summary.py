@@ -4,12 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from narrowcast.files.messages import counted, dimensions, readable_size
 from narrowcast.layout import Shape
 
+if TYPE_CHECKING:
+    from narrowcast.comparison.noise import Noise
+
 Action = Literal["converted", "dequantized", "quantized", "copied"]
+
+
+class _Decibels:
+    """A field that may be given a `Noise`, and works out its figure only if that is read.
+
+    The exact logarithm takes longer than coding a small tensor, and the printed report needs none.
+    """
+
+    def __get__(self, summary: TensorSummary | None, owner: object = None) -> float | None:
+        given = vars(summary)["snr_db"] if summary else None
+        return cast(float | None, getattr(given, "snr_db", given))
+
+    def __set__(self, summary: TensorSummary, given: Noise | float | None) -> None:
+        vars(summary)["snr_db"] = given
 
 
 @dataclass(frozen=True)
@@ -23,7 +40,7 @@ class TensorSummary:
     flushed: int = 0
     nonfinite: int = 0
     zero_rows: int = 0
-    snr_db: float | None = None
+    snr_db: _Decibels = _Decibels()
 
 
 @dataclass(frozen=True)

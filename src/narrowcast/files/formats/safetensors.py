@@ -4,6 +4,7 @@ A packed type that the format cannot name is stored as U8, as real checkpoints d
 `stored_scales` records what such bytes mean.
 """
 
+import functools
 import json
 import math
 import struct
@@ -83,13 +84,20 @@ def _read_fields(fields: object) -> tuple[str, Shape, range]:
         case {"dtype": str(tag), "shape": sizes, "data_offsets": [begin, end] as offsets} if (
             is_list_of_counts(sizes) and is_list_of_counts(offsets) and begin <= end
         ):
-            shape = checked_shape(sizes)
+            shape, bits = _measured(tag, *sizes)
         case _:
             raise Error("it must have a dtype, a shape and two data_offsets, in order.")
-    if tag in _TYPES and math.prod(shape) * _TYPES[tag].bits != 8 * (end - begin):
+    if bits not in (None, 8 * (end - begin)):
         spec = Spec(shape, _TYPES[tag])
         raise Error(f"{spec} does not take the {end - begin:,} bytes that it is given.")
     return tag, shape, range(begin, end)
+
+
+@functools.lru_cache
+def _measured(tag: str, *sizes: int) -> tuple[Shape, int | None]:
+    """The shape, and the bits that it takes if the type is known. Most tensors repeat another's."""
+    shape = checked_shape(sizes)
+    return shape, math.prod(shape) * _TYPES[tag].bits if tag in _TYPES else None
 
 
 def _check_no_gaps(spans: Mapping[str, range]) -> int:
@@ -112,14 +120,11 @@ def lay_out(draft: Draft, specs: Mapping[str, Spec], metadata: Metadata) -> Mapp
     ordered = dict(sorted(specs.items(), key=lambda item: -item[1].dtype.bits))
     fields, offset = {}, 0
     for name, spec in ordered.items():
-        fields[name] = {
-            "dtype": spec.dtype.safetensors,
-            "shape": spec.shape,
-            "data_offsets": (offset, offset + spec.nbytes),
-        }
-        offset += spec.nbytes
-    header = {_METADATA: dict(metadata)} if metadata else {}
-    text = json.dumps(header | {name: fields[name] for name in specs}, separators=(",", ":"))
+        span = offset, (offset := offset + spec.nbytes)
+        fields[name] = {"dtype": spec.dtype.safetensors, "shape": spec.shape, "data_offsets": span}
+    header: dict[str, object] = {_METADATA: dict(metadata)} if metadata else {}
+    header |= {name: fields[name] for name in specs}
+    text = json.dumps(header, separators=(",", ":"), check_circular=False)
     padded = text.encode() + b" " * (-len(text) % 8)
     if len(padded) > MAX_HEADER_BYTES:
         raise Error(f"the header would pass safetensors' limit of {MAX_HEADER_BYTES:,} bytes.")

@@ -71,9 +71,9 @@ def _new_buffer(nbytes: int) -> Bytes:
 
 def over(data: Bytes, dtype: DType, shape: Shape) -> Operand:
     """An operand on bytes as files hold them: row-major and packed."""
-    return Operand(_stored_form(dtype, shape), address_of(data), data, data.flags.writeable)
+    return Operand(stored_form(dtype, shape), address_of(data), data, data.flags.writeable)
 
 
 @functools.lru_cache
-def _stored_form(dtype: DType, shape: Shape) -> Form:
+def stored_form(dtype: DType, shape: Shape) -> Form:
     return Form.dense(dtype, shape, packs=True)
