@@ -41,6 +41,7 @@ def test_a_null_or_ragged_row_is_refused_by_its_number(tmp_path, row, message):
     pq.write_table(pa.table({"emb": rows}), tmp_path / "a.parquet", row_group_size=100)
     with pytest.raises(nc.Error, match=rf"row 211 \(from 0\) of 'emb' {message}"):
         nc.convert(tmp_path / "a.parquet", tmp_path / "a.fbin")
+    assert_same(nc.load(tmp_path / "a.parquet", rows="212:").astype("f4"), VALUES[212:])
 
 
 def test_pyarrow_reads_what_is_written(tmp_path):

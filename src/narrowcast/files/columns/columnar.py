@@ -65,24 +65,27 @@ class ColumnarTable(OpenedTable):
         )
 
     def batches(self, schema: Any, rows: range) -> Iterator[Any]:
-        if not rows:
+        if not (left := len(rows)):
             return
-        group = bisect.bisect_right(self.starts, rows.start) - 1
-        row = self.starts[group]
         with self.faults():
-            for batch in self.open().batches(schema.names, group, None):
-                skip = max(rows.start - row, 0)
-                if skip < len(batch):
-                    yield batch.slice(skip, rows.stop - row - skip)
-                row += len(batch)
-                if row >= rows.stop:
+            for batch in self.batches_from(self.open(), schema.names, rows.start, None):
+                yield batch.slice(0, left)
+                if (left := left - len(batch)) <= 0:
                     return
-        raise self.too_short()
 
-    def too_short(self) -> Error:
-        return Error(
-            f"{self.file.path}: pyarrow cannot read it (it has fewer rows than it claims)."
-        )
+    def group_of(self, row: int) -> int:
+        return bisect.bisect_right(self.starts, row) - 1
+
+    def batches_from(
+        self, reader: BatchReader, names: Sequence[str], row: int, most_rows: int | None
+    ) -> Iterator[Any]:
+        """To ask for more rows than there are means damage."""
+        skip = row - self.starts[group := self.group_of(row)]
+        for batch in reader.batches(names, group, most_rows):
+            if skip < len(batch):
+                yield batch.slice(skip) if skip else batch
+            skip = max(skip - len(batch), 0)
+        raise Error(f"{self.file.path}: pyarrow cannot read it (it has fewer rows than it claims).")
 
 
 def arrow_file(file: Input) -> Any:
@@ -126,14 +129,13 @@ class Column(StoredArray):
         cursor.seek(self.dtype.nbytes(chunk.position))
         return cursor
 
-    def values_from(self, reader: BatchReader, first_group: int) -> Iterator[Bytes]:
-        """The values from a group on. To ask for more than there are means damage."""
-        width, row = self.matrix[1], self.table.starts[first_group]
+    def values_from(self, reader: BatchReader, row: int) -> Iterator[Bytes]:
+        width, is_fast = self.matrix[1], is_worth_scanning(self.table.file)
         is_decoded = not reader.is_mapped or is_text(reader.schema.field(self.name).type)
-        rows = max(_BATCH_BYTES // self.dtype.nbytes(width), 1) if is_decoded else None
-        for batch in reader.batches([self.name], first_group, rows):
+        most = max(_BATCH_BYTES // self.dtype.nbytes(width), 1) if is_decoded else None
+        for batch in self.table.batches_from(reader, [self.name], row, most):
             try:
-                values = flat_values(batch[0], width, is_fast=is_worth_scanning(self.table.file))
+                values = flat_values(batch[0], width, is_fast=is_fast)
             except BadRowError as bad:
                 raise Error(
                     f"{self.table.file.path}: row {row + bad.row:,} (from 0) of {self.name!r} "
@@ -141,7 +143,6 @@ class Column(StoredArray):
                 ) from None
             yield values.view(np.uint8)
             row += len(batch)
-        raise self.table.too_short()
 
 
 class _ColumnCursor:
@@ -149,13 +150,8 @@ class _ColumnCursor:
 
     def __init__(self, column: Column, reader: BatchReader) -> None:
         self._column, self._reader = column, reader
-        self._starts = list(map(column.dtype.nbytes, column.seek_points))
-        self._go_to(0)
-
-    def _go_to(self, group: int) -> None:
-        self._position = self._starts[group]
-        self._batches = self._column.values_from(self._reader, group)
-        self._rest: Bytes = np.empty(0, np.uint8)
+        self._row_bytes = column.dtype.nbytes(column.matrix[1])
+        self._position, self._rest = -1, np.empty(0, np.uint8)
 
     def _take(self, most: int) -> Bytes:
         if not len(self._rest):
@@ -165,9 +161,10 @@ class _ColumnCursor:
         return piece
 
     def seek(self, position: int) -> None:
-        group = bisect.bisect_right(self._starts, position) - 1
-        if not self._starts[group] <= self._position <= position:
-            self._go_to(group)
+        row, table = position // self._row_bytes, self._column.table
+        if not table.starts[table.group_of(row)] * self._row_bytes <= self._position <= position:
+            self._position, self._rest = row * self._row_bytes, np.empty(0, np.uint8)
+            self._batches = self._column.values_from(self._reader, row)
         while self._position < position:
             self._take(position - self._position)
 
