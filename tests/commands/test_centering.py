@@ -226,3 +226,32 @@ def test_columns_shorten_the_vectors_of_a_table_and_keep_the_rest(tmp_path):
     nc.convert("t.csv", "t.jsonl", columns=":2")
     rows = list(map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()))
     assert rows == [{"id": "a", "vector": [1.5, 2]}, {"id": "b", "vector": [4, 5]}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "int8"},
+        {"dtype": "uint8", "axis": 1},
+        {"dtype": "int4", "percentile": 99},
+        {"dtype": "int4", "search": True},
+        {"dtype": "nvfp4"},
+    ],
+)
+@pytest.mark.parametrize("stored_as", [np.float16, np.float32, np.float64])
+def test_the_pass_for_the_mean_finds_the_centred_extremes(monkeypatch, options, stored_as):
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(centering, "_GROUP_VALUES", 256)
+    np.save("in.npy", x := cone(width=32).astype(stored_as))
+    rest = {key: value for key, value in options.items() if key != "dtype"}
+    nc.quantize_file("in.npy", "out.safetensors", options["dtype"], center=True, **rest)
+    expected = nc.quantize(x, center=True, **options)
+    assert np.array_equal(nc.dequantize(nc.load("out.safetensors")), nc.dequantize(expected))
+
+
+def test_centring_reads_the_file_only_twice():
+    np.save("in.npy", cone())
+    starts = []
+    options = {"center": True, "metric": "l2", "progress": lambda label, *_: starts.append(label)}
+    nc.quantize_file("in.npy", "out.i8bin", **options)
+    assert starts.count("Finding scales") == 1

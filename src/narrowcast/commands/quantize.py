@@ -83,8 +83,8 @@ def quantize_file(
     reported.
 
     Scales for rows or blocks take one pass over the input, and those for columns or the whole
-    tensor take two. `center` adds one, and `percentile` several. A search adds up to four where
-    over 32,768 values share a scale.
+    tensor take two. `center` makes it two for either, and `percentile` adds several. A search
+    adds up to four where over 32,768 values share a scale.
     """
     options = QuantizeOptions(
         dtype=to,

@@ -17,6 +17,7 @@ from narrowcast.dtypes import DType
 from narrowcast.errors import Error
 from narrowcast.layout import Shape
 from narrowcast.operand.operand import Operand
+from narrowcast.quantization.block_extremes import find_extremes, to_extremes
 from narrowcast.walk.transfer import DECODING, SideInputs, transfer
 
 # Larger groups spread Python's cost for each; no chunk of a file can be smaller than one.
@@ -74,6 +75,28 @@ class RowSums(NamedTuple):
         if not np.isfinite(mean).all():
             raise Error(f"The rows' sum is too large for float64. Leave out {option('center')}.")
         return mean
+
+
+class Envelope(NamedTuple):
+    """The highest and the lowest value of each column, as keys. Those of chunks add up.
+
+    Subtracting keeps a column's order, so less the mean these are the centred rows' extremes.
+    """
+
+    keys: NDArray[Any]
+
+    @classmethod
+    def of(cls, rows: NDArray[Any]) -> Envelope:
+        sides = (None, *(1 for _ in rows.shape[1:]))
+        return cls(find_extremes(Operand.of(rows), sides, ends=2))
+
+    def __add__(self, other: Envelope) -> Envelope:  # type: ignore[override]
+        return Envelope(np.maximum(self.keys, other.keys))
+
+    def less(self, center: NDArray[Any]) -> Operand:
+        """The two rows, centred."""
+        rows = Operand.of(np.ascontiguousarray(to_extremes(self.keys)[:, 0]))
+        return subtract_center(rows, center, Operand.empty(rows.form))
 
 
 def _are_siblings(left: _Subtree, right: _Subtree) -> bool:

@@ -131,6 +131,14 @@ class Quantizer:
             return True
         return not has_whole_blocks or bool(self._global_method)
 
+    @property
+    def starts_from_columns(self) -> bool:
+        """Whether a first pass would find nothing that each column's extremes do not tell."""
+        if not self.needs_pass(has_whole_blocks=False):
+            return False
+        is_searched_at_once = self.search and not self.search.pieces.has_large_blocks
+        return bool(self._global_method) or (self._sides[0] is None and not is_searched_at_once)
+
     def measure(self, source: Operand, chunk: Chunk | None = None) -> Measure:
         """Along each axis, a chunk must start where a block does, or lie within one."""
         source = self._with_compatible_blocks(source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Mapping
@@ -70,6 +71,17 @@ def with_importance(
         name: quantization._replace(options=options._replace(importance=vector))
         for name, vector in vectors.items()
     }
+
+
+class _Columns(NamedTuple):
+    """What the pass for the mean finds."""
+
+    sums: centering.RowSums
+    envelope: centering.Envelope | None
+
+    def __add__(self, other: _Columns) -> _Columns:  # type: ignore[override]
+        envelope = self.envelope and other.envelope and self.envelope + other.envelope
+        return _Columns(self.sums + other.sums, envelope)
 
 
 @dataclass(frozen=True)
@@ -149,15 +161,21 @@ class QuantizeStep(ValueStep):
             group = (centering.rows_a_group(shape), *(None for _ in shape[1:]))
             chunks = Chunks.of(shape, *bits, self.tensor.dtype.bits, block=group, whole_rows=True)
             return Pass(self._sum_rows, chunks, self.tensor.codes.seek_points)
-        if not self.quantizer.needs_pass(not self.is_base and self._has_whole_blocks):
+        if not self._needs_pass:
             return None
         return self.pass_of(self._measure, self._bits, block=self.quantizer.grain)
 
-    def after(self, measured: Measure | centering.RowSums) -> QuantizeStep:
-        if isinstance(measured, centering.RowSums):
-            with about(self.subject):
-                return replace(self, center=measured.mean(self.tensor.shape[0], self._work))
-        return replace(self, quantizer=self.quantizer.after(measured))
+    def after(self, measured: Measure | _Columns) -> QuantizeStep:
+        if isinstance(measured, Measure):
+            return replace(self, quantizer=self.quantizer.after(measured))
+        with about(self.subject):
+            center = measured.sums.mean(self.tensor.shape[0], self._work)
+        step = replace(self, center=center)
+        # If an extreme is refused, the usual pass finds where it lies.
+        with contextlib.suppress(Error):
+            if measured.envelope:
+                return step.after(self.quantizer.measure(measured.envelope.less(center)))
+        return step
 
     def among(self, prepared: Mapping[str, Step]) -> QuantizeStep:
         if self.base_name is None:
@@ -259,6 +277,10 @@ class QuantizeStep(ValueStep):
     def _bits(self) -> int:
         return self.quantizer.recipe.codes.bits
 
+    @functools.cached_property
+    def _needs_pass(self) -> bool:
+        return self.quantizer.needs_pass(not self.is_base and self._has_whole_blocks)
+
     @property
     def _has_whole_blocks(self) -> bool:
         """Whether each chunk can find its own scales. A single scale is always found ahead."""
@@ -271,11 +293,13 @@ class QuantizeStep(ValueStep):
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 
-    def _sum_rows(self, chunk: Chunk, scratch: Scratch) -> centering.RowSums:
+    def _sum_rows(self, chunk: Chunk, scratch: Scratch) -> _Columns:
         values, _ = self.read(chunk, scratch)
         with about(self.subject):
             rows = centering.as_floats(values, scratch.operand(self._work, chunk.shape))
-            return centering.RowSums.of(rows, chunk.origin[0])
+            sums = centering.RowSums.of(rows, chunk.origin[0])
+        saves_a_pass = self._needs_pass and self.quantizer.starts_from_columns
+        return _Columns(sums, centering.Envelope.of(rows) if saves_a_pass else None)
 
     def _center_under(self, chunk: Chunk) -> NDArray[Any]:
         assert self.center is not None
@@ -288,11 +312,12 @@ class QuantizeStep(ValueStep):
         rows = Operand.of(centering.as_floats(values, room))
         return centering.subtract_center(rows, self._center_under(chunk), room)
 
-    def _decoded(self, codes: Operand, chunk: Chunk, scratch: Scratch) -> Operand:
+    def _decoded(
+        self, codes: Operand, centered: Operand, chunk: Chunk, scratch: Scratch
+    ) -> Operand:
+        """Centred codes are decoded over the values that they came from, which are in cache."""
         if self.center is not None:
-            return add_center(
-                codes, self._center_under(chunk), scratch.operand(self._work, chunk.shape)
-            )
+            return add_center(codes, self._center_under(chunk), centered)
         return decoded(
             codes, scratch.operand(FLOAT32, chunk.shape) if codes.dtype.is_block else None
         )
@@ -306,13 +331,12 @@ class QuantizeStep(ValueStep):
         source, outcome = self.read(chunk, scratch)
         with about(self.subject), slot.codes.filling(chunk, scratch) as codes:
             destination = self.quantizer.attach(codes, chunk)
-            tally = self.quantizer.encode(
-                self._centered(source, chunk, scratch), destination, chunk
-            )
+            centered = self._centered(source, chunk, scratch)
+            tally = self.quantizer.encode(centered, destination, chunk)
             # Signs alone have no scale, so their distance from the values would mean nothing.
             noise = None
             if codes.dtype is not BINARY:
-                noise = measure_noise(self._decoded(destination, chunk, scratch), source)
+                noise = measure_noise(self._decoded(destination, centered, chunk, scratch), source)
         if destination.scaling and slot.scaling and not self.quantizer.scaling:
             for part, place in zip(destination.scaling.parts, slot.scaling.parts, strict=True):
                 if part is not destination.scaling.global_scale:
