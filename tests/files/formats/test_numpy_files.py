@@ -6,6 +6,7 @@ import pytest
 
 import narrowcast as nc
 from narrowcast.dtypes import DTYPES
+from narrowcast.operand import chunking
 from tests.files.by_hand import assert_same, normal
 
 VALUES = normal((9, 7, 13))
@@ -98,3 +99,15 @@ def test_a_stray_member_does_not_block_an_archive(tmp_path):
     with pytest.warns(UserWarning, match="Left out 'half'"):
         assert_same(nc.load(tmp_path / "a.npz"), VALUES)
     assert_same(nc.load(tmp_path / "a.npz", "x"), VALUES)
+
+
+@pytest.mark.parametrize("stored_as", ["<f4", ">i2"])
+@pytest.mark.parametrize("shape", [(9001, 3), (9001, 2, 3)])
+def test_long_columns_of_a_column_major_file_are_read_as_runs(
+    tmp_path, monkeypatch, stored_as, shape
+):
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", 50_000)
+    values = np.random.default_rng(0).integers(-999, 999, shape).astype(stored_as)
+    np.save(tmp_path / "in.npy", np.asfortranarray(values))
+    nc.convert(tmp_path / "in.npy", tmp_path / "out.npy")
+    assert np.array_equal(np.load(tmp_path / "out.npy"), values)

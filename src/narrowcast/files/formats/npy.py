@@ -18,7 +18,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, DenseArray, Spec, StoredArray, checked_shape
 from narrowcast.files.formats import Backend, Metadata, diagnosis
 from narrowcast.files.io.drafts import Draft, Slot
-from narrowcast.files.io.input import Input
+from narrowcast.files.io.input import Input, LocalInput
 from narrowcast.files.io.scratch import Bytes, Scratch, over
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
@@ -29,6 +29,8 @@ from narrowcast.walk.transfer import transfer
 MAX_HEADER_BYTES = 10_000
 # How much of a column-major file is mapped at once, which bounds what stays resident.
 _WINDOW_BYTES = 32 << 20
+# From this length on, reading a run costs less than mapping its pages.
+_LONG_RUN_BYTES = 8 << 10
 _BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError)
 
 
@@ -48,14 +50,27 @@ class ColumnMajorArray(StoredArray):
 
     def read_into(self, chunk: Chunk, out: Bytes, scratch: Scratch) -> None:
         values = out.view(self.dtype.storage).reshape(chunk.shape)
-        last = chunk.slices[-1]
-        step = max(_WINDOW_BYTES * self.shape[-1] // self.nbytes, 1)
-        # A window has one short run for each column, so gather those before transposing.
-        gathered = scratch.take(len(out)).view(self.dtype.storage).reshape(chunk.shape[::-1])
+        # The file has one run for each column, so gather those before transposing.
+        room, run = scratch.take(len(out)), self.dtype.nbytes(chunk.shape[0])
+        has_whole_rows = chunk.shape[1:] == self.shape[1:]
+        if isinstance(self.file, LocalInput) and has_whole_rows and run >= _LONG_RUN_BYTES:
+            start, stride = map(self.dtype.nbytes, (chunk.origin[0], self.shape[0]))
+            self.file.read_rows(self.offset + start, stride, room.reshape(-1, run))
+            gathered = room.view(self._stored_type).reshape(chunk.shape[::-1])
+        else:
+            gathered = room.view(self.dtype.storage).reshape(chunk.shape[::-1])
+            self._gather_by_windows(chunk, gathered)
+        transfer(Operand.of(gathered.T), Operand.of(values), is_fresh=True)
+
+    def _gather_by_windows(self, chunk: Chunk, gathered: NDArray[Any]) -> None:
+        last, step = chunk.slices[-1], max(_WINDOW_BYTES * self.shape[-1] // self.nbytes, 1)
         for first in range(last.start, last.stop, step):
             window = self._columns(first, min(first + step, last.stop), self.file.map_part)
             gathered[first - last.start :][:step] = window[chunk.slices[:-1]].T
-        transfer(Operand.of(gathered.T), Operand.of(values), is_fresh=True)
+
+    @property
+    def _stored_type(self) -> np.dtype[Any]:
+        return self.dtype.storage.newbyteorder(">" if self.is_big_endian else "<")
 
     def load(self) -> Operand:
         values = self._columns(0, self.shape[-1], self.file.map)
@@ -64,8 +79,7 @@ class ColumnMajorArray(StoredArray):
     def _columns(self, first: int, stop: int, mapper: Callable[[int, int], Bytes]) -> NDArray[Any]:
         column_bytes = self.nbytes // self.shape[-1]
         data = mapper(self.offset + first * column_bytes, (stop - first) * column_bytes)
-        values = data.view(self.dtype.storage.newbyteorder(">" if self.is_big_endian else "<"))
-        return values.reshape((*self.shape[:-1], stop - first), order="F")
+        return data.view(self._stored_type).reshape((*self.shape[:-1], stop - first), order="F")
 
 
 @dataclass(frozen=True, eq=False)

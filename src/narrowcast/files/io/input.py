@@ -105,6 +105,15 @@ class LocalInput(Input):
         if done < len(out):
             raise Error(f"{self.path} ends before byte {offset + len(out):,}.")
 
+    def read_rows(self, offset: int, stride: int, out: Bytes) -> None:
+        """Fill each row of the matrix `out` from `stride` bytes further on than the last."""
+        self.size_up_to(offset + stride * len(out))
+        with self._open() as file:
+            for number, row in enumerate(out):
+                if read_at(file, offset + number * stride, row.data) < len(row):
+                    self.read_into(offset + number * stride, row)
+        self.check_unchanged()
+
     def map(self, offset: int, count: int) -> Bytes:
         whole = _mappings.get(self)  # Views share one mapping, since each holds a descriptor.
         if whole is None:
