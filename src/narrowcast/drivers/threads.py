@@ -6,6 +6,7 @@ writing overlap; `cluster` overrides one method to use other machines.
 
 import contextlib
 import heapq
+import itertools
 import operator
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -14,9 +15,11 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from narrowcast.files.arrays import EVERYWHERE
-from narrowcast.files.io.parallel import ordered_map
+from narrowcast.files.io.parallel import MAX_THREADS, ordered_map
 from narrowcast.files.io.progress import Meter, Progress
 from narrowcast.files.io.scratch import Scratch
+from narrowcast.jit import get_num_threads
+from narrowcast.jit.launcher import pool_withheld
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.chunking import Chunks
 
@@ -26,6 +29,8 @@ Result = TypeVar("Result")
 _CHUNKS_BETWEEN_SEEK_POINTS = 4
 # While one thread waits for the disk, another can use its core.
 _THREADS_A_CORE = 2
+# With this many tasks for each core, little is lost to those that idle during the last.
+_TASKS_TO_FILL_A_CORE = 16
 # Passes this small are mostly Python, in which threads only fight for the GIL.
 _FEW_VALUES = 1 << 14
 
@@ -95,8 +100,17 @@ class Driver:
 
         if sum(each.chunks.size for each in passes) < _FEW_VALUES * len(passes):
             yield from map(perform, tasks)
-        else:
+            return
+        with pool_withheld() if _fills_every_core(passes) else contextlib.nullcontext():
             yield from ordered_map(perform, tasks, _THREADS_A_CORE, on_stop=stopping.set)
+
+
+def _fills_every_core(passes: Sequence[Pass[Result]]) -> bool:
+    """Whether there are tasks for all cores throughout. The kernels' own threads then only spin."""
+    cores, computing = get_num_threads(), (each for each in passes if not each.is_copy)
+    tasks = itertools.chain.from_iterable(_divide(each, 1) for each in computing)
+    enough = _TASKS_TO_FILL_A_CORE * cores
+    return cores <= MAX_THREADS and len(list(itertools.islice(tasks, enough))) == enough
 
 
 def work_through(

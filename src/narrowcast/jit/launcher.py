@@ -4,10 +4,12 @@ It takes arrays as they are and reads their data pointers itself. That costs 0.1
 ctypes and `array.ctypes.data` would cost more than the whole of a small cast.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +31,7 @@ _METH_FASTCALL = 0x80
 
 # Indexed by an array's own address, in words, this gives its data pointer.
 _DATA_POINTERS = ctypes.cast(8 * DATA_WORD, ctypes.POINTER(ctypes.c_int64))
+_WITHHOLDING = threading.Lock()
 
 
 class _MethodDef(ctypes.Structure):
@@ -115,6 +118,19 @@ def pool_state() -> np.ndarray[Any, Any]:
         os.register_at_fork(after_in_child=functools.partial(np.copyto, state, state.copy()))
     _keep_for_good(state)
     return state
+
+
+@contextlib.contextmanager
+def pool_withheld() -> Iterator[None]:
+    """Meanwhile every job runs on its caller's thread. For those who have a thread on each core."""
+    state = pool_state()
+    with _WITHHOLDING:
+        state[Shared.WITHHOLDERS] += 1
+    try:
+        yield
+    finally:
+        with _WITHHOLDING:
+            state[Shared.WITHHOLDERS] -= 1
 
 
 def as_builtin(function: Kernel, first: object, *owners: object) -> Callable[..., Any]:

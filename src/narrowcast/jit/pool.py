@@ -44,6 +44,7 @@ class Shared(enum.IntEnum):
     TEAM_MEMBER = 4
     START_TEAM = 5
     MEMBER_NUMBER = 6
+    WITHHOLDERS = 7
     UNFINISHED = _SLOT_WORDS
     STATUS = _SLOT_WORDS + 1
     FUNCTIONS = 2 * _SLOT_WORDS
@@ -101,7 +102,7 @@ def run_task(job: Pointer, buffers: Pointer, task: Value, thread: Value) -> Vect
 
 def reserve(pool: Pointer, threads: Vector) -> Vector:
     """Take the pool if it is wanted and free, and say whether it was. Needs the GIL."""
-    is_reserved = Variable(threads > 1)
+    is_reserved = Variable((threads > 1) & (pool[Shared.WITHHOLDERS] == 0))
     with when(is_reserved.value):
         is_reserved.value = (pool + Shared.BUSY).compare_and_swap(0, 1)
     with when(is_reserved.value):
