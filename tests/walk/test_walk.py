@@ -1,5 +1,6 @@
 """The walk reaches every element once, and no other byte, however the operands lie."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -10,6 +11,9 @@ from narrowcast.casting import Cast
 from narrowcast.codec.tally import Tally
 from narrowcast.operand.chunk import Chunk
 from narrowcast.operand.operand import Operand
+from narrowcast.walk.space import Access
+from narrowcast.walk.tile import body
+from narrowcast.walk.walk import Walk
 from tests.support.memory import fenced, random_shape, scattered
 from tests.support.oracle import assert_same
 
@@ -113,3 +117,17 @@ def test_the_tally_counts_what_was_lost(target):
     x = np.float32([0, 1e-9, -1e-9, 1, 1e9, np.inf, np.nan] * 11)
     tally = Cast("e4m3", is_counted=True).run(Operand.of(x), Operand.of(nc.cast(x, "e4m3")))
     assert tally == Tally(clipped=22, flushed=22, nonfinite=22, nonzero=44)
+
+
+def test_no_tile_is_twice_the_largest_that_was_asked_for():
+    """A body may keep its tile on the stack."""
+
+    @body
+    def is_too_large(tile, *, values):
+        return tile.row_count * tile.columns >= 2 * 4096
+
+    for rows, columns in itertools.product((1, 5, 17, 300), (3, 65, 2049, 4095, 4097, 9000)):
+        x = np.empty((rows, columns), np.float32)
+        for view in (x, x.T, x[:, 1:], x[:, ::2]):
+            operands = {"values": Access(Operand.of(view).form)}
+            assert not Walk(is_too_large, view.shape, operands, largest_tile=4096).run(view)

@@ -4,15 +4,17 @@ Between values of that format it is a whole number. Elsewhere it grows evenly fr
 so that a correct rounding to nearest is at most 1/2 away.
 """
 
+import functools
 import math
+import operator
 from typing import NamedTuple
 
 from narrowcast.codec.codebook import fractional_index
 from narrowcast.codec.decoder import float_format
 from narrowcast.codec.rounding import to_float
 from narrowcast.dtypes import BINARY, FLOAT32, FLOAT64, UINT32, DType
-from narrowcast.jit import F32, F64, U32, Type, Vector, constant, maximum, minimum, select
-from narrowcast.jit.arithmetic import clamp
+from narrowcast.jit import F32, F64, I32, U32, Type, Vector, constant, maximum, minimum, select
+from narrowcast.jit.arithmetic import clamp, floor
 from narrowcast.walk.tile import Port, Span, work_type
 
 
@@ -20,13 +22,13 @@ class ComparedSide(NamedTuple):
     port: Port
     real: Vector
 
-    @property
-    def is_whole(self) -> bool:
-        return not (self.port.dtype.is_float or self.port.scaling)
+
+def is_whole(port: Port) -> bool:
+    return not (port.dtype.is_float or port.scaling)
 
 
 class Distance(NamedTuple):
-    """`places` times `unit`. Where it can, it stays in U32, which has twice the lanes of F64."""
+    """`places` times `unit`. Where it can, it stays in 32 bits, at twice the lanes of F64."""
 
     places: Vector
     unit: float = 1.0
@@ -37,26 +39,62 @@ class Distance(NamedTuple):
     def exceeds(self, limit: Vector) -> Vector:
         if self.places.type == F64:
             return self.places > limit / self.unit
+        if self.places.type == F32:
+            return self.places > _rounded_down(limit / self.unit)
         return self.places > clamp(limit / self.unit, 0, UINT32.max).to(U32)
 
 
 def distance_in_ulps(
     span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector
 ) -> Distance:
-    """`magnitude` is |first - second|. Which side is coarser may vary by element."""
-    orders = [(first, second), (second, first)]
-    if not (first.port.scaling or second.port.scaling):
-        coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
-        orders = coarser[:1] or orders
-    distances = [_on_grid(span, own, other, magnitude) for own, other in orders]
+    """`magnitude` is |first - second|."""
+    distances = distances_in_ulps(span, first, second, magnitude)
     if len(distances) == 1:
         return distances[0]
     return Distance(minimum(*(each.in_float64() for each in distances)))
 
 
+def distances_in_ulps(
+    span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector
+) -> list[Distance]:
+    """On each side that may be the coarser. The least one counts."""
+    return [_on_grid(span, *order, magnitude) for order in _coarser_sides(first, second)]
+
+
+def may_exceed(
+    span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector, limit: Vector
+) -> Vector:
+    """The float32 lanes that are over `limit` ulps apart, and a few more, in far fewer steps."""
+    orders, masks = _coarser_sides(first, second), []
+    # Beside scaled codes, float32 is hardly ever the coarser.
+    for own, other in [each for each in orders if each[0].port.dtype is not FLOAT32] or orders:
+        dtype = own.port.dtype
+        if dtype.is_float and dtype.min_exponent > FLOAT32.min_exponent:
+            values = (
+                _in_code_units(span, own.port, other)
+                if own.port.scaling
+                else (own.real, other.real)
+            )
+            masks.append(~_is_surely_near(*values, dtype, limit))
+        else:
+            masks.append(_on_grid(span, own, other, magnitude).exceeds(limit))
+    return functools.reduce(operator.and_, masks)
+
+
+def _coarser_sides(
+    first: ComparedSide, second: ComparedSide
+) -> list[tuple[ComparedSide, ComparedSide]]:
+    """Each side that may be the coarser, with the other. With scales, that varies by element."""
+    orders = [(first, second), (second, first)]
+    if first.port.scaling or second.port.scaling:
+        return orders
+    coarser = [(own, other) for own, other in orders if other.port.dtype.holds(own.port.dtype)]
+    return coarser[:1] or orders
+
+
 def has_fractional_ulps(first: ComparedSide, second: ComparedSide) -> bool:
     """Whether another value can lie within half an ulp of a side's whole number."""
-    wholes = [side.port.dtype for side in (first, second) if side.is_whole]
+    wholes = [side.port.dtype for side in (first, second) if is_whole(side.port)]
     return len(wholes) == 1 or BINARY in wholes  # An ulp between signs is 2.
 
 
@@ -64,9 +102,9 @@ def distance_from_whole(
     span: Span, first: ComparedSide, second: ComparedSide, magnitude: Vector
 ) -> Distance:
     """Where a side holds whole numbers, which are exact: the distance in ulps of the other."""
-    if first.is_whole and second.is_whole:
+    if is_whole(first.port) and is_whole(second.port):
         return Distance(magnitude)
-    rounded, whole = (second, first) if first.is_whole else (first, second)
+    rounded, whole = (second, first) if is_whole(first.port) else (first, second)
     return _on_grid(span, rounded, whole, magnitude)
 
 
@@ -76,8 +114,10 @@ def _on_grid(span: Span, own: ComparedSide, other: ComparedSide, magnitude: Vect
         code, place = _in_code_units(span, own.port, other)
         if dtype.codebook:
             code, place = (fractional_index(dtype.codebook, each) for each in (code, place))
-        steps = _between_floats(code, place, dtype) if dtype.is_float else Distance(code - place)
-        return Distance(select(magnitude == 0, 0, abs(steps.in_float64())))
+        steps = (
+            _between_floats(code, place, dtype) if dtype.is_float else Distance(abs(code - place))
+        )
+        return steps._replace(places=select(magnitude == 0, 0, steps.places))
     if dtype.is_float:
         # Rounding to odd keeps a 64-bit integer on its side of every narrower format's midpoints.
         place = other.real.to(F64) if dtype is FLOAT64 else to_float(other.real)
@@ -91,11 +131,11 @@ def _in_code_units(span: Span, own: Port, other: ComparedSide) -> tuple[Vector, 
     work = work_type(*(part.dtype for part in (*own.parts, *other.port.parts)))
     code, scale = span.value(own).to(work).broadcast(span.lanes), span.scale(own.scaling, work)
     if theirs := other.port.scaling:
-        # By the ratio of the scales, so that equal scales give whole steps.
+        # By the ratio of the scales, so that equal scales give whole steps. It may be infinite.
         steps = span.value(other.port).to(work).broadcast(span.lanes)
         if theirs.zero_point:
             steps -= span.value(theirs.zero_point).to(work)
-        place = steps * (span.scale(theirs, work) / scale)
+        place = select(steps == 0, 0, steps * (span.scale(theirs, work) / scale))
     else:
         place = other.real.to(work) / scale
     if own.scaling.zero_point is None:
@@ -120,6 +160,26 @@ def _between_floats(first: Vector, second: Vector, dtype: DType) -> Distance:
     subnormal_places = abs(near - other_near) * (1 / dtype.smallest_subnormal)
     normal_places = _places_between(first, second, work, normal).to(F64) * per_place
     return Distance(normal_places + subnormal_places)
+
+
+def _is_surely_near(code: Vector, place: Vector, dtype: DType, limit: Vector) -> Vector:
+    """Within `limit` of the ulps at the lesser magnitude, which no ulps between are under.
+
+    The limit is cut to few enough digits that no step rounds, so a tie at half an ulp is near.
+    It also stays under two binades, so no normal value is near one of the other sign.
+    """
+    grain = 2.0**-21
+    share = floor(minimum(limit * 2.0**-dtype.mantissa_bits, 2 - grain) / grain) * grain
+    first, second = (value.view(I32) & FLOAT32.max_code + 1 for value in (code, place))
+    normal = constant(2.0**dtype.min_exponent, F32).view(I32)
+    reach = maximum(minimum(first, second), normal).view(F32) * share.to(F32)
+    return (place >= code - reach) & (place <= code + reach)
+
+
+def _rounded_down(limit: Vector) -> Vector:
+    """The greatest F32 that is not above an F64, which must be exact if it is negative."""
+    nearest = limit.to(F32)
+    return select(nearest.to(F64) > limit, (nearest.view(U32) - 1).view(F32), nearest)
 
 
 def _places_between(first: Vector, second: Vector, work: Type, least: float) -> Vector:

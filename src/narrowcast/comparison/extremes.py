@@ -22,7 +22,11 @@ class Extreme:
     """The greatest of the vectors seen, or what `pick` prefers. A NaN is passed over."""
 
     def __init__(self, start: Vector, pick: Callable[[Vector, Vector], Vector] = maximum) -> None:
-        self._pick, self._best = pick, Variable(start.broadcast(register_lanes(start.type)))
+        self._pick, self._start = pick, start.broadcast(register_lanes(start.type))
+        self._best = Variable(self._start)
+
+    def forget(self) -> None:
+        self._best.value = self._start
 
     def see(self, values: Vector) -> None:
         for part in split(values, self._best.value.lanes):

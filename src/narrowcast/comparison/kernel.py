@@ -5,24 +5,23 @@ is also searched for its index, which keeps indices out of the main loops.
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from narrowcast.comparison.difference import value_bits
+from narrowcast.comparison.difference import Difference, value_bits
 from narrowcast.comparison.extremes import Largest, LargestMagnitude, Magnitude
 from narrowcast.comparison.pairs import Judge, Pair
-from narrowcast.comparison.screen import Bounds, can_screen, screen
+from narrowcast.comparison.screen import Screen, can_screen
+from narrowcast.comparison.stash import Stash
 from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
 from narrowcast.comparison.tolerance import Limits
 from narrowcast.jit import (
     F32,
     F64,
     I64,
-    MASK,
     Pointer,
     Variable,
     Vector,
-    constant,
     maximum,
     minimum,
     select,
@@ -31,7 +30,9 @@ from narrowcast.jit import (
 from narrowcast.jit.lanes import any_lane, count_lanes, fold
 from narrowcast.jit.records import Float, Word, in_place, word_count
 from narrowcast.layout import MAX_SIZE
-from narrowcast.walk.tile import Port, Tile, body
+from narrowcast.walk.tile import Port, Span, Tile, body
+
+Spans = Callable[[], Iterator[Span]]
 
 ERROR, ACTUAL, EXPECTED, REMAINDER = range(4)
 _TERMS = ((ERROR,), (ERROR, ERROR), (ACTUAL, ACTUAL), (EXPECTED, EXPECTED), (ACTUAL, EXPECTED))
@@ -84,61 +85,61 @@ def compare_tile(
 ) -> None:
     found = in_place(ThreadFindings, tile.pointer(record))
     judge = Judge(actual, expected, tile.record(Limits, limits), atol)
-    may_matter, has_nonfinite = Variable(constant(1, MASK)), Variable(constant(0, MASK))
-    sides = [Variable(constant(0, F64)) for _ in judge.ports]
+    words = tile.pointer(record).view(I64) + word_count(ThreadFindings)
     if can_screen(judge):
-        with when(found.severity == Severity.PASSES):
-            bounds = screen(tile, judge)
-            may_matter.value = _may_matter(bounds, found)
-            sides[0].value, sides[1].value = bounds.sides
-    with when(may_matter.value):
-        findings = _TileFindings(tile, judge)
-        findings.flush(found)
-        _find_worst(tile, index, judge, findings.worst(), found)
-        has_nonfinite.value = findings.nonfinite.value != 0
-        sides[0].value, sides[1].value = (side.result() for side in findings.sides)
-    largest = [found.max_abs, *(side.value for side in sides)]
-    sums = tile.pointer(record).view(I64) + word_count(ThreadFindings)
-    _add_up(tile, judge, largest, has_nonfinite.value, sums)
+        screen = Screen(tile, judge, found, stash := Stash(tile))
+        found.beyond_tolerance += screen.failures.value
+        with when(screen.has_doubts.value):
+            _judge_exactly(tile, screen.doubtful_spans, index, judge, found)
+        sums = _sums(words, judge, found, stash.close())
+        for at, reals in stash.vectors():
+            for port in judge.ports:
+                tile.prefetch(port, at + TILE_ELEMENTS)
+            _add(sums, Difference(*reals))
+    else:
+        findings = _judge_exactly(tile, tile.spans, index, judge, found)
+        sums = _sums(words, judge, found, [side.result() for side in findings.sides])
+        for span in tile.spans():
+            for port in judge.ports:  # This loop is long enough to hide the next tile's arrival.
+                span.prefetch(port, TILE_ELEMENTS * port.dtype.itemsize)
+            _add(sums, Pair(span, judge, findings.nonfinite.value != 0).difference)
+    sums.flush()
 
 
-def _may_matter(bounds: Bounds, found: Any) -> Vector:
-    """Whether the tile might change the record, other than its sums."""
-    may_be_larger = bounds.error > found.max_abs
-    may_be_larger |= bounds.relative > found.max_rel
-    may_matter: Vector = bounds.may_fail | may_be_larger | (bounds.ulps > found.max_ulp)
-    return may_matter
+def _judge_exactly(
+    tile: Tile, spans: Spans, index: Port, judge: Judge, found: Any
+) -> "_TileFindings":
+    findings = _TileFindings(spans, judge)
+    findings.flush(found)
+    _find_worst(spans, index, tile.pointer(index).address(), judge, findings.worst(), found)
+    return findings
 
 
-def _add_up(
-    tile: Tile, judge: Judge, largest: Sequence[Vector], has_nonfinite: Vector, words: Pointer
-) -> None:
-    sums = Sums(
+def _sums(words: Pointer, judge: Judge, found: Any, sides: Sequence[Vector]) -> Sums:
+    return Sums(
         words,
         terms(with_remainder=judge.has_remainder),
-        largest=[*largest, *[largest[ERROR]] * judge.has_remainder],
+        largest=[found.max_abs, *sides, *[found.max_abs] * judge.has_remainder],
         is_wide=judge.is_wide,
         exact=(ACTUAL, EXPECTED) if judge.is_narrow else (),
     )
-    for span in tile.spans():
-        for port in judge.ports:  # This loop is long enough to hide the next tile's arrival.
-            span.prefetch(port, TILE_ELEMENTS * port.dtype.itemsize)
-        gap = Pair(span, judge, has_nonfinite).difference
-        remainder = [] if gap.remainder is None else [Factor(gap.remainder)]
-        sums.add(gap.error, Factor(gap.first), Factor(gap.second), *remainder)
-    sums.flush(tile)
+
+
+def _add(sums: Sums, gap: Difference) -> None:
+    remainder = [] if gap.remainder is None else [Factor(gap.remainder)]
+    sums.add(gap.error, Factor(gap.first), Factor(gap.second), *remainder)
 
 
 class _TileFindings:
     """One tile's counts and extremes."""
 
-    def __init__(self, tile: Tile, judge: Judge) -> None:
+    def __init__(self, spans: Spans, judge: Judge) -> None:
         self._failures, self._unmatched, self.nonfinite = (Variable(0) for _ in range(3))
         self._magnitude, self._failing_magnitude = (
             LargestMagnitude(has_tail=judge.has_remainder) for _ in range(2)
         )
         self._relative, self._ulps, self._excess, *self.sides = (Largest() for _ in range(5))
-        for span in tile.spans():
+        for span in spans():
             self._see(Pair(span, judge))
 
     def _see(self, pair: Pair) -> None:
@@ -177,16 +178,18 @@ class _TileFindings:
         return [severity, *(select(has_unmatched, 0, select(has_failed, *pair)) for pair in pairs)]
 
 
-def _find_worst(tile: Tile, index: Port, judge: Judge, worst: Sequence[Vector], found: Any) -> None:
+def _find_worst(
+    spans: Spans, index: Port, origin: Vector, judge: Judge, worst: Sequence[Vector], found: Any
+) -> None:
     """Of equally bad elements, the first in row-major order is the worst."""
     severity, head, tail = worst
     known = [found.severity, found.worst_error, found.worst_tail]
     with when(_is_above(worst, known)):
         found.severity, found.worst_error, found.worst_tail = worst
         found.worst_position = MAX_SIZE
-    may_be_earlier = tile.pointer(index).address() < found.worst_position
+    may_be_earlier = origin < found.worst_position
     with when(may_be_earlier & ~_is_above(known, worst)):
-        for span in tile.spans():
+        for span in spans():
             pair = Pair(span, judge, severity == Severity.UNMATCHED)
             is_worst = pair.difference.magnitude.equals(Magnitude(head, tail)) & span.is_live
             with when(any_lane(is_worst), likely=False):

@@ -96,7 +96,7 @@ def _add_any(tile: Tile, judge: Judge, words: Pointer) -> None:
     for span in tile.spans():
         gap = Pair(span, judge).difference
         sums.add(gap.error, Factor(gap.second))
-    sums.flush(tile)
+    sums.flush()
 
 
 def _add_ordinary(tile: Tile, judge: Judge, words: Pointer) -> Vector:
@@ -123,5 +123,5 @@ def _add_ordinary(tile: Tile, judge: Judge, words: Pointer) -> Vector:
         for span in tile.spans():
             first, second = reals(span)
             sums.add(Factor((first - second).to(F64)), Factor(second.to(F64)))
-        sums.flush(tile)
+        sums.flush()
     return is_ordinary

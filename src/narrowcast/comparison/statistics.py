@@ -161,7 +161,7 @@ def _measure(tile: Tile, *, values: Port, pivot: Port, record: Port, is_wide: bo
         value = select(is_finite, value, 0)
         tail = split_integer(value)[1] if is_long(value.type) else constant(0, F64, span.lanes)
         sums.add(Factor(value.to(F64)), gap.error, Factor(tail))
-    sums.flush(tile)
+    sums.flush()
 
 
 def _count_and_bound(tile: Tile, values: Port, centre: Vector, seen: Any) -> list[Vector]:

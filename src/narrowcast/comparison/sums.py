@@ -29,12 +29,11 @@ from narrowcast.jit import (
     maximum,
     select,
 )
-from narrowcast.jit.arithmetic import ceil_divide, clamp, multiply_add
+from narrowcast.jit.arithmetic import clamp, multiply_add
 from narrowcast.jit.compiler import Kernel
 from narrowcast.jit.lanes import fold
 from narrowcast.layout import Shape
 from narrowcast.walk.space import Access
-from narrowcast.walk.tile import Tile
 from narrowcast.walk.walk import Walk
 
 Word = TypeVar("Word", int, Vector)
@@ -149,7 +148,7 @@ class Sums:
         exact: Sequence[int] = (),
     ) -> None:
         self._bins, self._terms = words + len(largest), terms
-        self._is_wide, self._exact = is_wide, exact
+        self._is_wide, self._exact, self._additions = is_wide, exact, Variable(0)
         least = 0 if is_wide else _LEAST_NARROW_EXPONENT + _REACH_OFFSET
         reaches = [
             maximum(_exponent_above(magnitude) + _REACH_OFFSET, least) for magnitude in largest
@@ -166,6 +165,7 @@ class Sums:
     def add(self, *factors: Factor) -> None:
         """Add a span's terms. Lanes without an element must be zero."""
         values = [factor.value for factor in factors]
+        self._additions.value += values[0].lanes
         if self._is_wide:
             values = [value * scale for value, scale in zip(values, self._scales, strict=True)]
         for number, factor in enumerate(factors):
@@ -180,11 +180,10 @@ class Sums:
             else:
                 running.add((first * second[0]).__add__)
 
-    def flush(self, tile: Tile) -> None:
+    def flush(self) -> None:
         """Add to the thread's bins, once every span of the tile has been added."""
-        additions = tile.row_count * ceil_divide(tile.columns, tile.lanes) * tile.lanes
         for number, running in enumerate(self._running):
-            running.flush(self._bins + 2 * _BINS * number, additions)
+            running.flush(self._bins + 2 * _BINS * number, self._additions.value)
 
 
 class _RunningSum:

@@ -88,6 +88,11 @@ class Tile:
         start: Pointer = buffer.start + row * buffer.row_stride
         return start.view(code_type(port.dtype))
 
+    def prefetch(self, port: Port, elements: Vector) -> None:
+        """Ask for the code that lies so far past the tile's first, as if its rows were joined."""
+        if port.is_prefetched:
+            (self.pointer(port) + elements).prefetch()
+
     def step(self, port: Port) -> Vector:
         step: Vector = self._buffers[port.slot].step
         return step

@@ -25,6 +25,7 @@ class Walk:
     rough cost of an element on one core. `lanes` fixes the width of a span on every target;
     a body that needs few registers gives the `widest` that it gains from instead. One that
     goes over its tile more than once keeps it in cache with `largest_tile`, in elements.
+    Tiles are rounded up to whole rows, but never to twice that.
     """
 
     def __init__(
