@@ -30,6 +30,16 @@ def test_views_stacks_and_quantized_vectors():
             check(nc.matmul(matrix, vector), matrix, vector)
 
 
+def test_each_matrix_of_a_stack_meets_its_own_vector():
+    for depth in 40, 9000:
+        stack, vectors = normal(2, 3, depth, 19), normal(2, 3, 2, depth)[:, :, :1]
+        for matrices in stack, stack.mT.copy().mT, stack[::-1, ::-1]:
+            result = nc.matmul(vectors, matrices)
+            check(result, vectors, matrices)
+            assert np.array_equal(nc.matmul(matrices.mT, vectors.mT), result.mT)
+            assert np.array_equal(nc.matmul(vectors[1, 2], matrices[1, 2]), result[1, 2])
+
+
 @pytest.mark.parametrize(
     "dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.int8]
 )

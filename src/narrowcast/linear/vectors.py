@@ -8,6 +8,7 @@ Both kernels read a few rows at once. They pick rows that lie far apart, since t
 ahead best in long streams.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -63,18 +64,22 @@ class _Types(NamedTuple):
     out: DType
 
 
-class _Matrix(NamedTuple):
-    """Strides are in values."""
+class _Sides(NamedTuple):
+    """So many `pairs` of a matrix and a vector. Strides are in values."""
 
     outputs: Word
     depth: Word
     output_stride: Word
     term_stride: Word
+    vector_stride: Word
+    pairs: Word
+    next_matrix: Word
+    next_vector: Word
 
 
 class _VectorPlan(NamedTuple):
-    matrix: _Matrix
-    vector_stride: Word
+    sides: _Sides
+    slices: Word
     slice_terms: Word
     task_outputs: Word
     output_tasks: Word
@@ -82,25 +87,25 @@ class _VectorPlan(NamedTuple):
 
 @plan_cache
 def plan_vector_product(a: Form, b: Form, out: Form, dot: Dot) -> Gemm | None:
-    """None unless one side is a vector, and the other and `out` are plain and lie suitably."""
+    """None unless each matrix meets one vector, and it and `out` are plain and lie suitably."""
     if not (a.size and b.size and _is_plain(out) and _value_stride(out) in (0, 1)):
         return None
-    depth = a.shape[-1]
-    is_left = b.size != depth
-    if is_left and (a.size != depth or len(b.shape) > 2):
+    batch = a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else ()
+    values = math.prod(batch) * a.shape[-1]
+    is_left = b.size != values
+    if is_left and (a.size != values or len(b.shape) > len(batch) + 2):
         return None
-    vector, codes = (a, b) if is_left else (b, a)
-    if (matrix := _matrix_of(codes, depth, is_left)) is None:
+    vector, matrix = (a, b) if is_left else (b, a)
+    if (sides := _sides_of(matrix, vector, len(batch), is_left)) is None:
         return None
 
-    areas, convert, step = Areas(), None, _value_stride(vector)
-    if not _is_plain(vector) or (step != 1 and matrix.term_stride == 1):
-        if depth > PIECE_VALUES:
+    areas, convert = Areas(), None
+    if not _is_plain(vector) or (sides.term_stride == 1 and sides.vector_stride != 1):
+        if batch or values > PIECE_VALUES:
             return None
-        (convert, vector), step = plan_conversion(vector, 0, dot, areas), 1
-    assert step is not None
-    types = _Types(codes.dtype, vector.dtype, dot.sums, out.dtype)
-    multiply = _plan_slices(matrix, step, types, areas)
+        convert, vector = plan_conversion(vector, 0, dot, areas)
+        sides = sides._replace(vector_stride=1)
+    multiply = _plan_slices(sides, _Types(matrix.dtype, vector.dtype, dot.sums, out.dtype), areas)
     if not areas.size:
         if is_left:
             return Gemm(lambda a, b, out, _, __: multiply(b[0], a[0], out), None)
@@ -122,35 +127,38 @@ def _is_plain(form: Form) -> bool:
     return is_number and is_whole and is_even and not (form.scaling or form.is_swapped)
 
 
-def _value_stride(form: Form) -> int | None:
-    """In values, from each to the next, if that is always the same."""
-    stride = row_stride(form._replace(shape=(*form.shape, 1)))
+def _value_stride(form: Form, axes: slice = slice(None)) -> int | None:
+    """In values, from each to the next along those axes, if that is always the same."""
+    stride = row_stride(form._replace(shape=(*form.shape[axes], 1), strides=form.strides[axes]))
     return None if stride is None else 8 * stride // form.width
 
 
-def _matrix_of(form: Form, depth: int, is_right: bool) -> _Matrix | None:
-    """None unless its outputs or its terms are consecutive."""
-    if is_right:
-        form = form._replace(shape=form.shape[::-1], strides=form.strides[::-1])
-    across = _value_stride(form._replace(shape=form.shape[:-1], strides=form.strides[:-1]))
-    if across is None or not _is_plain(form):
-        return None
-    matrix = _Matrix(form.size // depth, depth, across, form.strides[-1] // form.width)
-    return matrix if 1 in (matrix.outputs, across, matrix.term_stride) else None
+def _sides_of(matrix: Form, vector: Form, batch_rank: int, is_left: bool) -> _Sides | None:
+    """None unless the matrix's outputs or its terms are consecutive. The vector `is_left` of it."""
+    batch, own = slice(batch_rank), slice(batch_rank, None)
+    summed, kept = (-2, slice(-1, None)) if is_left else (-1, slice(batch_rank, -1))
+    outputs, across = math.prod(matrix.shape[kept]), _value_stride(matrix, kept)
+    along, pairs = matrix.strides[summed] // matrix.width, math.prod(matrix.shape[batch])
+    steps = _value_stride(matrix, batch), _value_stride(vector, batch)
+    sides = _Sides(
+        outputs, matrix.shape[summed], across, along, _value_stride(vector, own), pairs, *steps
+    )
+    is_suitable = _is_plain(matrix) and None not in sides and 1 in (outputs, across, along)
+    return sides if is_suitable else None
 
 
-def _plan_slices(matrix: _Matrix, step: int, types: _Types, areas: Areas) -> Callable[..., Any]:
+def _plan_slices(sides: _Sides, types: _Types, areas: Areas) -> Callable[..., Any]:
     """What takes the matrix, the vector, out, and scratch if `areas` has any."""
-    lanes = _RUNNING_BYTES // types.sums.bytes if matrix.term_stride == 1 else 1
-    slices = -(-matrix.depth // (CHUNK_WORDS * lanes))
+    lanes = _RUNNING_BYTES // types.sums.bytes if sides.term_stride == 1 else 1
+    slices, outputs = -(-sides.depth // (CHUNK_WORDS * lanes)), sides.outputs
     if slices == 1:
-        return _plan_job(matrix, step, matrix.depth, types).run
-    terms = round_up(-(-matrix.depth // slices), max(lanes, _TERMS_AT_ONCE))
-    slices, partial = -(-matrix.depth // terms), float_format(types.sums)
-    start = areas.add(partial.nbytes(slices * matrix.outputs))
-    sum_slices = _plan_job(matrix, step, terms, types._replace(out=partial)).run
-    sums = _Matrix(matrix.outputs, slices, 1, matrix.outputs)
-    add_up = _plan_job(sums, 0, slices, _Types(partial, float_format(F64), F64, types.out)).run
+        return _plan_job(sides, sides.depth, types).run
+    terms = round_up(-(-sides.depth // slices), max(lanes, _TERMS_AT_ONCE))
+    slices, partial = -(-sides.depth // terms), float_format(types.sums)
+    start = areas.add(partial.nbytes(sides.pairs * slices * outputs))
+    sum_slices = _plan_job(sides, terms, types._replace(out=partial)).run
+    by_ones = _Sides(outputs, slices, 1, outputs, 0, sides.pairs, slices * outputs, 0)
+    add_up = _plan_job(by_ones, slices, _Types(partial, float_format(F64), F64, types.out)).run
 
     def multiply(matrix: Any, vector: Any, out: Any, memory: Any) -> None:
         sums = memory[start:] if start else memory
@@ -160,34 +168,36 @@ def _plan_slices(matrix: _Matrix, step: int, types: _Types, areas: Areas) -> Cal
     return multiply
 
 
-def _plan_job(matrix: _Matrix, step: int, slice_terms: int, types: _Types) -> Job:
-    """Each slice gives a row of `out`."""
-    outputs, slices = matrix.outputs, -(-matrix.depth // slice_terms)
-    nanoseconds = max(types.matrix.nbytes(outputs * matrix.depth) / _BYTES_A_NANOSECOND, 1)
-    threads, is_dot = threads_for(nanoseconds), matrix.term_stride == step == 1
+def _plan_job(sides: _Sides, slice_terms: int, types: _Types) -> Job:
+    """Each slice of each matrix gives a row of `out`."""
+    outputs, slices = sides.outputs, -(-sides.depth // slice_terms)
+    rows, size = sides.pairs * slices, types.matrix.nbytes(sides.pairs * outputs * sides.depth)
+    nanoseconds = max(size / _BYTES_A_NANOSECOND, 1)
+    threads, is_dot = threads_for(nanoseconds), sides.term_stride == sides.vector_stride == 1
     # Dot products can be shared out finely. Otherwise, short runs of the matrix would be slow.
-    wanted = -(-threads * (4 if is_dot and threads > 1 else 1) // slices)
+    wanted = -(-threads * (4 if is_dot and threads > 1 else 1) // rows)
     task_outputs = -(-outputs // max(wanted, -(-outputs // _TASK_OUTPUTS)))
     task_outputs = round_up(task_outputs, _DOTS_AT_ONCE if is_dot else 16)
-    plan = _VectorPlan(matrix, step, slice_terms, task_outputs, -(-outputs // task_outputs))
+    plan = _VectorPlan(sides, slices, slice_terms, task_outputs, -(-outputs // task_outputs))
     kernel = _take_dot_products if is_dot else _add_multiples
-    return Job(kernel.address(types=types), plan, slices * plan.output_tasks, nanoseconds)
+    return Job(kernel.address(types=types), plan, rows * plan.output_tasks, nanoseconds)
 
 
-class _Task:
+class _VectorTask:
     """In a kernel: some outputs of one slice. The pointers start at those."""
 
     def __init__(self, parameters: Pointer, buffers: Pointer, task: Vector, types: _Types) -> None:
         plan, self._types = read(_VectorPlan, parameters), types
-        outputs, depth, self.output_stride, self.term_stride = plan.matrix
+        sides = self.sides = plan.sides
         row, first = task // plan.output_tasks, task % plan.output_tasks * plan.task_outputs
-        start, self.vector_stride = row * plan.slice_terms, plan.vector_stride
-        self.outputs = minimum(plan.task_outputs, outputs - first)
-        self.terms = minimum(plan.slice_terms, depth - start)
-        offset = first * self.output_stride + start * self.term_stride
-        self._matrix = buffers.pointer(0, code_type(types.matrix)) + offset
-        self._vector = buffers.pointer(1, code_type(types.vector)) + start * self.vector_stride
-        self._out = buffers.pointer(2, code_type(types.out)) + (row * outputs + first)
+        pair, start = row // plan.slices, row % plan.slices * plan.slice_terms
+        self.outputs = minimum(plan.task_outputs, sides.outputs - first)
+        self.terms = minimum(plan.slice_terms, sides.depth - start)
+        matrix = pair * sides.next_matrix + first * sides.output_stride + start * sides.term_stride
+        vector = pair * sides.next_vector + start * sides.vector_stride
+        self._matrix = buffers.pointer(0, code_type(types.matrix)) + matrix
+        self._vector = buffers.pointer(1, code_type(types.vector)) + vector
+        self._out = buffers.pointer(2, code_type(types.out)) + (row * sides.outputs + first)
 
     def matrix(self, at: Vector, lanes: int, count: Vector | None) -> Vector:
         codes = (self._matrix + at).load(lanes, count)
@@ -215,16 +225,16 @@ def _add_multiples(
     parameters: Pointer, buffers: Pointer, number: Vector, thread: Vector, *, types: _Types
 ) -> None:
     """For a matrix whose outputs are consecutive."""
-    task, sums = _Task(parameters, buffers, number, types), stack(types.sums, _TASK_OUTPUTS)
+    task, sums = _VectorTask(parameters, buffers, number, types), stack(types.sums, _TASK_OUTPUTS)
     lanes = target().vector_bytes // types.sums.bytes
 
     def add(terms: Sequence[Vector]) -> None:
-        factors = [task.vector(term * task.vector_stride) for term in terms]
+        factors = [task.vector(term * task.sides.vector_stride) for term in terms]
 
         def add_at(at: Vector, count: Vector | None) -> None:
             total = (sums + at).load(lanes)
             for term, factor in zip(terms, factors, strict=True):
-                values = task.matrix(term * task.term_stride + at, lanes, count)
+                values = task.matrix(term * task.sides.term_stride + at, lanes, count)
                 total = multiply_add(values, factor, total)
             (sums + at).store(total)
 
@@ -245,7 +255,10 @@ def _take_dot_products(
     parameters: Pointer, buffers: Pointer, number: Vector, thread: Vector, *, types: _Types
 ) -> None:
     """For a matrix whose terms are consecutive."""
-    task, lanes = _Task(parameters, buffers, number, types), _RUNNING_BYTES // types.sums.bytes
+    task, lanes = (
+        _VectorTask(parameters, buffers, number, types),
+        _RUNNING_BYTES // types.sums.bytes,
+    )
 
     def multiply(outputs: Sequence[Vector]) -> None:
         totals = [Variable(constant(0, types.sums, lanes)) for _ in outputs]
@@ -253,7 +266,7 @@ def _take_dot_products(
         def add_at(at: Vector, count: Vector | None) -> None:
             factors = task.vector(at, lanes, count)
             for output, total in zip(outputs, totals, strict=True):
-                values = task.matrix(output * task.output_stride + at, lanes, count)
+                values = task.matrix(output * task.sides.output_stride + at, lanes, count)
                 total.value = multiply_add(values, factors, total.value)
 
         _in_vectors(task.terms, lanes, add_at)

@@ -60,7 +60,7 @@ _scratch = _ThreadScratch()
 def scratch(size: int) -> Bytes:
     """At least `size` bytes, until this thread's next call. Fresh pages would cost more to touch
     than a small layer does to run."""
-    if _scratch.memory.size < size:
-        _scratch.memory = aligned(size)
-        _scratch.memory.fill(0)
-    return _scratch.memory
+    if (memory := _scratch.memory).size < size:
+        memory = _scratch.memory = aligned(size)
+        memory.fill(0)
+    return memory
