@@ -19,7 +19,8 @@ from narrowcast.errors import Error
 from narrowcast.jit import plan_cache
 from narrowcast.operand.form import Form, Scaling
 from narrowcast.operand.operand import Operand
-from narrowcast.operand.views import view
+from narrowcast.operand.regrouping import reshaped
+from narrowcast.operand.views import permute, view
 from narrowcast.tensor import Tensor, as_operand
 from narrowcast.tensor.calls import Argument
 from narrowcast.tensor.outputs import result_allocator
@@ -43,6 +44,7 @@ class TransposedCall:
         self._phases = transposition.phases(x.form.shape)
         reached = sum(math.prod(map(len, phase.outputs)) for phase in self._phases)
         spatial = options.window.axis_order[1:-1]
+        self._is_one_pixel = all(x.form.shape[axis] == 1 for axis in spatial)
         self._has_gaps = reached < math.prod(self._shape[axis] for axis in spatial)
         if self._has_gaps:
             self._phases.insert(0, transposition.bare_phase)
@@ -92,8 +94,7 @@ class TransposedCall:
         window, is_exact = options.window, has_exact_sums(self._x.form.dtype, options.weight_dtype)
         if is_exact or self._has_gaps or window.groups > 1 or len(self._phases) < 2:
             return False
-        is_one_pixel = self._x.form.size == self._x.form.shape[0] * window.channels
-        return window.filters > 0 and (window.filters <= _FEW_FILTERS or is_one_pixel)
+        return window.filters > 0 and (window.filters <= _FEW_FILTERS or self._is_one_pixel)
 
     def _filters(self, filters: TransposedFilters) -> list[Filters]:
         taps = [phase.taps for phase in self._phases]
@@ -132,10 +133,15 @@ class TransposedCall:
     ) -> None:
         layer, filters = self.transposition, self.transposition.window.filters
         results = as_operand(convolve(Tensor(self._inputs(source, stack)), None))
+        if self._is_one_pixel:  # Each phase is one output, and they come in order.
+            pixels = permute(destination, layer.window.axis_order)
+            spread = reshaped(results, pixels.shape)
+            assert spread, "Splitting one axis always gives a view"
+            transfer(spread, pixels)
+            return
         images = range(source.shape[0])
-        # Short channels-last pixels go a filter at a time, or the copy's loop would be that short.
-        is_last = self._result.order[-1] == layer.window.axis_order[-1]
-        step = 1 if is_last and filters <= _FEW_FILTERS else filters
+        # Channels-last pixels go a filter at a time, or the copy's loop would be that short.
+        step = 1 if self._result.order[-1] == layer.window.axis_order[-1] else filters
         pieces = itertools.product(self._phases, range(0, filters, step))
         for number, (phase, first) in enumerate(pieces):
             channels = range(number * step, (number + 1) * step)
