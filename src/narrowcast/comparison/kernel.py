@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from narrowcast.comparison.difference import Difference, value_bits
 from narrowcast.comparison.extremes import Largest, LargestMagnitude, Magnitude
 from narrowcast.comparison.pairs import Judge, Pair
-from narrowcast.comparison.screen import Screen, can_screen
+from narrowcast.comparison.screen import TileScreen, can_screen
 from narrowcast.comparison.stash import Stash
 from narrowcast.comparison.sums import TILE_ELEMENTS, Factor, Sums, Term
 from narrowcast.comparison.tolerance import Limits
@@ -87,7 +87,7 @@ def compare_tile(
     judge = Judge(actual, expected, tile.record(Limits, limits), atol)
     words = tile.pointer(record).view(I64) + word_count(ThreadFindings)
     if can_screen(judge):
-        screen = Screen(tile, judge, found, stash := Stash(tile))
+        screen = TileScreen(tile, judge, found, stash := Stash(tile))
         found.beyond_tolerance += screen.failures.value
         with when(screen.has_doubts.value):
             _judge_exactly(tile, screen.doubtful_spans, index, judge, found)

@@ -36,7 +36,7 @@ def is_clearly_within(actual: Vector, expected: Vector, rtol: Vector, atol: Vect
     return abs(actual - expected) < multiply_add(abs(expected), rtol, atol)
 
 
-class Screen:
+class TileScreen:
     """Sorts the spans of a tile by what its thread has `found` so far, and fills `stash`."""
 
     def __init__(self, tile: Tile, judge: Judge, found: Any, stash: Stash) -> None:

@@ -10,7 +10,7 @@ from narrowcast.files.io.drafts import Slot
 from narrowcast.files.io.scratch import PAGE, Bytes, Scratch
 
 
-class _Run(NamedTuple):
+class _AdjacentPieces(NamedTuple):
     """Pieces of memory whose bytes follow one another in an `Input` or a `Draft`."""
 
     file: Any
@@ -46,14 +46,16 @@ def write_together(
         draft.write(offset, np.concatenate(pieces, out=data))
 
 
-def _runs(places: Iterable[Sequence[tuple[Any, int]]], matrices: Sequence[Bytes]) -> list[_Run]:
+def _runs(
+    places: Iterable[Sequence[tuple[Any, int]]], matrices: Sequence[Bytes]
+) -> list[_AdjacentPieces]:
     """The fewest runs that cover the rows, given the file and the offset of each."""
     spans = [span for pair in zip(places, matrices, strict=True) for span in _spans(*pair)]
-    runs: list[_Run] = []
+    runs: list[_AdjacentPieces] = []
     end = None
     for file, offset, piece in sorted(spans, key=lambda span: (id(span[0]), span[1])):
         if offset != end or file is not runs[-1].file:
-            runs.append(_Run(file, offset, []))
+            runs.append(_AdjacentPieces(file, offset, []))
         runs[-1].pieces.append(piece)
         end = offset + len(piece)
     return runs

@@ -71,7 +71,7 @@ class _Route(NamedTuple):
     result_dtype: Address
 
 
-class _Entry(enum.IntEnum):
+class _SlotItem(enum.IntEnum):
     """The items of the tuple in a slot, which keeps alive all that the shortcut points to."""
 
     ROUTE = 0
@@ -136,7 +136,7 @@ def _take(context_array: Pointer, arguments: Pointer, count: Vector) -> Vector:
     entry, result = context.slots.pointer(slot, I64), Variable(context.none.address())
     words[0] = slot
     with when(entry.address() != context.none.address()):
-        route = read(_Route, entry.pointer(_TUPLE_ITEMS + _Entry.ROUTE).pointer(DATA_WORD))
+        route = read(_Route, entry.pointer(_TUPLE_ITEMS + _SlotItem.ROUTE).pointer(DATA_WORD))
         with when(_matches(entry + _TUPLE_ITEMS, route, x, given, count)):
             call_python(context.pool, "Py_IncRef", entry)  # Another thread may take the slot.
             result.value = _run(context, route, x)
@@ -169,12 +169,12 @@ def _slot_for(x: _ArrayFields, given: Pointer, count: Vector) -> Vector:
 def _matches(
     entry: Pointer, route: _Route, x: _ArrayFields, given: Pointer, count: Vector
 ) -> Vector:
-    kept, seen = map(_dtype_fields, (entry.pointer(_Entry.DTYPE), x.dtype))
+    kept, seen = map(_dtype_fields, (entry.pointer(_SlotItem.DTYPE), x.dtype))
     has_type = (kept.scalar_type == seen.scalar_type) & (kept.codes == seen.codes)
     is_same = Variable(has_type & (route.rank == x.rank))
     with when(is_same.value):
         for at in loop(count - 1):
-            is_same.value &= entry[at + _Entry.OPTIONS] == given[at + 1]
+            is_same.value &= entry[at + _SlotItem.OPTIONS] == given[at + 1]
         for axis in loop(x.rank):
             is_same.value &= route.shape[axis] == x.shape[axis]
             is_same.value &= route.strides[axis] == x.strides[axis]

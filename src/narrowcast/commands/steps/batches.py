@@ -38,7 +38,7 @@ class _Member(NamedTuple):
     slots: list[Slot]
 
 
-class Batch:
+class TensorBatch:
     def __init__(self) -> None:
         self._stacks: dict[Routine, list[_Member]] = {}
         self._count = self._nbytes = 0
@@ -81,9 +81,9 @@ class Batch:
         return read_together(stacks, scratch)
 
 
-def batches_of(steps: Mapping[str, Step], slots: Mapping[str, TensorSlot]) -> list[Batch]:
+def batches_of(steps: Mapping[str, Step], slots: Mapping[str, TensorSlot]) -> list[TensorBatch]:
     """Batches of the steps that can join one."""
-    batches: list[Batch] = []
+    batches: list[TensorBatch] = []
     if len(steps) < _FEWEST_A_ROUTINE:
         return batches
     candidates = list(_candidates(steps, slots))
@@ -91,7 +91,7 @@ def batches_of(steps: Mapping[str, Step], slots: Mapping[str, TensorSlot]) -> li
     for routine, member, nbytes in candidates:
         if counts[routine] >= _FEWEST_A_ROUTINE:
             if not (batches and batches[-1].has_room_for(nbytes)):
-                batches.append(Batch())
+                batches.append(TensorBatch())
             batches[-1].add(routine, member, nbytes)
     return batches
 

@@ -73,15 +73,15 @@ def with_importance(
     }
 
 
-class _Columns(NamedTuple):
+class _ColumnSummary(NamedTuple):
     """What the pass for the mean finds."""
 
     sums: centering.RowSums
     envelope: centering.Envelope | None
 
-    def __add__(self, other: _Columns) -> _Columns:  # type: ignore[override]
+    def __add__(self, other: _ColumnSummary) -> _ColumnSummary:  # type: ignore[override]
         envelope = self.envelope and other.envelope and self.envelope + other.envelope
-        return _Columns(self.sums + other.sums, envelope)
+        return _ColumnSummary(self.sums + other.sums, envelope)
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class QuantizeStep(ValueStep):
             return None
         return self.pass_of(self._measure, self._bits, block=self.quantizer.grain)
 
-    def after(self, measured: Measure | _Columns) -> QuantizeStep:
+    def after(self, measured: Measure | _ColumnSummary) -> QuantizeStep:
         if isinstance(measured, Measure):
             return replace(self, quantizer=self.quantizer.after(measured))
         with about(self.subject):
@@ -293,13 +293,13 @@ class QuantizeStep(ValueStep):
         axes = zip(self._block, first.shape, first.whole, strict=True)
         return all(side or size == whole for side, size, whole in axes)
 
-    def _sum_rows(self, chunk: Chunk, scratch: Scratch) -> _Columns:
+    def _sum_rows(self, chunk: Chunk, scratch: Scratch) -> _ColumnSummary:
         values, _ = self.read(chunk, scratch)
         with about(self.subject):
             rows = centering.as_floats(values, scratch.operand(self._work, chunk.shape))
             sums = centering.RowSums.of(rows, chunk.origin[0])
         saves_a_pass = self._needs_pass and self.quantizer.starts_from_columns
-        return _Columns(sums, centering.Envelope.of(rows) if saves_a_pass else None)
+        return _ColumnSummary(sums, centering.Envelope.of(rows) if saves_a_pass else None)
 
     def _center_under(self, chunk: Chunk) -> NDArray[Any]:
         assert self.center is not None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast.commands.steps import rules
-from narrowcast.commands.steps.batches import Batch, RefusedBatchError, batches_of
+from narrowcast.commands.steps.batches import RefusedBatchError, TensorBatch, batches_of
 from narrowcast.commands.steps.step import NOTHING, Outcome, Step
 from narrowcast.commands.steps.summary import Summary, TensorSummary
 from narrowcast.drivers.threads import Driver, Pass
@@ -82,13 +82,13 @@ class Run:
         return self._summary(path, source, steps, outcomes)
 
     def _written(
-        self, steps: Steps, slots: Slots, label: str, batches: Sequence[Batch] = ()
+        self, steps: Steps, slots: Slots, label: str, batches: Sequence[TensorBatch] = ()
     ) -> tuple[Steps, Mapping[str, Outcome]]:
         """Fill the slots. Returns the steps after their earlier passes, and what each did."""
         batched = {name for batch in batches for name in batch.names}
         alone = self._prepared({name: steps[name] for name in steps if name not in batched})
         own = [(name, each) for name in alone for each in alone[name].passes(slots[name])]
-        passes: list[Pass[Any]] = [*(each for _, each in own), *map(Batch.as_pass, batches)]
+        passes: list[Pass[Any]] = [*(each for _, each in own), *map(TensorBatch.as_pass, batches)]
         results = self.driver.run(label, passes)
         outcomes = dict.fromkeys(steps, NOTHING)
         for (name, _), outcome in zip(own, results, strict=False):

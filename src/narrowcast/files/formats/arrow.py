@@ -202,7 +202,7 @@ def export_table(draft: Draft, table: NewTable) -> None:
     """Threads write the batches, each in one piece, which lets it go straight to the disk."""
     own = threading.local()
 
-    def write(run: _Run) -> None:
+    def write(run: _PendingWrite) -> None:
         (scratch := vars(own).setdefault("scratch", Scratch())).recycle()
         data = scratch.take(sum(map(len, run.parts)), run.offset)
         draft.write(run.offset, np.concatenate(run.parts, out=data))
@@ -211,7 +211,7 @@ def export_table(draft: Draft, table: NewTable) -> None:
         pass
 
 
-class _Run(NamedTuple):
+class _PendingWrite(NamedTuple):
     offset: int
     parts: list[Bytes]
 
@@ -220,7 +220,7 @@ class _CollectingFile(io.RawIOBase):
     """A file object that keeps the buffers that pyarrow writes, without a copy."""
 
     def __init__(self) -> None:
-        self._run = _Run(0, [])
+        self._run = _PendingWrite(0, [])
 
     def writable(self) -> bool:
         return True
@@ -229,13 +229,13 @@ class _CollectingFile(io.RawIOBase):
         self._run.parts.append(np.frombuffer(data, np.uint8))
         return len(data)
 
-    def take_run(self) -> _Run:
+    def take_run(self) -> _PendingWrite:
         run = self._run
-        self._run = _Run(run.offset + sum(map(len, run.parts)), [])
+        self._run = _PendingWrite(run.offset + sum(map(len, run.parts)), [])
         return run
 
 
-def _runs(table: NewTable, *, is_stream: bool) -> Iterator[_Run]:
+def _runs(table: NewTable, *, is_stream: bool) -> Iterator[_PendingWrite]:
     arrow, schema, file = import_arrow(), table.schema(), _CollectingFile()
     new = arrow.ipc.new_stream if is_stream else arrow.ipc.new_file
     options = arrow.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
