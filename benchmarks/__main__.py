@@ -47,9 +47,9 @@ def main():
                 if re.search(options.k, case.name):
                     results.append(measure(case))
                     print(describe(results[-1]), flush=True)
+        if options.json:  # After each area, so that a run which is stopped keeps its figures.
+            options.json.write_text(json.dumps(list(map(figures, results)), indent=1))
     summarise(results)
-    if options.json:
-        options.json.write_text(json.dumps(list(map(figures, results)), indent=1))
 
 
 def figures(result):
