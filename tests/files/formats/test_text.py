@@ -273,6 +273,11 @@ def test_queries_are_cut_like_a_base_whose_rows_had_labels(tmp_path, header, row
     assert asked.codes.tolist() == [[4, -5]]
 
 
-def test_strings_of_bits_are_sent_to_the_format_that_reads_them(tmp_path):
-    with pytest.raises(nc.Error, match=r"name it \.copy"):
-        nc.load(written(tmp_path / "a.csv", f"id,bits\n1,{'10' * 32}\n"))
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("header", ["id,bits\n", ""])
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_strings_of_bits_are_sent_to_the_format_that_reads_them(tmp_path, header, dtype):
+    path = written(tmp_path / "a.csv", f"{header}1,{'10' * 32}\n2,{'01' * 32}\n")
+    with pytest.raises(nc.Error, match=r"column 1 .* holds 64 bits.*\n.*name it \.copy"):
+        nc.load(path, dtype=dtype)
+    assert nc.load(path, columns=":1").tolist() == [[1], [2]]

@@ -35,6 +35,7 @@ _LABEL_NAME = re.compile(
     r"(?i:(.*[_ ])?id|idx|index|row([_ ]?(number|num|nr|no|idx|index|id))?|unnamed: [\d.]+)?"
     r"|.*[a-z]I[Dd]"
 )
+_BITS, _BITS_ROWS = re.compile(r"[01]{32,}"), 4
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
@@ -67,6 +68,7 @@ def detect(file: Input, options: ReadOptions) -> tuple[Dialect, list[str]]:
     rows = [line for _, line in lines[first:] if line.strip()]
     if options.header is None and len(dialect.split(header)) != dialect.fields:
         _check_not_column_numbers(rows, dialect)
+    _check_not_bits(rows, dialect)
     return _with_decimal(dialect, header, rows, options), notes
 
 
@@ -216,6 +218,14 @@ def _check_not_column_numbers(rows: Sequence[str], dialect: Dialect) -> None:
             "its first row counts from 0, so it may be the names that pandas gives to columns. "
             f"Give {option('header', 1)} to skip it, or {option('header', 0)} to keep it."
         )
+
+
+def _check_not_bits(rows: Sequence[str], dialect: Dialect) -> None:
+    """A column of bit(N) from PostgreSQL would be one huge number a row, or infinity."""
+    columns = zip(*(dialect.chosen(dialect.split(row)) for row in rows[:_BITS_ROWS]), strict=False)
+    for at, cells in zip(dialect.columns, columns, strict=False):
+        if all(len(cell) == len(cells[0]) and _BITS.fullmatch(cell) for cell in cells):
+            raise Error(f"column {at:,} (from 0) holds {len(cells[0]):,} bits, and not a number.")
 
 
 def _with_decimal(
