@@ -56,6 +56,16 @@ def test_json_lines_may_be_lists_alone(tmp_path):
     assert_same(nc.load(path), VALUES)
 
 
+def test_json_lines_hold_lists_as_text(tmp_path):
+    records = [{"pages": [1] * 9, "note": "[1, 2]", "emb": row} for row in VALUES.tolist()]
+    as_text = [record | {"emb": str(record["emb"])} for record in records]
+    assert records_in(written(tmp_path / "a.jsonl", json_lines(as_text))) == records
+    assert records_in(written(tmp_path / "b.jsonl", json_lines(records))) == records
+    assert_same(nc.load(tmp_path / "a.jsonl", "emb"), VALUES)
+    codes = [{"note": note, "emb": [1, 2, 3]} for note in ("[1, 2]", "words")]
+    assert records_in(written(tmp_path / "c.jsonl", json_lines(codes))) == codes
+
+
 def test_other_lists_of_json_lines_keep_their_type_and_length(tmp_path):
     records = [
         {"input_ids": [n] * (9 + n % 3), "emb": row} for n, row in enumerate(VALUES.tolist())

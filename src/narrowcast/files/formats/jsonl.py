@@ -4,6 +4,7 @@ The vectors are cut out of the lines and scanned. `json` parses what is left, an
 cut was the field that was meant. If one was not, `json` parses those lines whole.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -42,8 +43,10 @@ def read(file: Input, options: ReadOptions) -> Source:
     start = lines.start_of_text(file)
     examples = _examples(file, start)
     lists = {name: each for name, each in examples.items() if _are_numbers(each)}
-    cut = _likeliest(lists, options)
-    parser = _LineParser(cut, len(lists.get(cut or "", ())), cells.is_worth_scanning(file))
+    texts = _lists_in_text(examples, lists, options)
+    cut = _likeliest(lists | texts, options)
+    width = len((lists | texts).get(cut or "", ()))
+    parser = _LineParser(cut, width, cut not in texts and cells.is_worth_scanning(file))
     table = RecordTable(
         file.path, options.spool_folder, json.loads, (), [] if cut is None else [cut]
     )
@@ -92,6 +95,32 @@ def _are_numbers(value: Any) -> bool:
 
 def _are_whole(numbers: Any) -> bool:
     return float not in map(type, numbers)
+
+
+def _lists_in_text(
+    examples: dict[str, Any], lists: dict[str, Any], options: ReadOptions
+) -> dict[str, Any]:
+    """Text such as "[1, 2]" is no vector beside a likelier list, unless it is asked for."""
+
+    def rank(numbers: Any) -> tuple[bool, int]:
+        return not _are_whole(numbers), len(numbers)
+
+    best = max(map(rank, lists.values()), default=(False, 1))
+    asked = (*options.names, *options.include)
+    texts = {name: _from_text(each) for name, each in examples.items() if type(each) is str}
+    return {
+        name: [0.5] * len(each)
+        for name, each in texts.items()
+        if _are_numbers(each) and (rank(each) > best or name in asked)
+    }
+
+
+def _from_text(value: Any) -> Any:
+    """PostgreSQL puts a vector into JSON as a string."""
+    if type(value) is str and value.startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def _likeliest(lists: dict[str, Any], options: ReadOptions) -> str | None:
@@ -164,7 +193,8 @@ class _LineParser:
             if self.name is None:
                 continue
             try:
-                values[row] = _checked(record.get(self.name), (self.width,), may_be_float=True)
+                value = _from_text(record.get(self.name))
+                values[row] = _checked(value, (self.width,), may_be_float=True)
             except (ValueError, OverflowError) as error:
                 raise BadRowError(row, f"has no vector: {self.name!r} {error}") from None
             record[self.name] = None
