@@ -370,3 +370,21 @@ def test_the_splits_of_a_folder_from_the_hub_are_not_joined():
     with pytest.raises(nc.Error, match=r"splits 'test', 'train'.*'data.train-\*.parquet'"):
         nc.load("data")
     assert_same(nc.load("data/train-*.parquet"), VALUES)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_bits_for_pgvector_are_read_back_beside_a_short_list():
+    vectors = normal((3, 40))
+    write("in.arrow", pa.table({"pages": [[1, 2], [3], [4, 5]], "emb": list(vectors)}))
+    nc.quantize_file("in.arrow", "out.copy", "binary", include="emb")
+    bits = np.packbits(vectors > 0, axis=1)
+    np.testing.assert_array_equal(nc.load("out.copy").packed, bits)
+    Path("out.copy.scales.safetensors").unlink()
+    np.testing.assert_array_equal(nc.load("out.copy").packed, bits)
+
+
+@pytest.mark.parametrize("first", ["id\temb", "a\t\\N", "10\t\\N"])
+def test_a_first_line_of_copy_that_has_no_vector_is_explained(first):
+    Path("in.copy").write_text(f"{first}\n11\t[1,2]\n")
+    with pytest.raises(nc.Error, match=r"first line must have a vector.*no header and no null"):
+        nc.load("in.copy")

@@ -13,18 +13,21 @@ from narrowcast.advice import option
 from narrowcast.dtypes import BINARY
 from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, NoRowsError
+from narrowcast.files.columns.cells import LIST, list_length
 from narrowcast.files.columns.new_table import NewTable
 from narrowcast.files.columns.printing import as_json, number_cells, write_lines
 from narrowcast.files.columns.table import Records
 from narrowcast.files.formats import Backend
-from narrowcast.files.formats.text.dialect import end_of_line
-from narrowcast.files.formats.text.lines import start_of_text
+from narrowcast.files.formats.text.dialect import SAMPLE_BYTES, decode
+from narrowcast.files.formats.text.lines import filled_lines, sample, start_of_text
 from narrowcast.files.formats.text.lists import CellLayout, find_layout, read_lists
 from narrowcast.files.io.drafts import Draft
 from narrowcast.files.io.input import Input
 from narrowcast.files.read_options import ReadOptions
 from narrowcast.files.source import Source
 
+# Shorter bits may be an id such as 10, and a shorter list may be a few numbers in JSON.
+_SURELY_A_VECTOR = 32
 _NULL = r"\N"
 _LETTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
 _ESCAPES = str.maketrans({character: f"\\{letter}" for letter, character in _LETTERS.items()})
@@ -33,17 +36,27 @@ _ESCAPES = str.maketrans({character: f"\\{letter}" for letter, character in _LET
 def read(file: Input, options: ReadOptions) -> Source:
     if not file.peek(0, 1):
         raise NoRowsError("it has no rows.")
-    layout = find_layout(file, ReadOptions(header=0, delimiter="\t"), is_quoted=False)
-    return read_lists(file, layout or _bits_layout(file), options, _unescaped)
+    return read_lists(file, _layout(file), options, _unescaped)
 
 
-def _bits_layout(file: Input) -> CellLayout:
-    """The vectors are the longest string of bits, since an id such as 10 looks like one too."""
+def _layout(file: Input) -> CellLayout:
+    """Going by the first row, the vectors are the lists, or else the longest string of bits."""
     start = start_of_text(file)
-    fields = file.peek(start, end_of_line(file, start) - start).rstrip(b"\r\n").split(b"\t")
+    text = sample(file, start, SAMPLE_BYTES)
+    first = b"".join(filled_lines(text)[:1])
+    fields = first.split(b"\t")
     widths = [0 if field.strip(b"01") else len(field) for field in fields]
-    if max(widths) < 2:
-        raise Error("its first line must have a vector such as [1,2] or 0110, but has none.")
+    longest = max(map(list_length, fields))
+    if longest and not longest < _SURELY_A_VECTOR <= max(widths):
+        layout = find_layout(file, ReadOptions(header=0, delimiter="\t"), is_quoted=False)
+        if layout:
+            return layout
+    may_lack_its_list = _NULL.encode() in fields and re.search(LIST, text)
+    if max(widths) < (_SURELY_A_VECTOR if may_lack_its_list else 2):
+        raise Error(
+            "its first line must have a vector such as [1,2] or 0110, but is "
+            f"{decode(first[:40])!r}. Use COPY's own text, with no header and no null vectors."
+        )
     place = len(widths) - 1 - widths[::-1].index(max(widths))
     names = [UNNAMED if at == place else f"column_{at}" for at in range(len(fields))]
     return CellLayout(start, "\t", False, names, {UNNAMED: widths[place]}, has_bits=True)
