@@ -388,3 +388,21 @@ def test_a_first_line_of_copy_that_has_no_vector_is_explained(first):
     Path("in.copy").write_text(f"{first}\n11\t[1,2]\n")
     with pytest.raises(nc.Error, match=r"first line must have a vector.*no header and no null"):
         nc.load("in.copy")
+
+
+@pytest.mark.parametrize(
+    ("unit", "text"),
+    [("s", "-1500"), ("ms", "-1.500"), ("us", "-0.001500"), ("ns", "-0.000001500")],
+)
+def test_a_duration_keeps_its_unit_in_text(unit, text):
+    took = pa.array([-1500, None], pa.duration(unit))
+    write("in.arrow", pa.table({"took": took, "emb": [[1.5, 2]] * 2}))
+    nc.convert("in.arrow", "out.copy")
+    assert Path("out.copy").read_text() == f"{text} seconds\t[1.5,2.0]\n\\N\t[1.5,2.0]\n"
+
+
+def test_a_column_that_text_cannot_spell_is_refused_by_its_name():
+    gap = pa.array([(1, 2, 3)], pa.month_day_nano_interval())
+    write("in.arrow", pa.table({"gap": gap, "emb": [[1.5, 2]]}))
+    with pytest.raises(nc.Error, match=r"'gap' holds .* cannot be written as text"):
+        nc.convert("in.arrow", "out.jsonl")

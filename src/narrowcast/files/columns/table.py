@@ -6,8 +6,10 @@ import abc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from narrowcast.advice import option
 from narrowcast.errors import Error
 from narrowcast.files.messages import import_extra
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 Records = list[dict[str, Any]]
 
 ID_NAME = re.compile(r"(^|[_./])(ids?|idx|index|indices|labels?|mask|tokens)$", re.IGNORECASE)
+_UNIT_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
@@ -42,13 +45,32 @@ class OpenedTable(abc.ABC):
 
     def records(self, names: Sequence[str], rows: range) -> Iterator[Records]:
         """Runs of rows as Python's values. Times are text, since Python's lack nanoseconds."""
-        arrow = import_arrow()
         for batch in self.batches(self.schema(names), rows):
-            columns = [
-                each.cast(arrow.string()) if arrow.types.is_temporal(each.type) else each
-                for each in batch.columns
-            ]
-            yield arrow.record_batch(columns, batch.schema.names).to_pylist()
+            columns = [_python_values(batch[name], name) for name in names]
+            yield [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _python_values(column: Any, name: str) -> Any:
+    try:
+        return _times_as_text(column).to_pylist()
+    except (ValueError, OverflowError, NotImplementedError) as error:
+        raise Error(
+            f"{name!r} holds {str(column.type)[:60]!r}, which cannot be written as text ({error}). "
+            f"Write .parquet or .arrow, or pick the other columns with {option('name')}."
+        ) from None
+
+
+def _times_as_text(column: Any) -> Any:
+    """Arrow spells a duration as a bare count, which PostgreSQL would take for seconds."""
+    arrow = import_arrow()
+    if arrow.types.is_duration(column.type):
+        places, counts = _UNIT_PLACES[column.type.unit], column.cast(arrow.int64()).to_pylist()
+        texts = [
+            None if count is None else f"{Decimal(f'{count}e-{places}'):f} seconds"
+            for count in counts
+        ]
+        return arrow.array(texts, arrow.string())
+    return column.cast(arrow.string()) if arrow.types.is_temporal(column.type) else column
 
 
 class Carried(NamedTuple):
