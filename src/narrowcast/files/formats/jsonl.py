@@ -46,7 +46,7 @@ def read(file: Input, options: ReadOptions) -> Source:
     texts = _lists_in_text(examples, lists, options)
     cut = _likeliest(lists | texts, options)
     width = len((lists | texts).get(cut or "", ()))
-    parser = _LineParser(cut, width, cut not in texts and cells.is_worth_scanning(file))
+    parser = _LineParser(cut, width, cells.is_worth_scanning(file))
     table = RecordTable(
         file.path, options.spool_folder, json.loads, (), [] if cut is None else [cut]
     )
@@ -166,7 +166,7 @@ class _LineParser:
 
     def _cut(self, text: bytes) -> tuple[Records, ParsedLines] | None:
         is_bare = text.startswith(b"[") and self.name == UNNAMED
-        key = b"" if is_bare else re.escape(as_json(self.name)) + rb"\s*:\s*"
+        key = b"" if is_bare else re.escape(as_json(self.name)) + rb'\s*:\s*"?'
         search, view = re.compile(key + rb"\[").search, memoryview(text)
         kept, lists, at = [], [], 0
         while (found := search(text, at)) and (end := text.find(b"]", found.end())) > 0:
@@ -178,7 +178,8 @@ class _LineParser:
         others = b"[%b]" % b",".join(rests)
         try:
             records = json.loads(others.decode())
-            if [record[self.name] for record in records] != [_MARK] * len(rests):
+            marks = [record[self.name] for record in records]
+            if marks not in ([_MARK] * len(rests), [str(_MARK)] * len(rests)):
                 return None
         except (ValueError, RecursionError, LookupError, TypeError):
             return None
