@@ -383,7 +383,7 @@ def test_bits_for_pgvector_are_read_back_beside_a_short_list():
     np.testing.assert_array_equal(nc.load("out.copy").packed, bits)
 
 
-@pytest.mark.parametrize("first", ["id\temb", "a\t\\N", "10\t\\N"])
+@pytest.mark.parametrize("first", ["id\temb", "a\t\\N", "10\t\\N", "10\t{1,2}", "10\t{1:2}/3"])
 def test_a_first_line_of_copy_that_has_no_vector_is_explained(first):
     Path("in.copy").write_text(f"{first}\n11\t[1,2]\n")
     with pytest.raises(nc.Error, match=r"first line must have a vector.*no header and no null"):
@@ -406,3 +406,11 @@ def test_a_column_that_text_cannot_spell_is_refused_by_its_name():
     write("in.arrow", pa.table({"gap": gap, "emb": [[1.5, 2]]}))
     with pytest.raises(nc.Error, match=r"'gap' holds .* cannot be written as text"):
         nc.convert("in.arrow", "out.jsonl")
+
+
+def test_columns_that_are_left_out_share_their_reason():
+    write("in.arrow", pa.table({"url": ["a", "b"], "title": ["c", "d"], "emb": list(VALUES[:2])}))
+    Path("in.jsonl").write_text('{"url": "a", "title": "b", "emb": [0.5, 1]}\n')
+    for name in ("in.arrow", "in.jsonl"):
+        summary = str(nc.convert(name, f"{name}.npy"))
+        assert f"Left out 'url', 'title' of {name}, since each " in summary

@@ -154,6 +154,8 @@ def select(source: Source, options: ReadOptions) -> Source:
 
 def _unread_note(source: Source) -> str:
     reasons = "; ".join(f"{name!r} {why}" for name, why in list(source.unread.items())[:3])
+    if len(whys := set(source.unread.values())) == 1 and len(source.unread) > 1:
+        reasons = f"each {whys.pop()}"
     return f"Left out {listed(source.unread)} of {source.path}, since {reasons}."
 
 

@@ -28,6 +28,7 @@ from narrowcast.files.source import Source
 
 # Shorter bits may be an id such as 10, and a shorter list may be a few numbers in JSON.
 _SURELY_A_VECTOR = 32
+_ARRAY_OR_SPARSEVEC = re.compile(rb"\{-?\d")
 _NULL = r"\N"
 _LETTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
 _ESCAPES = str.maketrans({character: f"\\{letter}" for letter, character in _LETTERS.items()})
@@ -52,10 +53,12 @@ def _layout(file: Input) -> CellLayout:
         if layout:
             return layout
     may_lack_its_list = _NULL.encode() in fields and re.search(LIST, text)
-    if max(widths) < (_SURELY_A_VECTOR if may_lack_its_list else 2):
+    has_other_vector = may_lack_its_list or any(map(_ARRAY_OR_SPARSEVEC.match, fields))
+    if max(widths) < (_SURELY_A_VECTOR if has_other_vector else 2):
         raise Error(
             "its first line must have a vector such as [1,2] or 0110, but is "
-            f"{decode(first[:40])!r}. Use COPY's own text, with no header and no null vectors."
+            f"{decode(first[:40])!r}. Use COPY's own text, with no header and no null vectors, "
+            "and cast an array or a sparsevec to vector."
         )
     place = len(widths) - 1 - widths[::-1].index(max(widths))
     names = [UNNAMED if at == place else f"column_{at}" for at in range(len(fields))]
