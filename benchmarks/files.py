@@ -47,6 +47,9 @@ def cases(scale, folder):
         for job in other_jobs():
             prepare = partial(contest, folder, job, has_peers=True)
             yield Case(job.name, prepare, job.target, rounds=3, aside=(BARE, DIRECT))
+        for job in (each for each in large_jobs(4 * GB) if each.line.startswith("quantize")):
+            prepare = partial(contest, folder, job, has_peers=True)
+            yield Case(f"{job.name}, 4 GB", prepare, job.target, rounds=2, aside=(BARE,))
         # NumPy takes about 0.1 s to import, and we may take 0.15 s more.
         yield Case("tiny file, beside importing NumPy", partial(tiny, folder), 0.4, rounds=15)
 

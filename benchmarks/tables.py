@@ -20,6 +20,11 @@ def cases(scale, folder):
         # At ten times the size the peers would not fit in memory, and ours is run for its own.
         prepare = partial(contest, folder / "tables", job, has_peers=scale == 1)
         yield Case(job.name, prepare, job.target, rounds=2 if scale == 1 else 1, aside=(BARE,))
+    # The shortest jobs again, at a size where starting up counts for less.
+    for job in jobs(2 * GB, 0) if scale == 1 else ():
+        if job.name.endswith(("int8", "word2vec")):
+            prepare = partial(contest, folder / "tables", job, has_peers=True)
+            yield Case(f"{job.name}, 2 GB", prepare, job.target, rounds=2, aside=(BARE,))
 
 
 def jobs(size, word_size):
