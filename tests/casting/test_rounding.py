@@ -69,6 +69,13 @@ def around(points, source):
 
 
 @pytest.mark.parametrize("source", NARROW)
+def test_every_narrow_value_goes_to_every_type(source):
+    for dtype in TYPES:
+        check(oracle.every_value(source), dtype)
+
+
+@pytest.mark.many_kernels
+@pytest.mark.parametrize("source", NARROW)
 def test_every_narrow_value_goes_to_every_type_in_every_mode(source):
     for dtype in TYPES:
         for rounding in (*DETERMINISTIC, "stochastic"):
@@ -108,6 +115,7 @@ def test_every_narrow_type_decodes_alike_on_every_target(target):
         check(oracle.every_value(source), "float32")
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("source", ["float32", "float64"])
 def test_wide_floats_round_right_around_every_midpoint(source):
     for dtype in TYPES:

@@ -42,6 +42,7 @@ def do_nothing(parameters, buffers, task, thread):
     pass
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("cpu", TARGETS[:-1], ids=lambda cpu: cpu.name)
 def test_every_kernel_builds_and_calls_no_helper_library(cpu, monkeypatch, tmp_path):
     idle, needs = do_nothing.address(), {}
