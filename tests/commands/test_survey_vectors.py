@@ -48,14 +48,15 @@ def test_each_row_is_what_a_search_of_its_codes_gives(capsys, metric):
     truth = nearest(BASE, QUERIES, metric)
     assert not [name for name in rows if "block" in name or "fp" in name or "by row" in name]
     assert ("int4, clipped, centred" in rows) == (metric != "dot")
-    for row in rows.values():
+    for number, row in enumerate(rows.values()):
+        out = f"{number}.safetensors"  # Windows cannot replace one that is still mapped.
         verb, options = row["command"].split(" ", 1)
-        line = f"{verb} v.npy out.safetensors {options} --overwrite --allow-underflow --json"
+        line = f"{verb} v.npy {out} {options} --allow-underflow --json"
         _, summary = run(capsys, line.replace(" --allow-underflow", "", "binary" in options))
         assert row["nbytes"] == summary["bytes_after"]
         if verb == "convert" or not row["search_on_codes"]:
             continue
-        base = nc.load("out.safetensors")
+        base = nc.load(out)
         assert row["vector_bytes"] == base.packed.shape[1]
         assert row["snr_db"] == pytest.approx(summary["snr_db"])
         found = nearest(
