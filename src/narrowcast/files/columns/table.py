@@ -6,7 +6,6 @@ import abc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from narrowcast.advice import option
@@ -51,8 +50,12 @@ class OpenedTable(abc.ABC):
 
 
 def _python_values(column: Any, name: str) -> Any:
+    arrow = import_arrow()
     try:
-        return _times_as_text(column).to_pylist()
+        if arrow.types.is_duration(column.type):
+            return _in_seconds(column.cast(arrow.int64()).to_pylist(), column.type.unit)
+        is_time = arrow.types.is_temporal(column.type)
+        return (column.cast(arrow.string()) if is_time else column).to_pylist()
     except (ValueError, OverflowError, NotImplementedError) as error:
         raise Error(
             f"{name!r} holds {str(column.type)[:60]!r}, which cannot be written as text ({error}). "
@@ -60,17 +63,14 @@ def _python_values(column: Any, name: str) -> Any:
         ) from None
 
 
-def _times_as_text(column: Any) -> Any:
+def _in_seconds(counts: Sequence[int | None], unit: str) -> list[str | None]:
     """Arrow spells a duration as a bare count, which PostgreSQL would take for seconds."""
-    arrow = import_arrow()
-    if arrow.types.is_duration(column.type):
-        places, counts = _UNIT_PLACES[column.type.unit], column.cast(arrow.int64()).to_pylist()
-        texts = [
-            None if count is None else f"{Decimal(f'{count}e-{places}'):f} seconds"
-            for count in counts
-        ]
-        return arrow.array(texts, arrow.string())
-    return column.cast(arrow.string()) if arrow.types.is_temporal(column.type) else column
+    from decimal import Decimal  # Every command imports this module, and few meet a duration.
+
+    return [
+        None if count is None else f"{Decimal(f'{count}e-{_UNIT_PLACES[unit]}'):f} seconds"
+        for count in counts
+    ]
 
 
 class Carried(NamedTuple):

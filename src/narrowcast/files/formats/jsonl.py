@@ -43,10 +43,9 @@ def read(file: Input, options: ReadOptions) -> Source:
     start = lines.start_of_text(file)
     examples = _examples(file, start)
     lists = {name: each for name, each in examples.items() if _are_numbers(each)}
-    texts = _lists_in_text(examples, lists, options)
-    cut = _likeliest(lists | texts, options)
-    width = len((lists | texts).get(cut or "", ()))
-    parser = _LineParser(cut, width, cells.is_worth_scanning(file))
+    candidates = lists | _lists_in_text(examples, lists, options)
+    cut = _likeliest(candidates, options)
+    parser = _LineParser(cut, len(candidates.get(cut or "", ())), cells.is_worth_scanning(file))
     table = RecordTable(
         file.path, options.spool_folder, json.loads, (), [] if cut is None else [cut]
     )
@@ -109,7 +108,7 @@ def _lists_in_text(
     asked = (*options.names, *options.include)
     texts = {name: _from_text(each) for name, each in examples.items() if type(each) is str}
     return {
-        name: [0.5] * len(each)
+        name: [0.5] * len(each)  # Lists in text count as floats, even if the first is whole.
         for name, each in texts.items()
         if _are_numbers(each) and (rank(each) > best or name in asked)
     }

@@ -35,7 +35,7 @@ _LABEL_NAME = re.compile(
     r"(?i:(.*[_ ])?id|idx|index|row([_ ]?(number|num|nr|no|idx|index|id))?|unnamed: [\d.]+)?"
     r"|.*[a-z]I[Dd]"
 )
-_BITS, _BITS_ROWS = re.compile(r"[01]{32,}"), 4
+BITS, _BITS_ROWS = "[01]{32,}", 4
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
@@ -224,7 +224,7 @@ def _check_not_bits(rows: Sequence[str], dialect: Dialect) -> None:
     """A column of bit(N) from PostgreSQL would be one huge number a row, or infinity."""
     columns = zip(*(dialect.chosen(dialect.split(row)) for row in rows[:_BITS_ROWS]), strict=False)
     for at, cells in zip(dialect.columns, columns, strict=False):
-        if all(len(cell) == len(cells[0]) and _BITS.fullmatch(cell) for cell in cells):
+        if all(len(cell) == len(cells[0]) and re.fullmatch(BITS, cell) for cell in cells):
             raise Error(f"column {at:,} (from 0) holds {len(cells[0]):,} bits, and not a number.")
 
 

@@ -12,7 +12,7 @@ from narrowcast.errors import Error
 from narrowcast.files.arrays import UNNAMED, DenseArray, StoredArray
 from narrowcast.files.derived import CastArray
 from narrowcast.files.formats import diagnosis
-from narrowcast.files.formats.text.detection import check_last_label, detect
+from narrowcast.files.formats.text.detection import BITS, check_last_label, detect
 from narrowcast.files.formats.text.dialect import (
     MAX_LINE_BYTES,
     SAMPLE_BYTES,
@@ -55,7 +55,8 @@ def read(file: Input, options: ReadOptions) -> Source:
 
 
 def _bits_hint(file: Input) -> str:
-    has_bits = re.search(rb"(?m)(^|[,\t])[01]{32,}([,\t]|\r?$)", file.peek(0, SAMPLE_BYTES))
+    cell = rb"(?m)(^|[,\t])%b([,\t]|\r?$)" % BITS.encode()
+    has_bits = re.search(cell, file.peek(0, SAMPLE_BYTES))
     return "For strings of bits, use COPY's own text, and name it .copy." if has_bits else ""
 
 
