@@ -38,20 +38,22 @@ class Job(NamedTuple):
 def cases(scale, folder):
     folder = folder / "files"
     for job in large_jobs(scale * GB):
-        # At ten times the size the peers would not fit in memory, and ours is run for its own.
-        prepare = partial(contest, folder, job, has_peers=scale == 1)
-        yield Case(
-            job.name, prepare, job.target, rounds=3 if scale == 1 else 1, aside=(BARE, DIRECT)
-        )
+        yield case_of(job, folder, scale, rounds=3)
     if scale == 1:
         for job in other_jobs():
-            prepare = partial(contest, folder, job, has_peers=True)
-            yield Case(job.name, prepare, job.target, rounds=3, aside=(BARE, DIRECT))
-        for job in (each for each in large_jobs(4 * GB) if each.line.startswith("quantize")):
-            prepare = partial(contest, folder, job, has_peers=True)
-            yield Case(f"{job.name}, 4 GB", prepare, job.target, rounds=2, aside=(BARE,))
+            yield case_of(job, folder, scale, rounds=3)
+        for job in large_jobs(4 * GB):
+            if job.line.startswith("quantize"):
+                yield case_of(job._replace(name=f"{job.name}, 4 GB"), folder, scale, rounds=2)
         # NumPy takes about 0.1 s to import, and we may take 0.15 s more.
         yield Case("tiny file, beside importing NumPy", partial(tiny, folder), 0.4, rounds=15)
+
+
+def case_of(job, folder, scale, rounds):
+    """At ten times the size the peers would not fit in memory, and ours is run once for its own."""
+    prepare = partial(contest, folder, job, has_peers=scale == 1)
+    rounds = rounds if scale == 1 else 1
+    return Case(job.name, prepare, job.target, rounds=rounds, aside=(BARE, DIRECT))
 
 
 def large_jobs(size):

@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.files import BARE, GB, Job, contest, normal
-from benchmarks.timing import Case
+from benchmarks.files import GB, Job, case_of, normal
 
 TEXT = 'A sentence of "some" length, as a passage has. ' * 5
 TO_FBIN = "convert out.fbin"
@@ -16,15 +15,13 @@ TO_FBIN = "convert out.fbin"
 def cases(scale, folder):
     # The peers are slow, and gensim the slowest, so they race on smaller files.
     sizes = (GB // 2, GB // 5) if scale == 1 else (scale * GB, scale * GB)
+    folder = folder / "tables"
     for job in jobs(*sizes):
-        # At ten times the size the peers would not fit in memory, and ours is run for its own.
-        prepare = partial(contest, folder / "tables", job, has_peers=scale == 1)
-        yield Case(job.name, prepare, job.target, rounds=2 if scale == 1 else 1, aside=(BARE,))
+        yield case_of(job, folder, scale, rounds=2)
     # The shortest jobs again, at a size where starting up counts for less.
     for job in jobs(2 * GB, 0) if scale == 1 else ():
         if job.name.endswith(("int8", "word2vec")):
-            prepare = partial(contest, folder / "tables", job, has_peers=True)
-            yield Case(f"{job.name}, 2 GB", prepare, job.target, rounds=2, aside=(BARE,))
+            yield case_of(job._replace(name=f"{job.name}, 2 GB"), folder, scale, rounds=2)
 
 
 def jobs(size, word_size):
